@@ -1,0 +1,56 @@
+"""Where things are under DAISY_HOME."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def default(cls) -> "Home":
+        if given := os.environ.get("DAISY_HOME"):
+            return cls(Path(given).expanduser().resolve())
+        import platformdirs
+
+        return cls(platformdirs.user_data_path("daisy-runner").resolve())
+
+    @property
+    def config(self) -> Path:
+        return self.root / "config.yml"
+
+    @property
+    def database(self) -> Path:
+        return self.root / "daisy.db"
+
+    @property
+    def blobs(self) -> Path:
+        return self.root / "blobs"
+
+    @property
+    def mirrors(self) -> Path:
+        return self.root / "mirrors"
+
+    @property
+    def results(self) -> Path:
+        return self.root / "results"
+
+    @property
+    def site(self) -> Path:
+        return self.root / "site"
+
+    @property
+    def profiles(self) -> Path:
+        """Pages of `daisy profile`; apart from the site, since they belong to no repository."""
+        return self.root / "profiles"
+
+    @property
+    def locks(self) -> Path:
+        return self.root / "locks"
+
+    @property
+    def work(self) -> Path:
+        """Folders of the jobs that are running."""
+        return self.root / "work"

@@ -1,0 +1,49 @@
+"""Reading config.yml."""
+
+import os
+from typing import Any
+
+from runner.config.home import Home
+from runner.config.settings import Partition, Settings
+from runner.documents.problems import errors_in
+from runner.errors import InputError
+
+
+def load_settings(home: Home) -> Settings:
+    if not home.config.exists():
+        return Settings()
+    # Imported here because most homes have no config.yml, and jsonschema is slow to import.
+    from runner.documents.checking import check_document
+    from runner.documents.reading import read_document
+
+    document = read_document(home.config.read_bytes())
+    if document.value is not None:
+        check_document(document, "config")
+    if errors := errors_in(document.problems, str(home.config)):
+        raise InputError(errors)
+    sections = (document.value or {}).get("partitions") or {}
+    return Settings(
+        partitions={name: _partition(name, section or {}) for name, section in sections.items()},
+        warnings=[problem.at(str(home.config)) for problem in document.problems],
+    )
+
+
+def _partition(name: str, section: dict[str, Any]) -> Partition:
+    from runner.documents.checking import as_list
+
+    return Partition(
+        name=name,
+        kind=section.get("kind", "local"),
+        cpus=_cpus(",".join(as_list(section["cpus"]))) if "cpus" in section else None,
+        python=os.path.expanduser(section["python"]) if "python" in section else None,
+        sandbox=section.get("sandbox"),
+        mounts=[os.path.expanduser(path) for path in as_list(section.get("mounts"))],
+        env={key: value or "" for key, value in section.get("env", {}).items()},
+        peak_tops=section.get("peak_tops"),
+    )
+
+
+def _cpus(text: str) -> list[int]:
+    """The cores in a list such as "0,2-3"."""
+    ranges = [sorted(int(end) for end in part.split("-")) for part in text.split(",")]
+    return sorted({cpu for ends in ranges for cpu in range(ends[0], ends[-1] + 1)})

@@ -1,0 +1,1 @@
+"""YAML that people type: read with positions, checked against a JSON schema."""

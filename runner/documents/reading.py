@@ -1,0 +1,158 @@
+"""YAML to plain values, with the line of every key.
+
+Scalars stay the text that was typed (or None). YAML 1.1's guesses would turn the key `on` into True and the
+version `3.10` into 3.1; the schema says later which texts are numbers.
+"""
+
+import codecs
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from runner.documents.problems import Key, Problem, Severity, dotted
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 200_000
+MAX_DEPTH = 30
+
+_MERGE = "tag:yaml.org,2002:merge"
+_NULL = "tag:yaml.org,2002:null"
+_HINTS = {
+    "'\\t'": "Indent with spaces; YAML does not allow tabs.",
+    "alias": 'Put a value that starts with "*" in quotes.',
+    "mapping values": 'Check the indentation, and put a value that contains ": " in quotes.',
+}
+
+
+@dataclass
+class Document:
+    value: Any = None
+    lines: dict[Key, int] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def valid(self) -> bool:
+        return all(problem.severity != "error" for problem in self.problems)
+
+    def line_of(self, key: Key) -> int:
+        while key and key not in self.lines:
+            key = key[:-1]
+        return self.lines.get(key, 1)
+
+    def report(self, key: Key, message: str, severity: Severity = "error", *, at: Key | None = None) -> None:
+        problem = Problem(self.line_of(at or key), severity, f"{dotted(key)}: {message}" if key else message)
+        if problem not in self.problems:
+            self.problems.append(problem)
+
+
+class _RefusedError(Exception):
+    def __init__(self, line: int, message: str) -> None:
+        self.problem = Problem(line, "error", message)
+
+
+def read_document(content: bytes) -> Document:
+    """Never raises: what cannot be read becomes a problem, and the value None."""
+    document = Document()
+    try:
+        root = _compose(_decode(content))
+        if root is not None:
+            document.value = _Converter(document).convert(root, ())
+    except _RefusedError as refusal:
+        document.problems.append(refusal.problem)
+    return document
+
+
+def _decode(content: bytes) -> str:
+    if len(content) > MAX_BYTES:
+        raise _RefusedError(1, f"the file is over {MAX_BYTES:,} bytes. Split it, or use YAML anchors.")
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise _RefusedError(line, "this is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def _compose(text: str) -> yaml.Node | None:
+    try:
+        root: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        what = ", ".join(filter(None, [error.context, error.problem]))
+        hints = (hint for sign, hint in _HINTS.items() if sign in what)
+        hint = next(hints, "Check the indentation, quotes and brackets here and just above.")
+        mark = error.problem_mark or error.context_mark
+        raise _RefusedError(mark.line + 1 if mark else 1, f"not valid YAML: {what}. {hint}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise _RefusedError(line, "a control character is not allowed. Save the file as UTF-8.") from None
+    except RecursionError:
+        raise _RefusedError(1, f"values are nested more than {MAX_DEPTH} deep.") from None
+    return root
+
+
+class _Converter:
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.count = 0
+
+    def convert(self, node: yaml.Node, key: Key) -> Any:
+        self._admit(node, len(key))
+        if node.tag.startswith("!"):
+            message = f'{dotted(key)}: YAML reads "{node.tag}" as a tag. Put the value in quotes.'
+            raise _RefusedError(_line(node), message)
+        if isinstance(node, yaml.ScalarNode):
+            return None if node.tag == _NULL else _text(node)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._child(item, item, (*key, index)) for index, item in enumerate(node.value)]
+        entries = self._entries(node, key, len(key))
+        return {name: self._child(at, value, (*key, name)) for name, (at, value) in entries.items()}
+
+    def _child(self, at: yaml.Node, node: yaml.Node, key: Key) -> Any:
+        self.document.lines[key] = _line(at)
+        return self.convert(node, key)
+
+    def _admit(self, node: yaml.Node, depth: int) -> None:
+        self.count += 1
+        if depth > MAX_DEPTH:
+            raise _RefusedError(_line(node), f"values or aliases are nested more than {MAX_DEPTH} deep.")
+        if self.count > MAX_VALUES:
+            raise _RefusedError(_line(node), f"aliases expand to more than {MAX_VALUES:,} values.")
+
+    def _entries(self, node: yaml.Node, key: Key, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+        """A mapping's entries with merge keys resolved: its own win, then earlier merged ones."""
+        if not isinstance(node, yaml.MappingNode):
+            raise _RefusedError(_line(node), f'{dotted(key)}: "<<" can only merge mappings.')
+        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        for name, value in node.value:
+            self._admit(name, depth)
+            if name.tag == _MERGE:
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    self._admit(source, depth)
+                    merged |= {
+                        k: v for k, v in self._entries(source, key, depth + 1).items() if k not in merged
+                    }
+                continue
+            if not isinstance(name, yaml.ScalarNode):
+                raise _RefusedError(
+                    _line(name), f"{dotted(key)}: a key must be plain text. Put it in quotes."
+                )
+            if name.value in own:
+                message = f"{dotted((*key, name.value))}: also set on line {_line(own[name.value][0])}"
+                self.document.problems.append(
+                    Problem(_line(name), "warning", f"{message}, which is ignored.")
+                )
+            own[_text(name)] = name, value
+        return merged | own
+
+
+def _text(node: yaml.Node) -> str:
+    text: str = node.value
+    if any(char == "\0" or "\ud800" <= char <= "\udfff" for char in text):
+        raise _RefusedError(_line(node), "an escape here is not a character that text can hold. Remove it.")
+    return text
+
+
+def _line(node: yaml.Node) -> int:
+    return int(node.start_mark.line) + 1

@@ -1,0 +1,46 @@
+"""Every error that is meant for a user. Its message says where, what, and what to do."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class DaisyError(Exception):
+    """Something could not be done."""
+
+    exit_status = 1
+
+
+class InputError(DaisyError):
+    """What the user gave (arguments, a workflow, a model) is at fault."""
+
+    exit_status = 2
+
+
+class TimedOutError(DaisyError):
+    """A time limit ran out."""
+
+
+class CancelledError(DaisyError):
+    """Somebody asked for the work to stop."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """'; did you mean "x"?' when one of `known` is close to `word`, otherwise empty."""
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.7)
+    return f'; did you mean "{by_lower[close[0]]}"?' if close else ""
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    """Names for a sentence: "a, b and c", or "a, b and 5 more"."""
+    items = list(names)
+    if len(items) > most:
+        items = [*items[:most], f"{len(items) - most} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """The message for a name that is not among the known ones."""
+    names = sorted(known)
+    hint = did_you_mean(name, names) or "."
+    return f'unknown {kind} "{name}"{hint}' + (f" Known: {listed(names, 12)}." if names else "")

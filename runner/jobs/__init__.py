@@ -1,0 +1,1 @@
+"""One run on one partition: checkout, build, benchmarks."""

@@ -1,0 +1,1 @@
+"""Workspaces: open places on a partition's hardware."""

@@ -1,0 +1,1 @@
+"""From results to pages and terminal text. Reads results and nothing else."""

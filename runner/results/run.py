@@ -1,0 +1,91 @@
+"""Events, runs and the results of their jobs."""
+
+from typing import Literal
+
+from runner.results.benchmark import Benchmark
+from runner.results.model import StoredFile
+from runner.results.record import FORMAT, Record, Status
+
+EventKind = Literal["push", "pull_request", "schedule", "manual"]
+
+
+class Commit(Record, kw_only=True):
+    sha: str
+    """Empty for a folder that has no commit."""
+    message: str = ""
+    author: str = ""
+    time: float | None = None
+
+
+class Event(Record, kw_only=True):
+    kind: EventKind
+    repository: str
+    commit: Commit
+    ref: str = ""
+    before: str | None = None
+    """Where `ref` pointed when it was last seen."""
+    pull_request: int | None = None
+    action: str | None = None
+    """What happened to the pull request: opened, synchronize, ..."""
+    target: str | None = None
+    """The branch that the pull request would be merged into."""
+    fork: bool = False
+    """The commit may come from somebody who cannot push to the repository."""
+    uncommitted: bool = False
+    """A working tree that differs from the commit was measured."""
+
+    @property
+    def ref_name(self) -> str:
+        return self.ref.removeprefix("refs/heads/").removeprefix("refs/tags/")
+
+
+class RunInfo(Record, kw_only=True):
+    id: int
+    event: Event
+    workflow: str
+    created: float
+
+
+class Hardware(Record, kw_only=True):
+    cpu: str
+    architecture: str
+    cores: int
+    memory: int | None
+    system: str
+    cpus: list[int] | None = None
+    """The cores that the job was pinned to."""
+
+
+class JobResult(Record, kw_only=True):
+    format: int = FORMAT
+    run: RunInfo | None = None
+    """None for `daisy profile`, which belongs to no run."""
+    partition: str
+    """Empty when the workflow could not be read, so that no partition is known."""
+    status: Status
+    error: str | None = None
+    bad_input: bool = False
+    notes: list[str] = []
+    started: float | None = None
+    seconds: float | None = None
+    hardware: Hardware | None = None
+    isolated: bool | None = None
+    versions: dict[str, str] = {}
+    data: list[StoredFile] = []
+    """Exactly the files that were at /data."""
+    benchmarks: list[Benchmark] = []
+
+
+class JobState(Record):
+    id: int
+    partition: str
+    status: Status
+    error: str | None
+
+
+class Run(Record):
+    """A run as the queue knows it."""
+
+    info: RunInfo
+    status: Status
+    jobs: list[JobState]

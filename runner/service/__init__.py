@@ -1,0 +1,1 @@
+"""Everything that outlives a job: watching, scheduling and publishing."""

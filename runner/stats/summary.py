@@ -1,0 +1,27 @@
+"""Medians, spreads, and when a figure has settled."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+MIN_ROUNDS = 5
+STABLE_ERROR = 0.01
+# For normal data, the standard deviation is 1.4826 median absolute deviations, and the median's standard
+# error is sqrt(pi / 2) times the mean's.
+_MAD_TO_MEDIAN_ERROR = 1.4826 * math.sqrt(math.pi / 2)
+
+
+def quartiles(values: Sequence[float]) -> tuple[float, float] | None:
+    if len(values) < 2:
+        return None
+    low, _, high = statistics.quantiles(values, n=4, method="inclusive")
+    return low, high
+
+
+def is_stable(rounds: Sequence[float]) -> bool:
+    """Whether the median of these rounds has a standard error of at most STABLE_ERROR of itself."""
+    if len(rounds) < MIN_ROUNDS:
+        return False
+    median = statistics.median(rounds)
+    deviation = statistics.median(abs(value - median) for value in rounds)
+    return _MAD_TO_MEDIAN_ERROR * deviation / math.sqrt(len(rounds)) <= STABLE_ERROR * median

@@ -1,0 +1,1 @@
+"""What is kept under DAISY_HOME: the database, blobs, mirrors and results."""

@@ -1,0 +1,1 @@
+"""Reading `.daisy/*.yml` and matching events against its triggers."""

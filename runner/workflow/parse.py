@@ -1,0 +1,96 @@
+"""From the bytes of a workflow file to a `Workflow`, or to what is wrong with it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from runner.documents.checking import as_list, check_document
+from runner.documents.problems import Problem, errors_in
+from runner.documents.reading import MAX_BYTES, Document, read_document
+from runner.errors import InputError
+from runner.files import as_text
+from runner.results.record import Record
+from runner.workflow import unsupported
+from runner.workflow.parse_benchmarks import parse_benchmarks
+from runner.workflow.parse_triggers import parse_triggers
+from runner.workflow.spec import DEFAULT_TIMEOUT_MINUTES, Triggers, Workflow
+
+FOLDER = ".daisy"
+SUFFIXES = (".yml", ".yaml")
+
+
+class WorkflowFile(Record, kw_only=True):
+    path: str
+    problems: list[Problem]
+    workflow: Workflow | None = None
+    """None when the file is invalid or switched off."""
+    triggers: Triggers | None = None
+    """Known for some invalid files too, so that they fail only on the events they asked for."""
+
+    @property
+    def error(self) -> str:
+        return errors_in(self.problems, self.path)
+
+    @property
+    def switched_off(self) -> bool:
+        return self.workflow is None and not self.error
+
+
+def parse_workflow(path: str, content: bytes) -> WorkflowFile:
+    document = read_document(content)
+    if document.value is None:
+        return WorkflowFile(path=path, problems=document.problems)
+    check_document(document, "workflow")
+    well_formed = document.valid
+    triggers = _triggers(document)
+    workflow = _workflow(path, document, triggers or Triggers()) if well_formed else None
+    problems = sorted(document.problems, key=lambda problem: problem.line)
+    if workflow is None or not document.valid:
+        return WorkflowFile(path=path, problems=problems, triggers=triggers)
+    workflow.notes += [problem.at(path) for problem in problems]
+    return WorkflowFile(path=path, problems=problems, workflow=workflow, triggers=triggers)
+
+
+def parse_workflows(contents: Mapping[str, bytes]) -> list[WorkflowFile]:
+    """The workflows among the files of a `.daisy` folder, by path; those switched off are left out."""
+    files = [parse_workflow(path, contents[path]) for path in sorted(contents) if path.endswith(SUFFIXES)]
+    return [file for file in files if not file.switched_off]
+
+
+def workflow_paths(root: Path) -> list[Path]:
+    return sorted(
+        path for path in (root / FOLDER).glob("*") if path.name.endswith(SUFFIXES) and path.is_file()
+    )
+
+
+def read_workflow(path: Path, shown_as: str) -> WorkflowFile:
+    try:
+        with path.open("rb") as file:
+            return parse_workflow(as_text(shown_as), file.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise InputError(f"{shown_as}: cannot be read ({error.strerror}). Check the path.") from None
+
+
+def _triggers(document: Document) -> Triggers | None:
+    def broken() -> bool:
+        errors = (problem.message for problem in document.problems if problem.severity == "error")
+        return any(message.startswith(("on:", "on.", "on[")) for message in errors)
+
+    if not isinstance(document.value, dict) or broken():
+        return None
+    triggers = parse_triggers(document)
+    return None if broken() or triggers == Triggers() else triggers
+
+
+def _workflow(path: str, document: Document, triggers: Triggers) -> Workflow:
+    parameters = document.value.get("parameters") or {}
+    ignored, notes = unsupported.ignored_keys(parameters, unsupported.PARAMETERS)
+    return Workflow(
+        path=path,
+        on=triggers,
+        partitions=list(dict.fromkeys(as_list(parameters.get("partitions")))),
+        timeout=parameters.get("timeout") or DEFAULT_TIMEOUT_MINUTES,
+        build=(document.value["steps"].get("build") or "").strip() or None,
+        benchmarks=parse_benchmarks(document),
+        ignored=ignored,
+        notes=[*notes, *([unsupported.SCHEDULE] if triggers.schedule else [])],
+    )

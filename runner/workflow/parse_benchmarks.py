@@ -1,0 +1,107 @@
+"""The `steps.run` section of a checked document."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from runner.documents.checking import as_list
+from runner.documents.problems import Key
+from runner.documents.reading import Document
+from runner.errors import InputError
+from runner.workflow import unsupported
+from runner.workflow.spec import BenchmarkSpec
+
+_MERGED = ("env", "tags", "shapes", "options")
+_PLAIN = (
+    "command",
+    "model",
+    "measurements",
+    "warmup",
+    "budget",
+    "timeout",
+    "cwd",
+    "python",
+    "threads",
+    "runtime",
+)
+
+
+def parse_benchmarks(document: Document) -> list[BenchmarkSpec]:
+    benchmarks: dict[str, BenchmarkSpec] = {}
+    for name, key, section in _expand(document.value["steps"]["run"]):
+        if name in benchmarks:
+            document.report(key, f'another benchmark is also called "{name}". Rename one.')
+        if ("command" in section) == ("model" in section):
+            both = 'has both "command" and "model". Make them two benchmarks.'
+            document.report(key, both if "model" in section else 'needs a "command" or a "model".')
+        benchmarks[name] = _benchmark(document, name, key, section)
+    return list(benchmarks.values())
+
+
+def parse_shape(text: str) -> int | list[int]:
+    """The size of one dimension ("224"), or a whole shape ("1x3x224x224" or "1,3,224,224")."""
+    parts = re.split(r"\s*[x,×]\s*", text.strip("[]() "))
+    if not all(re.fullmatch(r"[0-9]{1,12}", part) for part in parts):
+        raise InputError(f'"{text}" is not a size or a shape. For example: 224, or 1x3x224x224')
+    return [int(part) for part in parts] if len(parts) > 1 or "[" in text else int(parts[0])
+
+
+def _expand(entries: dict[str, Any]) -> Iterator[tuple[str, Key, dict[str, Any]]]:
+    """Each benchmark or variant in file order; a variant has its parent's keys under its own."""
+    for name, entry in entries.items():
+        key: Key = ("steps", "run", name)
+        parent = _given(entry)
+        variants = parent.pop("variants", None)
+        if not variants:
+            yield name, key, parent
+            continue
+        for variant_name, variant in variants.items():
+            own = _given(variant)
+            section = parent | own | {k: parent[k] | own[k] for k in _MERGED if k in parent and k in own}
+            for kind, other in (("command", "model"), ("model", "command")):
+                if kind in own and other not in own:
+                    section.pop(other, None)
+            yield f"{name}/{variant_name}", (*key, "variants", variant_name), section
+
+
+def _given(section: dict[str, Any] | None) -> dict[str, Any]:
+    return {key: value for key, value in (section or {}).items() if value is not None}
+
+
+def _benchmark(document: Document, name: str, key: Key, section: dict[str, Any]) -> BenchmarkSpec:
+    reasons = dict(unsupported.BENCHMARK)
+    if "command" in section:
+        reasons |= dict.fromkeys(unsupported.MODEL_ONLY, "it applies to models, not to commands")
+    ignored, notes = unsupported.ignored_keys(section, reasons)
+    if "variants" in section:
+        document.report(
+            (*key, "variants"), "a variant cannot have variants. List them all under the benchmark."
+        )
+    tags = _texts(section, "tags")
+    if tags.get("baseline", "").lower() == "true":
+        notes.append('"tags.baseline" is not acted on: variants are not compared with a baseline.')
+    return BenchmarkSpec(
+        name=name,
+        env=_texts(section, "env"),
+        tags=tags,
+        options=_texts(section, "options"),
+        providers=as_list(section.get("providers")),
+        shapes=_shapes(document, (*key, "shapes"), section.get("shapes", {})),
+        ignored=ignored,
+        notes=notes,
+        **{field: section[field] for field in _PLAIN if field in section},
+    )
+
+
+def _texts(section: dict[str, Any], field: str) -> dict[str, str]:
+    return {name: value or "" for name, value in section.get(field, {}).items()}
+
+
+def _shapes(document: Document, key: Key, given: dict[str, Any]) -> dict[str, int | list[int]]:
+    shapes = {}
+    for name, value in given.items():
+        try:
+            shapes[name] = value if isinstance(value, list) else parse_shape(value)
+        except InputError as error:
+            document.report((*key, name), str(error))
+    return shapes

@@ -1,0 +1,69 @@
+"""A workflow as understood."""
+
+from runner.results.record import Record
+
+DEFAULT_TIMEOUT_MINUTES = 20
+DEFAULT_BUDGET_SECONDS = 30.0
+DEFAULT_PULL_REQUEST_TYPES = ("opened", "synchronize", "reopened")
+
+
+class Filter(Record, frozen=True):
+    """`branches`, `tags` or `paths`, or the `-ignore` form of one."""
+
+    patterns: list[str]
+    ignore: bool = False
+
+
+class PushTrigger(Record, kw_only=True):
+    branches: Filter | None = None
+    tags: Filter | None = None
+    paths: Filter | None = None
+
+
+class PullRequestTrigger(Record, kw_only=True):
+    types: list[str]
+    branches: Filter | None = None
+    paths: Filter | None = None
+
+
+class Triggers(Record, kw_only=True, frozen=True):
+    push: PushTrigger | None = None
+    pull_request: PullRequestTrigger | None = None
+    schedule: list[str] = []
+
+
+class BenchmarkSpec(Record, kw_only=True):
+    """One entry of `steps.run`, or one of its variants. Exactly one of `command` and `model` is set."""
+
+    name: str
+    command: str | None = None
+    model: str | None = None
+    measurements: int | None = None
+    warmup: int | None = None
+    budget: float = DEFAULT_BUDGET_SECONDS
+    timeout: float | None = None
+    """Minutes."""
+    env: dict[str, str] = {}
+    cwd: str = "."
+    python: str | None = None
+    tags: dict[str, str] = {}
+    threads: int = 1
+    shapes: dict[str, int | list[int]] = {}
+    runtime: str = "onnxruntime"
+    providers: list[str] = []
+    options: dict[str, str] = {}
+    ignored: dict[str, object] = {}
+    """Keys that were accepted and are not acted on; each has a note."""
+    notes: list[str] = []
+
+
+class Workflow(Record, kw_only=True):
+    path: str
+    on: Triggers = Triggers()
+    partitions: list[str] = []
+    timeout: float = DEFAULT_TIMEOUT_MINUTES
+    """Minutes."""
+    build: str | None = None
+    benchmarks: list[BenchmarkSpec]
+    ignored: dict[str, object] = {}
+    notes: list[str] = []

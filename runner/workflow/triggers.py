@@ -1,0 +1,42 @@
+"""Whether an event starts a workflow, by GitHub's rules."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from runner.results.run import Event
+from runner.workflow.patterns import selects
+from runner.workflow.spec import Filter, PushTrigger, Triggers
+
+Decision = Literal["run", "skip", "ignore"]
+ChangedFiles = Callable[[], list[str] | None]
+
+
+def decide(triggers: Triggers, event: Event, changed_files: ChangedFiles) -> Decision:
+    """The answer is "skip" when only a path filter stands against the run.
+
+    `changed_files` is called only when a path filter needs it; None (not known) lets the workflow run.
+    """
+    if event.kind == "push" and triggers.push:
+        if not _ref_passes(triggers.push, event):
+            return "ignore"
+        paths = None if event.ref.startswith("refs/tags/") else triggers.push.paths
+    elif event.kind == "pull_request" and (trigger := triggers.pull_request):
+        if event.action not in trigger.types or not _passes(trigger.branches, event.target or ""):
+            return "ignore"
+        paths = trigger.paths
+    else:
+        return "ignore"
+    if paths is None or (files := changed_files()) is None:
+        return "run"
+    return "run" if any(_passes(paths, file) for file in files) else "skip"
+
+
+def _ref_passes(trigger: PushTrigger, event: Event) -> bool:
+    own, other = trigger.branches, trigger.tags
+    if event.ref.startswith("refs/tags/"):
+        own, other = other, own
+    return _passes(own, event.ref_name) if own else other is None
+
+
+def _passes(rule: Filter | None, name: str) -> bool:
+    return rule is None or selects(rule.patterns, name) != rule.ignore

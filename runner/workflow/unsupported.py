@@ -1,0 +1,40 @@
+"""Keys that are accepted and not acted on, with what happens instead. Each use becomes a note."""
+
+from typing import Any
+
+_WHOLE_COMMAND = "the whole command was timed"
+_NO_BASE = "results are not compared with a base"
+
+PARAMETERS = {
+    "container": "the steps ran directly on the partition, not in that image",
+    "conda": "the steps used the partition's Python",
+    "docc_version": "Daisytuner's compiler is not installed by this program",
+}
+BENCHMARK = {
+    "threshold": _NO_BASE,
+    "gate": _NO_BASE,
+    "limits": "no limit was checked",
+    "profiler": "no profile was collected",
+    "energy": "energy was not measured",
+    "metrics": "no counters were collected",
+    "kernels": "times per GPU kernel were not collected",
+    "loops": "times per loop were not collected",
+    "mode": _WHOLE_COMMAND,
+    "control": _WHOLE_COMMAND,
+    "inputs": "the model ran on generated inputs",
+    "labels": "accuracy was not measured",
+    "quantize": "the model was measured as it is stored",
+}
+MODEL_ONLY = ("threads", "shapes", "runtime", "providers", "options")
+SCHEDULE = '"on.schedule" is not acted on: no run is started by the clock.'
+
+
+def ignored_keys(section: dict[str, Any], reasons: dict[str, str]) -> tuple[dict[str, object], list[str]]:
+    """The keys of `section` that are not acted on, and a note for each."""
+    ignored = {key: value for key, value in section.items() if key in reasons and not _is_default(key, value)}
+    return ignored, [f'"{key}" is not acted on: {reasons[key]}.' for key in ignored]
+
+
+def _is_default(key: str, value: object) -> bool:
+    """Whether the value asks for what happens anyway."""
+    return value is None or (value is False and key != "gate") or (key, value) == ("mode", "automatic")
