@@ -1,0 +1,48 @@
+"""A job's log."""
+
+import threading
+from typing import IO
+
+HEAD_BYTES = 1_000_000
+TAIL_BYTES = 64_000
+
+
+class Log:
+    """Keeps the start and the end of each section, so endless output fills neither memory nor disk."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._lock = threading.Lock()
+        self._size = 0
+        self._tail = b""
+
+    def section(self, title: str) -> None:
+        self.end_section()
+        self._file.write(f"==> {title}\n".encode(errors="replace"))
+        self._file.flush()
+
+    def write(self, chunk: bytes) -> None:
+        with self._lock:
+            if self._size < HEAD_BYTES:
+                self._file.write(chunk[: HEAD_BYTES - self._size])
+                self._file.flush()
+            self._size += len(chunk)
+            self._tail = (self._tail + chunk)[-TAIL_BYTES:]
+
+    def last_lines(self, count: int = 6) -> str:
+        """The end of this section's output, to follow an error's first sentence."""
+        with self._lock:
+            lines = self._tail.decode(errors="replace").strip().splitlines()[-count:]
+        return " Its output ends:" + "".join(f"\n  {line[:300]}" for line in lines) if lines else ""
+
+    def end_section(self) -> None:
+        with self._lock:
+            unwritten = self._size - HEAD_BYTES
+            if unwritten > TAIL_BYTES:
+                self._file.write(f"\n[{unwritten - TAIL_BYTES:,} bytes of output left out]\n".encode())
+            if unwritten > 0:
+                self._file.write(self._tail[-unwritten:])
+            if self._tail and not self._tail.endswith(b"\n"):
+                self._file.write(b"\n")
+            self._file.flush()
+            self._size, self._tail = 0, b""

@@ -1,0 +1,96 @@
+"""The runner's end of the probe."""
+
+import queue
+from typing import TypeVar
+
+import msgspec
+
+from runner.deadline import POLL_SECONDS
+from runner.errors import DaisyError, InputError
+from runner.measure.running import Running, how_it_ended
+from runner.measure.side import Side
+from runner.partitions.workspace import Workspace
+from runner.probe.protocol import MARK, launcher
+from runner.resources import PACKAGE
+from runner.workflow.spec import BenchmarkSpec
+
+MAX_REPLY_BYTES = 16_000_000
+_PACKAGE_NAME = "daisy_probe"
+
+T = TypeVar("T")
+
+
+class _Reply(msgspec.Struct):
+    result: object = None
+    error: str | None = None
+    bad_input: bool = False
+
+
+def install_probe(workspace: Workspace) -> None:
+    for file in (PACKAGE / "probe").glob("*.py"):
+        workspace.put(file, f"{workspace.scratch}/probe/{_PACKAGE_NAME}/{file.name}")
+
+
+class Probe:
+    """One fresh probe process. Its replies come from a place that steps can write to, so they are checked."""
+
+    def __init__(self, side: Side, spec: BenchmarkSpec, subject: str, env: dict[str, str]) -> None:
+        self._side = side
+        self._python = side.python(spec)
+        self._shown_python = spec.python or self._python
+        self._answered = False
+        self._pending = b""
+        self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        code = launcher(f"{side.workspace.scratch}/probe", _PACKAGE_NAME, "main")
+        process = side.workspace.spawn(
+            [self._python, "-Ec", code, subject], env=env, cwd=side.locate(spec.cwd)
+        )
+        self._running = Running(process, self._receive, side.log.write, side.deadline)
+
+    def call(self, name: str, result: type[T], **arguments: object) -> T:
+        self._running.send(msgspec.json.encode({"call": name, **arguments}) + b"\n")
+        try:
+            reply = msgspec.json.decode(self._next_reply(), type=_Reply)
+            if reply.error is not None:
+                raise (InputError if reply.bad_input else DaisyError)(reply.error[:2000])
+            return msgspec.convert(reply.result, result)
+        except msgspec.MsgspecError as error:
+            raise DaisyError(f"The measuring process sent a reply that makes no sense ({error}).") from None
+
+    def close(self) -> None:
+        self._running.end()
+
+    def _next_reply(self) -> bytes:
+        while True:
+            self._side.deadline.check()
+            try:
+                line = self._replies.get(timeout=POLL_SECONDS)
+            except queue.Empty:
+                continue
+            if line is None:
+                raise self._died()
+            self._answered = True
+            return line
+
+    def _died(self) -> DaisyError:
+        status = self._running.wait()
+        ending = f"{how_it_ended(status)}.{self._side.log.last_lines()}"
+        if self._answered or status > 128:
+            return DaisyError(f"The measuring process {ending}")
+        return DaisyError(
+            f'Python "{self._shown_python}" must be version 3.10 or later and be in the checkout, the system\'s '
+            f'folders or the partition\'s "mounts". It {ending}'
+        )
+
+    def _receive(self, chunk: bytes) -> None:
+        *lines, self._pending = (self._pending + chunk).split(b"\n")
+        for line in lines:
+            if not line.startswith(MARK):
+                self._side.log.write(line + b"\n" if line else b"")
+            elif self._replies.qsize() < 2:
+                self._replies.put(line.removeprefix(MARK))
+        if len(self._pending) > MAX_REPLY_BYTES:
+            self._pending = b""
+            self._replies.put(b'{"error": "The measuring process sent a reply that is too long."}')
+        if not chunk:
+            self._replies.put(None)

@@ -1,0 +1,66 @@
+"""A process in a workspace, with its output drained and every wait bounded by the deadline."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Callable
+from typing import IO
+
+from runner.deadline import POLL_SECONDS, Deadline
+from runner.partitions.workspace import Process
+
+Sink = Callable[[bytes], None]
+NOT_FOUND = 127
+
+
+class Running:
+    def __init__(self, process: Process, stdout: Sink, stderr: Sink, deadline: Deadline) -> None:
+        """Each sink gets chunks as they come, then an empty one."""
+        self._process = process
+        self._deadline = deadline
+        pipes = ((process.stdout, stdout), (process.stderr, stderr))
+        self._threads = [threading.Thread(target=_drain, args=pair, daemon=True) for pair in pipes]
+        for thread in self._threads:
+            thread.start()
+
+    def send(self, data: bytes) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(data)
+            self._process.stdin.flush()
+
+    def wait(self) -> int:
+        """Close its input and wait for its exit status."""
+        try:
+            self._close_input()
+            while (status := self._process.wait(POLL_SECONDS)) is None:
+                self._deadline.check()
+            return status
+        finally:
+            self.end()
+
+    def end(self) -> None:
+        self._process.end()
+        self._close_input()
+        for thread in self._threads:
+            thread.join(timeout=5)
+
+    def _close_input(self) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.close()
+
+
+def how_it_ended(status: int) -> str:
+    """For example "exited with status 3" or "was killed by SIGSEGV"."""
+    number = -status if status < 0 else status - 128
+    if number in set(signal.Signals):
+        hint = ", which often means that memory ran out" if number == signal.SIGKILL else ""
+        return f"was killed by {signal.Signals(number).name}{hint}"
+    return f"exited with status {status}" + (" (a program was not found)" if status == NOT_FOUND else "")
+
+
+def _drain(pipe: IO[bytes], sink: Sink) -> None:
+    with pipe:
+        while chunk := os.read(pipe.fileno(), 1 << 16):
+            sink(chunk)
+    sink(b"")

@@ -1,0 +1,21 @@
+"""The seam between measuring and the runtimes that execute models."""
+
+from typing import Protocol
+
+from runner.measure.sampler import Sampler
+from runner.results.benchmark import Benchmark
+
+
+class Runtime(Protocol):
+    """One benchmark's model on one side."""
+
+    def prepare(self, result: Benchmark) -> None:
+        """Get the model ready in the workspace, and put what is known without running it into `result`."""
+
+    def start(self, *, profiled: bool) -> Sampler:
+        """A fresh process. The runtime keeps the raw profile of a profiled one when it finishes."""
+
+    def explain(self, result: Benchmark) -> None:
+        """Turn the profiles kept so far into the layers of `result`."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,35 @@
+"""The seam between statistics and the things that are timed."""
+
+from typing import Annotated, Protocol
+
+import msgspec
+
+from runner.results.record import Record
+
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+
+
+class Sample(Record):
+    seconds: Seconds
+    cpu_seconds: Seconds
+
+
+class Reading(Record):
+    """A figure that exists once a round, such as peak memory."""
+
+    unit: str
+    value: float
+
+
+class Sampler(Protocol):
+    """One round of one side."""
+
+    def warm_up(self) -> None: ...
+
+    def sample(self) -> Sample: ...
+
+    def finish(self) -> dict[str, Reading]:
+        """After the last sample: what else the round measured."""
+
+    def close(self) -> None:
+        """Always called, also after a failure."""

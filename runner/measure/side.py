@@ -1,0 +1,118 @@
+"""One commit in its workspace: the place where steps run."""
+
+import errno
+import posixpath
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.deadline import Deadline
+from runner.errors import DaisyError, InputError, did_you_mean, listed
+from runner.files import copy_file
+from runner.measure.log import Log
+from runner.measure.running import Running, how_it_ended
+from runner.partitions.sandbox import INSTALL
+from runner.partitions.workspace import CHECKOUT, DATA, Workspace
+from runner.workflow.environment import expand_env
+from runner.workflow.spec import BenchmarkSpec
+
+Progress = Callable[[str], None]
+
+_VARIABLE_FOR = {DATA: "DAISY_DATA", CHECKOUT: "DAISY_WORKSPACE"}
+_FIXED_PATH = re.compile(r"""(?:^|[\s"'=:(,<>\[]|(?<!\S)-[A-Za-z])(/data|/workspace)(?![\w.-])""")
+_BEST_SHELL = 'command -v bash >/dev/null && exec bash -ec "$1"; exec /bin/sh -ec "$1"'
+
+
+@dataclass(frozen=True)
+class Side:
+    workspace: Workspace
+    variables: Mapping[str, str]
+    log: Log
+    deadline: Deadline
+    progress: Progress
+    folder: Path
+    """A folder on the host for temporary files."""
+    stored: Sequence[str] = ()
+    """The names of the files in /data."""
+    files_on_host: bool = False
+    """Paths in benchmarks name files of the host: the user typed them on the command line."""
+
+    def build(self, script: str) -> None:
+        self.log.section("build")
+        self.progress("building")
+        self.require_real_paths("The build", script)
+        status = self.run(["/bin/sh", "-c", _BEST_SHELL, "sh", script])
+        if status != 0:
+            raise DaisyError(f"The build {how_it_ended(status)}.{self.log.last_lines()}")
+
+    def run(self, argv: Sequence[str]) -> int:
+        process = self.workspace.spawn(argv, env=self._base_env(), cwd=self.workspace.checkout)
+        return Running(process, self.log.write, self.log.write, self.deadline).wait()
+
+    def environment(self, spec: BenchmarkSpec) -> dict[str, str]:
+        base = self._base_env() | {"DAISY_BENCHMARK": spec.name}
+        if spec.python and "/" in spec.python:
+            base["PATH"] = f"{posixpath.dirname(self.python(spec))}:{base['PATH']}"
+        for name, value in spec.env.items():
+            self.require_real_paths(f"env.{name}", value)
+        return expand_env(spec.env, base)
+
+    def python(self, spec: BenchmarkSpec) -> str:
+        if spec.python and "/" in spec.python:
+            return self.locate(spec.python, spec.cwd)
+        return spec.python or self.workspace.python
+
+    def locate(self, path: str, cwd: str = ".") -> str:
+        """A workflow's path as the workspace's processes see it."""
+        for fixed, variable in _VARIABLE_FOR.items():
+            path = re.sub(rf"^\$(?:{variable}\b|\{{{variable}\}})", fixed, path)
+        full = posixpath.join(CHECKOUT, cwd, path)
+        for fixed, real in ((DATA, self.workspace.data), (CHECKOUT, self.workspace.checkout)):
+            if f"{full}/".startswith(f"{fixed}/"):
+                return real + full.removeprefix(fixed)
+        return full
+
+    def fetch(self, path: str, cwd: str, destination: Path) -> None:
+        """Copy a file that a benchmark names to the host."""
+        try:
+            if self.files_on_host:
+                copy_file(Path(path), destination)
+            else:
+                self.workspace.get(self.locate(path, cwd), destination)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            raise InputError(self._missing(path)) from None
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.ENAMETOOLONG):
+                raise
+            raise InputError(f"{path} cannot be read ({error.strerror}).") from None
+
+    def require_real_paths(self, what: str, script: str) -> None:
+        """Refuse a script that names /data or /workspace where those would be the host's own, or nothing."""
+        if self.workspace.data == DATA:
+            return
+        for line in script.splitlines():
+            for fixed in _FIXED_PATH.findall(re.sub(r"(^|\s)#.*", "", line)):
+                raise DaisyError(
+                    f"{what} names {fixed}, which exists only in a sandbox. {INSTALL}, "
+                    f"or write ${_VARIABLE_FOR[fixed]} instead."
+                )
+
+    def _base_env(self) -> dict[str, str]:
+        places = {"DAISY_DATA": self.workspace.data, "DAISY_WORKSPACE": self.workspace.checkout}
+        return {**self.workspace.env, **self.variables, **places}
+
+    def _missing(self, path: str) -> str:
+        if self.files_on_host:
+            return f"{path} is a folder, not a file." if Path(path).is_dir() else f"{path} does not exist."
+        if not path.startswith(f"{DATA}/"):
+            return f'{path} is not a file in the checkout. Commit it, or make it in "build".'
+        names = [f"{DATA}/{name}" for name in self.stored]
+        hint = did_you_mean(path, names) or (
+            f", which holds {listed(names, 5)}." if names else ", which is empty."
+        )
+        repository = self.variables.get("DAISY_REPOSITORY", "NAME")
+        return (
+            f'{path} is not in the storage{hint} Add it with "daisy storage put {repository} FILE", '
+            'or give "daisy run" a folder with --data.'
+        )

@@ -1,0 +1,47 @@
+"""The request loop of the analysis process."""
+
+import os
+import resource
+import sys
+
+import msgspec
+
+from runner.errors import DaisyError, InputError
+from runner.models.analysis import Analysis
+from runner.models.exchange import Reply
+
+MEMORY_SHARE = 0.5
+LEAST_MEMORY_CAP = 2_000_000_000
+
+
+def main() -> None:
+    cap = _cap_memory()
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    analysis = Analysis()
+    for line in sys.stdin.buffer:
+        arguments = msgspec.json.decode(line)
+        try:
+            reply = Reply(getattr(analysis, arguments.pop("call"))(**arguments))
+        except DaisyError as error:
+            reply = Reply(error=str(error), bad_input=isinstance(error, InputError))
+        except MemoryError:
+            advice = "Use smaller shapes, or save its weights as external data."
+            reply = Reply(error=f"{analysis.shown_as} needs over {cap / 1e9:.0f} GB to prepare. {advice}")
+        except Exception as error:
+            what = f"{type(error).__name__}: {str(error)[:500]}"
+            advice = "See whether onnx.checker accepts it."
+            reply = Reply(
+                error=f"{analysis.shown_as} could not be analysed ({what}). {advice}", bad_input=True
+            )
+        replies.write(msgspec.json.encode(reply) + b"\n")
+        replies.flush()
+
+
+def _cap_memory() -> int:
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    cap = max(LEAST_MEMORY_CAP, int(physical * MEMORY_SHARE))
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if sys.platform == "linux" and (soft == resource.RLIM_INFINITY or soft > cap):
+        resource.setrlimit(resource.RLIMIT_DATA, (cap, hard))
+    return cap

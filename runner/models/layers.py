@@ -1,0 +1,77 @@
+"""Joining profiles with the trace of their kernels into layers."""
+
+import statistics
+from dataclasses import dataclass
+from typing import Literal
+
+from runner.models.graph import Graph, Node
+from runner.models.profile import KernelKey, KernelTimes
+from runner.models.rewriting import Names
+from runner.models.tensor_map import namesake
+from runner.models.tracing import Trace, main_node
+from runner.results.model import Layer
+from runner.stats.summary import quartiles
+
+
+@dataclass
+class TimedKernel:
+    name: str
+    origin: Literal["source", "inserted", "untraced"]
+    nodes: list[Node]
+    times: KernelTimes
+    kernel: Node | None
+    """In the optimised graph."""
+
+
+def identify(
+    profile: dict[KernelKey, KernelTimes], source: Graph, optimised: Graph, traced: Trace
+) -> dict[str, TimedKernel]:
+    """One pass's kernels by layer id. Ids come from the source, so they agree between passes and commits."""
+    kernels = {(k.parent.name if k.parent else "", k.name): k for k in optimised.nodes}
+    nameless = [kernel for kernel in optimised.nodes if not kernel.name]
+    found: list[tuple[str, TimedKernel]] = []
+    for key, times in profile.items():
+        name = key[1]
+        kernel = kernels.get(key) or optimised.by_name.get(name) or _take_nameless(nameless, times.op)
+        stand_in = kernel or Node(name, times.op, "", [], [], {}, None, 0)
+        nodes = traced.covers.get(stand_in)
+        if nodes is None and (node := namesake(stand_in, source)):
+            nodes = [node]
+        if nodes:
+            found.append((main_node(stand_in, nodes).name, TimedKernel(name, "source", nodes, times, kernel)))
+        elif nodes is None:
+            found.append((name, TimedKernel(name, "untraced", [], times, kernel)))
+        else:
+            tensor = next((traced.stands_for[t] for t in stand_in.inputs if t in traced.stands_for), None)
+            tensor = tensor or next(
+                (traced.stands_for[t] for t in stand_in.outputs if t in traced.stands_for), name
+            )
+            found.append((f"{times.op}({tensor})", TimedKernel(name, "inserted", [], times, kernel)))
+    names = Names()
+    return {names.fresh(wanted): kernel for wanted, kernel in found}
+
+
+def to_layer(layer_id: str, kernel: TimedKernel) -> Layer:
+    times = kernel.times
+    median = statistics.median(times.seconds)
+    return Layer(
+        id=layer_id,
+        op=times.op,
+        nodes=[node.name for node in kernel.nodes],
+        origin=kernel.origin,
+        kernel=kernel.name,
+        provider=times.provider,
+        input_shapes=[shape for _, shape in times.calls[0].inputs],
+        output_shapes=[shape for _, shape in times.calls[0].outputs],
+        seconds=median,
+        spread=quartiles(times.seconds) or (median, median),
+        calls=len(times.calls),
+    )
+
+
+def _take_nameless(nameless: list[Node], op: str) -> Node | None:
+    """The profile numbers kernels that have no name; they run in the order in which they were saved."""
+    kernel = next((kernel for kernel in nameless if kernel.op == op), None)
+    if kernel:
+        nameless.remove(kernel)
+    return kernel

@@ -1,0 +1,117 @@
+"""Reading an ONNX file without its external weights, or saying what the file is instead."""
+
+import posixpath
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from runner.errors import InputError
+
+MAX_FILE_BYTES = 2**31  # Protocol buffers stop here.
+_LFS = b"version https://git-lfs"
+_EXPORT = "Export it to ONNX first."
+_IMPOSTORS = (
+    (_LFS, "a Git LFS pointer", 'Run "git lfs pull" and upload it again.'),
+    (
+        (b"<!doctype", b"<html", b"<?xml", b"<head"),
+        "an HTML page",
+        "Download the raw file, not the page about it.",
+    ),
+    (b"pk\x03\x04", "a zip archive or a PyTorch checkpoint", "Unpack it, or export it to ONNX."),
+    (b"\x1f\x8b", "a gzip archive", "Unpack it first."),
+    ((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"), "a Python pickle", _EXPORT),
+    (b"\x89hdf", "an HDF5 (Keras) file", _EXPORT),
+)
+_BY_IDENTIFIER = {b"TFL3": "a TFLite model", b"ORTM": "in ONNX Runtime's own .ort format"}
+
+
+def load_model(file: Path, shown_as: str) -> onnx.ModelProto:
+    size = file.stat().st_size
+    if size == 0:
+        raise InputError(f"{shown_as} is empty (0 bytes), not a model. Export or upload it again.")
+    if size >= MAX_FILE_BYTES:
+        raise InputError(
+            f"{shown_as} is over 2 GB, which one ONNX file cannot be. Save it with external data."
+        )
+    content = file.read_bytes()
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(content)
+    except DecodeError:
+        model.Clear()
+    if not (model.graph.output and model.opset_import):
+        raise InputError(f"{shown_as} {_what_it_is(content[:512], size)}")
+    return model
+
+
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph and the bodies of its If, Loop and Scan nodes, at any depth."""
+    yield graph
+    for node in graph.node:
+        for body in bodies(node):
+            yield from all_graphs(body)
+
+
+def bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [
+        g
+        for attribute in node.attribute
+        for g in ([attribute.g] if attribute.HasField("g") else attribute.graphs)
+    ]
+
+
+def side_files(model: onnx.ModelProto, shown_as: str) -> dict[str, int]:
+    """The files that hold its external data, each with the least size it must have."""
+    sizes: dict[str, int] = {}
+    for tensor in _tensors(model):
+        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            continue
+        fields = {entry.key: entry.value for entry in tensor.external_data}
+        name = posixpath.normpath(fields.get("location", ""))
+        if name.startswith("/") or name.partition("/")[0] in (".", ".."):
+            raise InputError(
+                f'{shown_as}: the data of "{tensor.name}" is at "{name}", outside the model\'s folder. '
+                "Save the model with its side files beside it."
+            )
+        end = int(fields.get("offset", 0)) + int(fields.get("length", 0))
+        sizes[name] = max(sizes.get(name, 0), end)
+    return sizes
+
+
+def check_side_file(file: Path, least: int, shown_as: str) -> None:
+    with file.open("rb") as opened:
+        if opened.read(len(_LFS)) == _LFS:
+            raise InputError(
+                f'{shown_as} is a Git LFS pointer, not weights. Run "git lfs pull" and upload it again.'
+            )
+    if (size := file.stat().st_size) < least:
+        raise InputError(f"{shown_as} is cut off: it has {size:,} of {least:,} bytes. Upload it again.")
+
+
+def default_opset(model: onnx.ModelProto) -> int | None:
+    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None)
+
+
+def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    in_functions = [node for function in model.functions for node in function.node]
+    roots = [model.graph, *(body for node in in_functions for body in bodies(node))]
+    graphs = [graph for root in roots for graph in all_graphs(root)]
+    for graph in graphs:
+        yield from graph.initializer
+        yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
+    for node in (*in_functions, *(node for graph in graphs for node in graph.node)):
+        for attribute in node.attribute:
+            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+
+
+def _what_it_is(start: bytes, size: int) -> str:
+    for signs, what, remedy in _IMPOSTORS:
+        if start.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(signs):
+            return f"is {what}, not a model. {remedy}"
+    if start[4:8] in _BY_IDENTIFIER:
+        return f"is {_BY_IDENTIFIER[start[4:8]]}, not an ONNX model. {_EXPORT}"
+    if start[0] == 0x08:  # Every ONNX file starts with its IR version, field 1.
+        return f"is cut off or corrupt: it starts like an ONNX model, but its {size:,} bytes are not one. Upload it again."
+    return "is not an ONNX model, or is corrupt. Check the path, or export it again."

@@ -1,0 +1,118 @@
+"""Which source tensor each tensor of ONNX Runtime's optimised graph stands for.
+
+Most keep their name. The rest are recognised by how the optimiser that renamed them works. A tensor "stands
+for" another when it holds the same values, perhaps in another layout or precision.
+"""
+
+import re
+from collections.abc import Callable
+
+from runner.models.graph import Graph, Node
+
+NO_OPS = ("Identity", "Dropout")
+_PREFIXES = re.compile(r"^(?:InsertedPrecisionFreeCast_|InsertedCast_|_if_(?:then|else)_branch_)+")
+_TOKEN = re.compile(r"(?:_token_\d+|/duplicated)+$")
+_NCHWC = re.compile(r"(.+)_nchwc(?:_token_\d+)?")
+_ALWAYS_INSERTED = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
+# Operators that optimisers add around others, and that change only layout or type.
+HELPERS = (*_ALWAYS_INSERTED, "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "Identity")
+QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
+_CLAMPS = ("Relu", "Clip")
+# Activations that a kernel applies as one and that exporters write as several nodes.
+_SPELLED_OUT = {"HardSwish": ("HardSigmoid", "Mul")}
+
+
+def base_op(op: str) -> str:
+    """The source operator behind a kernel's: Conv for FusedConv, NhwcFusedConv and QLinearConv."""
+    return re.sub(r"^(?:Nhwc)?(?:Fused|QLinear|Q(?=Gemm))?", "", op) or op
+
+
+def namesake(kernel: Node, source: Graph) -> Node | None:
+    """The source node that a kernel is named after, if it does that node's operation."""
+    name = _TOKEN.sub("", _PREFIXES.sub("", kernel.name))
+    node = source.by_name.get(kernel.name) or source.by_name.get(name)
+    return node if node and base_op(node.op) == base_op(kernel.op) else None
+
+
+def map_tensors(source: Graph, optimised: Graph) -> dict[str, str]:
+    return _Mapper(source, optimised).run()
+
+
+class _Mapper:
+    def __init__(self, source: Graph, optimised: Graph) -> None:
+        self.source = source
+        self.optimised = optimised
+        self.stands_for: dict[str, str] = {}
+
+    def run(self) -> dict[str, str]:
+        for name in (*self.optimised.inputs, *self.optimised.producer):
+            if (found := self._source_tensor(name)) is not None:
+                self.stands_for[name] = found
+        for kernel in reversed(self.optimised.nodes):
+            if kernel.op in _ALWAYS_INSERTED and kernel.outputs[0] in self.stands_for:
+                self.stands_for.setdefault(kernel.inputs[0], self.stands_for[kernel.outputs[0]])
+        for kernel in self.optimised.nodes:
+            if any(name and name not in self.stands_for for name in kernel.outputs):
+                for name, found in zip(kernel.outputs, self._outputs_of(kernel), strict=False):
+                    self.stands_for.setdefault(name, found)
+        self.stands_for.pop("", None)
+        return self.stands_for
+
+    def _source_tensor(self, name: str) -> str | None:
+        bare = _PREFIXES.sub("", name)
+        candidates = (name, bare, bare.removesuffix("/duplicated"))
+        return next((candidate for candidate in candidates if self.source.has_tensor(candidate)), None)
+
+    def _outputs_of(self, kernel: Node) -> list[str]:
+        if (named := _NCHWC.fullmatch(kernel.name)) and (tensor := self._replaced_tensor(named[1])):
+            return [self._after_absorbed(kernel, tensor)]
+        if node := namesake(kernel, self.source):
+            if kernel.op.startswith(("QLinear", "QGemm")) and kernel.op != node.op:
+                return [self._next(self._next(node.outputs[0], _CLAMPS), ("QuantizeLinear",))]
+            return node.outputs
+        first = self.stands_for.get(kernel.inputs[0]) if kernel.inputs else None
+        if first is None:
+            return []
+        if kernel.op in QUANTISERS or kernel.op.startswith("Nhwc"):
+            return [self._next(first, (base_op(kernel.op),))]
+        return [first] if kernel.op in HELPERS else []
+
+    def _replaced_tensor(self, stem: str) -> str | None:
+        """The blocked-layout pass names a kernel after the tensor that it first replaced."""
+        names = (stem, stem.removesuffix("_bn"), stem.removesuffix("_mul"))
+        return next(filter(None, map(self._source_tensor, names)), None)
+
+    def _after_absorbed(self, kernel: Node, tensor: str) -> str:
+        """Such a Conv may then take in an Add (as a fourth input) and an activation (as an attribute)."""
+        if len(kernel.inputs) > 3 and kernel.inputs[3] and not self._ends_in_sum(tensor):
+            tensor = self._next(tensor, ("Add", "Sum"))
+        activation = kernel.attributes.get("activation")
+        if activation is None or self.source.producer[tensor].op == activation:
+            return tensor
+        after = self._next(tensor, (activation, *(_CLAMPS if activation in _CLAMPS else ())))
+        if after == tensor and self.source.producer[tensor].op != _SPELLED_OUT.get(activation, ("",))[-1]:
+            for op in _SPELLED_OUT.get(activation, ()):
+                after = self._next(after, (op,))
+        return after
+
+    def _ends_in_sum(self, tensor: str) -> bool:
+        """Whether an earlier pass already fused the sum of two computed tensors into this one."""
+        node = self.source.producer[tensor]
+        if len(node.inputs) == 1 or node.op == "Clip":
+            node = self.source.producer.get(node.inputs[0], node)
+        return node.op in ("Add", "Sum") and not any(name in self.source.static for name in node.inputs)
+
+    def _next(self, tensor: str, ops: tuple[str, ...]) -> str:
+        """The output of the consumer of `tensor` that is one of `ops`; `tensor` itself if there is none."""
+        found = self._consumer(tensor, lambda node: node.op in ops)
+        return found.outputs[0] if found else tensor
+
+    def _consumer(self, tensor: str, wanted: Callable[[Node], bool]) -> Node | None:
+        pending = [tensor]
+        while pending:
+            for node in self.source.consumers.get(pending.pop(), ()):
+                if wanted(node):
+                    return node
+                if node.op in NO_OPS:
+                    pending.append(node.outputs[0])
+        return None

@@ -1,0 +1,92 @@
+"""Timing a shell command.
+
+The shell starts first and waits at a gate, so its start-up is outside the measurement. It is forked by a
+short-lived launcher shell and then adopted, because Linux starts a child's peak memory at the size of the
+process that forked it, and this interpreter is larger than many commands.
+"""
+
+import contextlib
+import fcntl
+import os
+import resource
+import shutil
+import signal
+import sys
+import time
+from typing import Any
+
+from .descendants import adopt_orphans, end_descendants
+
+_READY, _GO = 8, 9  # A POSIX shell can only name descriptors up to 9.
+_GATE = f"echo $$ >&{_READY}; read -r _ <&{_GO}; exec {_READY}>&- {_GO}<&-; "
+_SYNTAX_ERROR = 2
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class Command:
+    def load(self, command: str, env: dict[str, str]) -> None:
+        bash = shutil.which("bash")
+        shell = [bash or "/bin/sh", "-ec", _GATE + command]
+        self._env = env
+        self._adopted = bash is not None and adopt_orphans()
+        # Job control (set -m) keeps a background shell from ignoring SIGINT.
+        self._argv = [shell[0], "-c", 'set -m; "$@" &', "sh", *shell] if self._adopted else shell
+
+    def sample(self) -> dict[str, Any]:
+        ready, ready_end = _pipe()
+        go_end, go = _pipe()
+        try:
+            first = self._spawn(ready_end, go_end)
+            if self._adopted:
+                os.waitpid(first, 0)
+            announced = os.read(ready, 32)
+            if not announced:  # The shell could not parse the first line.
+                return {"status": _SYNTAX_ERROR}
+            return self._time(int(announced), go)
+        finally:
+            os.close(ready)
+            os.close(go)
+            end_descendants()
+
+    def _spawn(self, ready_end: int, go_end: int) -> int:
+        actions = [(os.POSIX_SPAWN_DUP2, ready_end, _READY), (os.POSIX_SPAWN_DUP2, go_end, _GO)]
+        defaults = (signal.SIGPIPE, signal.SIGXFSZ)
+        try:
+            return os.posix_spawn(
+                self._argv[0], self._argv, self._env, file_actions=actions, setsigdef=defaults
+            )
+        finally:
+            os.close(ready_end)
+            os.close(go_end)
+
+    def _time(self, pid: int, go: int) -> dict[str, Any]:
+        start_up = _cpu_seconds(pid)
+        started = time.perf_counter()
+        os.write(go, b"\n")
+        _, status, usage = os.wait4(pid, 0)
+        seconds = time.perf_counter() - started
+        own_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return {
+            "status": os.waitstatus_to_exitcode(status),
+            "seconds": seconds,
+            "cpu_seconds": max(0.0, usage.ru_utime + usage.ru_stime - start_up),
+            "peak_memory": usage.ru_maxrss * _RSS_UNIT
+            if self._adopted or usage.ru_maxrss > own_peak
+            else None,
+        }
+
+
+def _pipe() -> tuple[int, int]:
+    """A pipe whose ends are clear of the gate's descriptors."""
+    ends = os.pipe()
+    read, write = (fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, _GO + 1) for end in ends)
+    for end in ends:
+        os.close(end)
+    return read, write
+
+
+def _cpu_seconds(pid: int) -> float:
+    """What a process has used so far, read from its CPU clock (see clock_getcpuclockid); 0 off Linux."""
+    with contextlib.suppress(OSError):
+        return time.clock_gettime((~pid << 3) | 2) if sys.platform == "linux" else 0.0
+    return 0.0

@@ -1,0 +1,132 @@
+"""Timing inferences of one ONNX Runtime session."""
+
+import json
+import math
+import os
+import platform
+import time
+from typing import Any
+
+from .machine import peak_memory
+from .onnx_options import CPU, import_runtime, open_session, session_options
+from .protocol import RefusalError
+
+WARM_UP_SECONDS = 0.05
+# A sample is a burst of inferences at least this long. Between samples the probe waits for the runner, and a
+# model of a few microseconds would otherwise always be timed with cold caches.
+BURST_SECONDS = 0.004
+
+
+class OnnxSession:
+    def load(
+        self,
+        model: str,
+        inputs: str,
+        threads: int,
+        providers: list[str],
+        options: dict[str, str],
+        profile: str | None,
+    ) -> dict[str, Any]:
+        """`profile` is a folder for the profile and the optimised graph, or None for a plain session."""
+        ort = import_runtime()
+        import numpy
+
+        self._feed = _read_inputs(numpy, inputs)
+        self._profile = profile
+        self._runs = 0
+        self._timed: list[int] = []
+
+        def start(graph_folder: str | None) -> Any:
+            settings, rest = session_options(ort, threads, options)
+            if profile:
+                settings.enable_profiling = True
+                settings.profile_file_prefix = os.path.join(profile, "profile")
+            if graph_folder:
+                _save_graph(settings, graph_folder)
+            return open_session(ort, model, settings, providers or [CPU], rest)
+
+        started = time.perf_counter()
+        try:
+            self._session = _with_graph_if_possible(start, profile)
+        except RefusalError:
+            raise
+        except Exception as error:
+            raise RefusalError(f"ONNX Runtime {ort.__version__} cannot load it: {error}", True) from None
+        self._load_seconds = time.perf_counter() - started
+        return {
+            "python": platform.python_version(),
+            "onnxruntime": ort.__version__,
+            "numpy": numpy.__version__,
+        }
+
+    def warm_up(self, runs: int | None) -> None:
+        try:
+            self._first_seconds = last = self._run()
+        except Exception as error:
+            message = f'the first inference failed: {error}\nCheck "shapes", or give real "inputs".'
+            raise RefusalError(message, bad_input=True) from None
+        until = time.perf_counter() + WARM_UP_SECONDS
+        # The second inference still allocates: it is the first to use the planned memory pattern.
+        while self._runs <= runs if runs is not None else self._runs < 2 or time.perf_counter() < until:
+            last = self._run()
+        self._burst = math.ceil(BURST_SECONDS / max(last, 1e-6))
+
+    def sample(self) -> dict[str, float]:
+        if self._burst > 1:
+            self._run()
+        self._timed += range(self._runs, self._runs + self._burst)
+        cpu_started = time.process_time()
+        times = [self._run() for _ in range(self._burst)]
+        cpu_seconds = (time.process_time() - cpu_started) / self._burst
+        times.sort()
+        return {
+            "seconds": (times[len(times) // 2] + times[~(len(times) // 2)]) / 2,
+            "cpu_seconds": cpu_seconds,
+        }
+
+    def finish(self) -> dict[str, Any]:
+        if self._profile:
+            os.replace(self._session.end_profiling(), os.path.join(self._profile, "profile.json"))
+        return {
+            "load_seconds": self._load_seconds,
+            "first_seconds": self._first_seconds,
+            "peak_memory": peak_memory(),
+            "timed_runs": self._timed,
+            "graph_saved": bool(self._profile) and os.path.exists(f"{self._profile}/optimised.onnx"),
+        }
+
+    def _run(self) -> float:
+        run, feed, clock = self._session.run, self._feed, time.perf_counter
+        self._runs += 1
+        started = clock()
+        run(None, feed)
+        return clock() - started
+
+
+def _read_inputs(numpy: Any, path: str) -> dict[str, Any]:
+    with numpy.load(path, allow_pickle=False) as arrays:
+        names = json.loads(str(arrays["names"]))
+        values = [arrays[f"arr_{index}"] for index in range(len(names))]
+    return {n: v.astype(object) if v.dtype.kind == "U" else v for n, v in zip(names, values, strict=True)}
+
+
+def _save_graph(settings: Any, folder: str) -> None:
+    """Have the optimised graph saved. Only its structure is needed, so its weights are sent nowhere."""
+    os.makedirs(folder, exist_ok=True)
+    weights = os.path.join(folder, "weights.bin")
+    if not os.path.islink(weights):
+        os.symlink(os.devnull, weights)
+    settings.optimized_model_filepath = os.path.join(folder, "optimised.onnx")
+    settings.add_session_config_entry(
+        "session.optimized_model_external_initializers_file_name", "weights.bin"
+    )
+
+
+def _with_graph_if_possible(start: Any, folder: str | None) -> Any:
+    try:
+        return start(folder)
+    except Exception as error:
+        # A provider that compiles (TensorRT, OpenVINO) leaves a graph that cannot be saved.
+        if folder and "compiled nodes" in str(error):
+            return start(None)
+        raise

@@ -1,0 +1,24 @@
+"""What the probe and the runner agree on.
+
+The runner writes one JSON line, {"call": NAME, ...arguments}, and the probe answers with one line, MARK and
+then {"result": ...} or {"error": TEXT, "bad_input": BOOL}.
+"""
+
+# An interpreter's wrapper script or sitecustomize may print before the probe has its pipe to itself.
+MARK = b"\x1edaisy:"
+
+
+class RefusalError(Exception):
+    """A failure whose message is already meant for the user."""
+
+    def __init__(self, message: str, bad_input: bool = False) -> None:
+        super().__init__(message)
+        self.bad_input = bad_input
+
+
+def launcher(folder: str, package: str, module: str) -> str:
+    """Code for `python -c` that runs a module of the probe.
+
+    It replaces the first entry of sys.path, the working folder, so a user's numpy.py is never imported.
+    """
+    return f"import sys; sys.path[:1] = [{folder!r}]; from {package}.{module} import main; main()"
