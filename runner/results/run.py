@@ -31,8 +31,8 @@ class Event(Record, kw_only=True):
     """The branch that the pull request would be merged into."""
     fork: bool = False
     """The commit may come from somebody who cannot push to the repository."""
-    uncommitted: bool = False
-    """A working tree that differs from the commit was measured."""
+    uncommitted: float | None = None
+    """When a working tree that differs from the commit was taken, if one was measured."""
 
     @property
     def ref_name(self) -> str:
@@ -77,10 +77,11 @@ class JobResult(Record, kw_only=True):
 
 
 class JobState(Record):
-    id: int
     partition: str
     status: Status
     error: str | None
+    headlines: list[tuple[str, float]]
+    """The name and latency of its first few benchmarks."""
 
 
 class Run(Record):
@@ -89,3 +90,24 @@ class Run(Record):
     info: RunInfo
     status: Status
     jobs: list[JobState]
+    page: str
+    """The name of its commit's page."""
+    replaced: bool
+    """A later run did the same workflow for the same commit, event and ref."""
+
+
+class RunResults(Record):
+    run: Run
+    jobs: list[JobResult]
+    logs: list[str]
+    """The file of each job's log, which need not exist."""
+
+
+class Repository(Record, kw_only=True):
+    name: str
+    url: str
+    forge: str = "git"
+    polled: float | None = None
+    """When it was last reached."""
+    error: str | None = None
+    """Why the last poll failed."""

@@ -1,6 +1,5 @@
 """The `steps.run` section of a checked document."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +8,7 @@ from runner.documents.problems import Key
 from runner.documents.reading import Document
 from runner.errors import InputError
 from runner.workflow import unsupported
+from runner.workflow.shapes import parse_shape
 from runner.workflow.spec import BenchmarkSpec
 
 _MERGED = ("env", "tags", "shapes", "options")
@@ -36,14 +36,6 @@ def parse_benchmarks(document: Document) -> list[BenchmarkSpec]:
             document.report(key, both if "model" in section else 'needs a "command" or a "model".')
         benchmarks[name] = _benchmark(document, name, key, section)
     return list(benchmarks.values())
-
-
-def parse_shape(text: str) -> int | list[int]:
-    """The size of one dimension ("224"), or a whole shape ("1x3x224x224" or "1,3,224,224")."""
-    parts = re.split(r"\s*[x,×]\s*", text.strip("[]() "))
-    if not all(re.fullmatch(r"[0-9]{1,12}", part) for part in parts):
-        raise InputError(f'"{text}" is not a size or a shape. For example: 224, or 1x3x224x224')
-    return [int(part) for part in parts] if len(parts) > 1 or "[" in text else int(parts[0])
 
 
 def _expand(entries: dict[str, Any]) -> Iterator[tuple[str, Key, dict[str, Any]]]:

@@ -1,0 +1,102 @@
+"""The `daisy` command."""
+
+import os
+import signal
+import sys
+import time
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from runner import __version__
+from runner.cli import measuring, repositories, runs, storage, watching, workflows
+from runner.errors import DaisyError
+
+INTERRUPTED = 130
+CLEAN_UP_SECONDS = 10
+
+app = typer.Typer(
+    help="Self-hosted CI benchmarking for ONNX models and commands, layer by layer.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    watching.demo,
+    workflows.init,
+    workflows.check,
+    measuring.profile,
+    measuring.run,
+    watching.watch,
+):
+    app.command()(command)
+app.add_typer(repositories.app, name="repo")
+app.add_typer(storage.app, name="storage")
+app.add_typer(runs.app, name="runs")
+app.add_typer(watching.site_app, name="site")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"daisy-runner {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    _stop_cleanly_on_signals()
+    try:
+        app(prog_name="daisy")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except (DaisyError, OSError, UnicodeError) as error:
+        from runner.report.terminal import say
+
+        say(_describe(error), "red", stderr=True)
+        sys.exit(error.exit_status if isinstance(error, DaisyError) else 2 if _is_bad_input(error) else 1)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, UnicodeError):
+        return "An argument or a file name is not UTF-8. Rename it."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename2 or error.filename}: {error.strerror}."
+    return str(error)
+
+
+def _is_bad_input(error: Exception) -> bool:
+    about_a_path = (
+        FileNotFoundError,
+        FileExistsError,
+        NotADirectoryError,
+        IsADirectoryError,
+        PermissionError,
+    )
+    return isinstance(error, (UnicodeError, *about_a_path))
+
+
+def _stop_cleanly_on_signals() -> None:
+    """A second Ctrl-C soon after the first is ignored, or it would cut short the saving of results."""
+    last = -float("inf")
+
+    def interrupt(_number: int, _frame: FrameType | None) -> None:
+        nonlocal last
+        if time.monotonic() - last > CLEAN_UP_SECONDS:
+            last = time.monotonic()
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # Respect nohup.
+            signal.signal(number, interrupt)

@@ -1,0 +1,19 @@
+"""What several commands share. It is imported for --help, so it stays light."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from runner.store.store import Store
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else, on stdout.")]
+RepositoryName = Annotated[str, typer.Argument(metavar="NAME", help="The repository's name.")]
+RunId = Annotated[int, typer.Argument(metavar="RUN", help='A number from "daisy runs list".')]
+
+
+def open_store() -> "Store":
+    from runner.config.home import Home
+    from runner.store.store import Store
+
+    return Store(Home.default())

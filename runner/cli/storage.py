@@ -1,0 +1,93 @@
+"""`daisy storage`."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from runner.cli.options import Json, RepositoryName, open_store
+
+if TYPE_CHECKING:
+    from runner.results.model import StoredFile
+    from runner.store.storage import Storage
+
+app = typer.Typer(help="A repository's storage, which its jobs see at /data.", no_args_is_help=True)
+
+StoredPath = Annotated[str, typer.Argument(metavar="PATH", help="A file or folder in the storage.")]
+
+
+@app.command()
+def put(
+    name: RepositoryName,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file or a folder.")],
+    destination: Annotated[str | None, typer.Argument(metavar="[DEST]", help="Its path under /data.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Store a file or a folder, in place of any of the same name."""
+    with _storage(name) as storage:
+        _report("Stored", storage.put(file, destination), as_json)
+
+
+@app.command()
+def ls(name: RepositoryName, path: StoredPath = "", as_json: Json = False) -> None:
+    """List stored files."""
+    from runner.cli.output import print_json
+    from runner.report import terminal, units
+
+    with _storage(name) as storage:
+        files = storage.files(path)
+    if as_json:
+        print_json({"files": files})
+    elif files:
+        terminal.table(
+            ("Path", "Size>", "SHA-256"),
+            ((f"/data/{f.path}", units.size(f.size), f.sha256[:12]) for f in files),
+        )
+    else:
+        terminal.say(f'The storage is empty. Add a file with "daisy storage put {name} FILE".')
+
+
+@app.command()
+def get(
+    name: RepositoryName,
+    path: StoredPath,
+    destination: Annotated[
+        Path | None, typer.Argument(metavar="[DEST]", help="Default: this folder.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite files that differ.")] = False,
+) -> None:
+    """Copy a stored file or folder out."""
+    from runner.errors import listed
+    from runner.report.terminal import say
+
+    with _storage(name) as storage:
+        copies = storage.get(path, destination, overwrite=force)
+    say(f"Wrote {listed(map(str, copies), 3) or 'nothing: the storage is empty'}.")
+
+
+@app.command()
+def rm(name: RepositoryName, path: StoredPath, as_json: Json = False) -> None:
+    """Remove a stored file or folder."""
+    with _storage(name) as storage:
+        _report("Removed", storage.remove(path), as_json)
+
+
+@contextlib.contextmanager
+def _storage(name: str) -> Iterator["Storage"]:
+
+    with open_store() as store:
+        yield store.storage(store.repositories.get(name).name)
+
+
+def _report(verb: str, files: list["StoredFile"], as_json: bool) -> None:
+    from runner.cli.output import print_json
+    from runner.errors import listed
+    from runner.report import terminal, units
+
+    if as_json:
+        print_json({"files": files})
+    else:
+        names = listed((f"/data/{file.path}" for file in files), 3)
+        terminal.say(f"{verb} {names} ({units.size(sum(file.size for file in files))}).")

@@ -1,0 +1,82 @@
+"""`daisy init` and `daisy check`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from runner.cli.options import Json
+from runner.errors import InputError, listed
+
+
+def init(path: Annotated[Path, typer.Argument(metavar="[PATH]", help="The repository.")] = Path()) -> None:
+    """Write a workflow for the models in this repository."""
+    from runner.files import write_file
+    from runner.report.terminal import say
+    from runner.service.manual import project_root
+    from runner.store.checkout import working_files
+    from runner.store.git import Git
+    from runner.workflow.parse import FOLDER
+    from runner.workflow.starter import starter_workflow
+
+    root = project_root(path)
+    file = root / FOLDER / "benchmark-onnx.yml"
+    if file.exists():
+        raise InputError(f'{file} exists already. Edit it, or rename it and run "daisy init" again.')
+    found = (name for name in working_files(root) if name.lower().endswith(".onnx"))
+    models = sorted(name for name in found if "site-packages/" not in name and "node_modules/" not in name)
+    git = Git(root)
+    default = (git.maybe("symbolic-ref", "--short", "refs/remotes/origin/HEAD") or "").removeprefix("origin/")
+    usual = next((name for name in ("main", "master") if git.commit(f"refs/heads/{name}")), None)
+    branch = default or usual or git.maybe("symbolic-ref", "--short", "HEAD") or "main"
+    write_file(file, starter_workflow(models, branch).encode())
+    what = f"for {listed(models)}" if models else "with an example command, since there is no .onnx file here"
+    say(f'Wrote {os.path.relpath(file)} {what}.\nTry it with "daisy run", then commit it.')
+
+
+def check(
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Default: those in .daisy.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Validate workflows."""
+    from runner.cli.output import print_json
+    from runner.report.terminal import say
+    from runner.report.units import count
+    from runner.service.manual import project_root
+    from runner.workflow.parse import FOLDER, read_workflow, workflow_paths
+
+    paths = []
+    for given in files or [Path()]:
+        found = workflow_paths(project_root(given)) if given.is_dir() else [given]
+        if not found:
+            raise InputError(
+                f'There is no workflow in {project_root(given) / FOLDER}. "daisy init" writes one.'
+            )
+        paths += [(path, os.path.relpath(path) if given.is_dir() else str(path)) for path in found]
+    checked = [read_workflow(path, shown_as) for path, shown_as in paths]
+    if as_json:
+        entries = [
+            {"path": f.path, "valid": not f.error, "problems": f.problems, "workflow": f.workflow}
+            for f in checked
+        ]
+        print_json({"files": entries})
+    for file in [] if as_json else checked:
+        warnings = [problem.at(file.path) for problem in file.problems]
+        for problem, text in zip(file.problems, warnings, strict=True):
+            say(text, "red" if problem.severity == "error" else "yellow")
+        if workflow := file.workflow:
+            notes = [note for note in workflow.notes if note not in warnings]
+            for note in (
+                *notes,
+                *(f"{spec.name}: {note}" for spec in workflow.benchmarks for note in spec.notes),
+            ):
+                say(f"{file.path}: {note}", "dim")
+            say(f"{file.path}: valid, {count(len(workflow.benchmarks), 'benchmark')}", "green")
+        else:
+            say(
+                f"{file.path}: " + ("invalid" if file.error else "switched off, since it holds only comments")
+            )
+    raise typer.Exit(2 if any(file.error for file in checked) else 0)

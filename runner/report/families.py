@@ -1,0 +1,37 @@
+"""Operator families. Each has one colour everywhere, set in report.css under its key."""
+
+import functools
+import re
+
+from runner.results.model import Layer
+
+_FAMILIES = (
+    ("attention", "Attention, recurrent", r"Attention|LSTM|GRU|RNN"),
+    ("conv", "Convolution", r"Conv(?!ert)"),
+    ("matmul", "Matrix product", r"MatMul|Gemm|Einsum"),
+    ("convert", "Cast, quantise", r"^Cast|[Qq]uantizeLinear"),
+    ("norm", "Normalisation", r"Norm|LRN|Softmax"),
+    ("pool", "Pooling, reduction", r"Pool|^Reduce|^Arg|TopK|Resize|Upsample"),
+    (
+        "elementwise",
+        "Elementwise",
+        r"[RE]e?lu|elu|Sigmoid|Tanh|Swish|Mish|Soft|^(QLinear)?(Add|Sub|Mul|Div|Sum|Pow|Sqrt|Exp|Log|Erf|Neg|Abs|"
+        r"Clip|Min|Max|Where|Equal|Less|Greater|Not|And|Or|Sin|Cos|Reciprocal|Floor|Ceil|Round)(OrEqual)?$",
+    ),
+    (
+        "layout",
+        "Layout, copy",
+        r"Reorder|Transpose|Reshape|Concat|Split|Slice|Gather|Scatter|queeze|Flatten|Pad|Expand|Tile|Shape|"
+        r"Memcpy|Identity|Depth",
+    ),
+)
+NAMES = {key: name for key, name, _ in _FAMILIES} | {"other": "Other"}
+
+
+def family(layer: Layer) -> str:
+    return _of_op(layer.op)
+
+
+@functools.cache
+def _of_op(op: str) -> str:
+    return next((key for key, _, pattern in _FAMILIES if re.search(pattern, op)), "other")

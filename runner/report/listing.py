@@ -1,0 +1,59 @@
+"""Runs arranged for the lists of commits and pull requests."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from runner.report import wording
+from runner.results.record import Status, overall
+from runner.results.run import Event, Run
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The runs of one commit that no later run replaced, newest first."""
+
+    runs: list[Run]
+
+    @property
+    def event(self) -> Event:
+        return self.runs[0].info.event
+
+    @property
+    def status(self) -> Status:
+        return overall([run.status for run in self.runs])
+
+    @property
+    def events(self) -> list[str]:
+        return list(dict.fromkeys(wording.event_title(run.info.event) for run in reversed(self.runs)))
+
+    @property
+    def headlines(self) -> list[tuple[str, float]]:
+        jobs = [job for run in reversed(self.runs) for job in run.jobs]
+        several = len({job.partition for job in jobs}) > 1
+        named = {
+            f"{n} on {job.partition}" if several else n: value for job in jobs for n, value in job.headlines
+        }
+        return list(named.items())[:3]
+
+    @property
+    def error(self) -> str:
+        errors = (job.error for run in self.runs for job in run.jobs if job.error)
+        return next(errors, "").partition("\n")[0]
+
+
+def by_commit(runs: list[Run]) -> list[Entry]:
+    """Newest commit first; a retry does not move its commit up."""
+    pages: dict[str, list[Run]] = {run.page: [] for run in reversed(runs)}
+    for run in runs:
+        if not run.replaced:
+            pages[run.page].append(run)
+    return [Entry(group) for group in reversed(pages.values())]
+
+
+def by_pull_request(runs: list[Run]) -> list[Entry]:
+    """The latest commit of each pull request."""
+    pulls = defaultdict(list)
+    for run in runs:
+        if run.info.event.pull_request is not None:
+            pulls[run.info.event.pull_request].append(run)
+    return [by_commit(group)[0] for group in pulls.values()]

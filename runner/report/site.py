@@ -1,0 +1,133 @@
+"""The static site: where each page lives, and writing it."""
+
+import functools
+import importlib.util
+from collections.abc import Mapping
+from pathlib import Path
+
+import jinja2
+
+from runner import __version__
+from runner.files import copy_file, write_file
+from runner.report import listing, units, wording
+from runner.report.model_view import ModelView
+from runner.resources import resource_folder
+from runner.results.record import UNFINISHED, to_json
+from runner.results.run import JobResult, Repository, Run, RunResults
+
+COMMITS_PER_LIST = 100
+LOG_EXCERPT_BYTES = 20_000
+
+
+def page_of(run: Run) -> str:
+    """A run is shown on its commit's page until a later one replaces it there; then it gets its own."""
+    name = f"runs/{run.info.id}" if run.replaced else f"commits/{run.page}"
+    return f"repositories/{run.info.event.repository}/{name}.html"
+
+
+class Site:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def write_assets(self) -> None:
+        for source in (*(resource_folder("templates") / "assets").iterdir(), _plotly_script()):
+            copy = self._root / "assets" / source.name
+            same_size = copy.exists() and copy.stat().st_size == source.stat().st_size
+            if not same_size or copy.stat().st_mtime < source.stat().st_mtime:
+                copy_file(source, copy)
+
+    def write_index(
+        self, watched: Mapping[str, Repository], latest: Mapping[str, list[Run]], counts: Mapping[str, int]
+    ) -> None:
+        entries = {name: listing.by_commit(runs)[0] for name, runs in latest.items()}
+        names = sorted({*watched, *latest})
+        self._render("index.html", "index.html", names=names, watched=watched, entries=entries, counts=counts)
+
+    def write_repository(self, name: str, runs: list[Run], count: int) -> None:
+        older = (count - COMMITS_PER_LIST - 1) // COMMITS_PER_LIST
+        self._list(f"repositories/{name}/index.html", name, runs, older, pulls=listing.by_pull_request(runs))
+
+    def write_older(self, name: str, part: int, runs: list[Run]) -> None:
+        """Parts are counted from the oldest commit, so a new commit changes only the last."""
+        self._list(f"repositories/{name}/commits-{part + 1}.html", name, runs, part - 1, pulls=[])
+
+    def write_commit(self, current: list[RunResults], replaced: list[Run]) -> None:
+        self._runs_page(current, replaced=replaced)
+
+    def write_replaced(self, results: RunResults) -> None:
+        self._runs_page([results], replaced=[])
+
+    def shows_ended(self, run: Run) -> bool:
+        """Whether a replaced run's own page was written after its last job ended, and so is final."""
+        page, last = self._root / page_of(run), self._root / _files_of(run, len(run.jobs) - 1)
+        result = last.with_suffix(".json")
+        return page.exists() and result.exists() and page.stat().st_mtime_ns > result.stat().st_mtime_ns
+
+    def write_profile(self, name: str, result: JobResult, log: Path) -> Path:
+        files = self._write_files(name if name != "index" else "result", result, log)
+        return self._render("profile.html", f"{name}.html", job=result, files=files)
+
+    def _list(self, path: str, name: str, runs: list[Run], older: int, pulls: list[listing.Entry]) -> None:
+        older_page = f"commits-{older + 1}.html" if older >= 0 else None
+        commits = listing.by_commit(runs)
+        self._render("repository.html", path, name=name, commits=commits, pulls=pulls, older=older_page)
+
+    def _runs_page(self, shown: list[RunResults], replaced: list[Run]) -> None:
+        files = {
+            (results.run.info.id, position): self._write_files(
+                _files_of(results.run, position), job, Path(log)
+            )
+            for results in shown
+            for position, (job, log) in enumerate(zip(results.jobs, results.logs, strict=True))
+        }
+        entry = listing.Entry([results.run for results in reversed(shown)])
+        self._render(
+            "commit.html", page_of(shown[0].run), entry=entry, shown=shown, replaced=replaced, files=files
+        )
+
+    def _write_files(self, stem: str, job: JobResult, log: Path) -> dict[str, str]:
+        """A job's downloads. Returns their paths in the site, and the end of the log."""
+        if job.status in UNFINISHED:
+            return {}
+        files = {"json": f"{stem}.json"}
+        self._write_if_changed(files["json"], to_json(job))
+        if log.exists() and (content := log.read_bytes()):
+            files |= {"log": f"{stem}.txt", "excerpt": content[-LOG_EXCERPT_BYTES:].decode(errors="replace")}
+            self._write_if_changed(files["log"], content)
+        return files
+
+    def _write_if_changed(self, path: str, content: bytes) -> None:
+        file = self._root / path
+        if not file.exists() or file.read_bytes() != content:
+            write_file(file, content)
+
+    def _render(self, template: str, path: str, **values: object) -> Path:
+        text = _environment().get_template(template).render(root="../" * path.count("/"), **values)
+        write_file(self._root / path, text.encode(errors="replace"))
+        return self._root / path
+
+
+def _files_of(run: Run, position: int) -> str:
+    return f"repositories/{run.info.event.repository}/runs/{run.info.id}-{position}"
+
+
+def _plotly_script() -> Path:
+    """Found without importing plotly, which would take longer than writing a page."""
+    spec = importlib.util.find_spec("plotly")
+    return Path(spec.origin if spec and spec.origin else "plotly").parent / "package_data" / "plotly.min.js"
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(resource_folder("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.globals |= {"units": units, "wording": wording, "ModelView": ModelView, "page_of": page_of}
+    environment.globals["version"] = __version__
+    environment.filters["shape"] = units.shape
+    return environment

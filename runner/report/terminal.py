@@ -1,0 +1,92 @@
+"""Results in a terminal."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from runner.report import units, wording
+from runner.report.model_view import ModelView
+from runner.results.benchmark import Benchmark
+from runner.results.record import Status
+from runner.results.run import RunResults
+
+_STYLES = {"ok": "green", "failed": "red", "timeout": "red", "waiting": "yellow"}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Users' text, with no markup read from it and no escape sequence left in it."""
+    return Text(_CONTROL.sub("?", text), style)
+
+
+def say(text: str | Text = "", style: str = "", *, stderr: bool = False) -> None:
+    Console(stderr=stderr).print(plain(text, style) if isinstance(text, str) else text, soft_wrap=True)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    """A heading that ends in ">" is that of a right-aligned column."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        right = heading.endswith(">")
+        grid.add_column(
+            heading.rstrip(">"), justify="right" if right else "left", overflow="fold", no_wrap=right
+        )
+    for row in rows:
+        grid.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
+    console = Console()
+    (console if console.is_terminal else Console(width=200)).print(grid)
+
+
+def status_text(status: Status) -> Text:
+    return Text(wording.STATUS[status], _STYLES.get(status, "dim"))
+
+
+def print_benchmark(benchmark: Benchmark, partition: str, top: int) -> None:
+    say(plain(benchmark.name, "bold") + plain(f" {wording.headline(benchmark, partition)}", "not bold"))
+    if top and benchmark.layers:
+        rows = ModelView(benchmark).rows
+        say()
+        table(
+            ("Layer", "Covers", "Output", "Time>", "Share>"),
+            (
+                (
+                    row.layer.id,
+                    row.source_ops or f"{row.layer.op} ({row.layer.origin})",
+                    ", ".join(map(units.shape, row.layer.output_shapes[:1])),
+                    units.seconds(row.layer.seconds),
+                    units.percent(row.share),
+                )
+                for row in rows[:top]
+            ),
+        )
+        shown = f"The slowest {top} of {len(rows)} layers. " if len(rows) > top else ""
+        say(f"\n{shown}{wording.accounted(benchmark)}")
+    _print_remarks(benchmark.error, benchmark.notes, benchmark.name)
+
+
+def print_run(results: RunResults, report: str, top: int = 0) -> None:
+    run = results.run
+    title = wording.run_title(run.info)
+    say(
+        plain(f"{title[0].upper()}{title[1:]} at {run.info.event.commit.sha[:10] or 'no commit'}: ")
+        + status_text(run.status)
+    )
+    if run.status == "waiting":
+        say(f'It may come from a fork. Read the commit, then "daisy runs approve {run.info.id}".')
+    for job in results.jobs:
+        for benchmark in job.benchmarks:
+            print_benchmark(benchmark, job.partition, top)
+        repeated = any(benchmark.error == job.error for benchmark in job.benchmarks)
+        _print_remarks(None if repeated else job.error, job.notes, job.partition)
+    say(f"Report: {report}\n")
+
+
+def _print_remarks(error: str | None, notes: list[str], subject: str) -> None:
+    for note in notes:
+        say(f"  Note: {note}", "dim")
+    if error:
+        say(f"{subject}: {error}" if subject else error, "red", stderr=True)

@@ -1,0 +1,65 @@
+"""Numbers as people read them: three significant digits and a unit."""
+
+import math
+from datetime import UTC, datetime
+
+MISSING = "–"
+_TIME = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+_PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""))
+
+
+def seconds(value: float | None) -> str:
+    if value == 0:
+        return "<1 µs"  # The profiler counts whole microseconds.
+    return _scaled(value, _TIME)
+
+
+def size(value: float | None) -> str:
+    return si(value, "B")
+
+
+def si(value: float | None, unit: str = "") -> str:
+    if value is not None and value < 1000 and value == int(value):
+        return f"{int(value)} {unit}".strip()
+    return _scaled(value, tuple((scale, prefix + unit) for scale, prefix in _PREFIXES))
+
+
+def quantity(value: float | None, unit: str) -> str:
+    return seconds(value) if unit == "s" else si(value, unit)
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return MISSING
+    return "<0.1%" if 0 < share < 0.0005 else f"{100 * share:.{0 if share >= 0.9995 else 1}f}%"
+
+
+def span(bounds: tuple[float, float]) -> str:
+    """Such as "1.20–1.35 ms": the unit stands once where both ends share it."""
+    low, high = (seconds(bound) for bound in bounds)
+    number, unit = low.split()
+    return high if low == high else f"{number if unit == high.split()[1] else low}–{high}"
+
+
+def shape(dims: list[int]) -> str:
+    return "×".join(map(str, dims)) or "scalar"
+
+
+def moment(timestamp: float | None) -> str:
+    if timestamp is None or not 0 <= timestamp < 2**37:
+        return MISSING
+    return datetime.fromtimestamp(timestamp, UTC).strftime("%Y-%m-%d %H:%M UTC")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _scaled(value: float | None, units: tuple[tuple[float, str], ...]) -> str:
+    if value is None:
+        return MISSING
+    rounded = float(f"{value:.3g}")
+    scale, unit = next((entry for entry in units if rounded >= entry[0]), units[-1])
+    scaled = rounded / scale
+    decimals = max(0, 2 - math.floor(math.log10(scaled) + 1e-9)) if scaled > 0 else 0
+    return f"{scaled:,.{decimals}f} {unit}".strip()

@@ -1,0 +1,83 @@
+"""`daisy demo`: a real repository, a push and a pull request, through the real watcher."""
+
+from pathlib import Path
+
+from runner.config.home import Home
+from runner.errors import InputError
+from runner.files import remove_tree
+from runner.measure.side import Progress
+from runner.service.admin import add_repository
+from runner.service.watcher import Watcher
+from runner.store.git import Git
+
+NAME = "image-classifier"
+_MARKER = ".daisy-demo"
+_PARTS = ("home", "project", "remote.git")
+_WORKFLOW = """\
+on:
+  push:
+    branches: [main]
+  pull_request:
+    types: [opened, reopened, synchronize, ready_for_review]
+parameters:
+  timeout: 20
+steps:
+  build:
+  run:
+    squeezenet:
+      model: models/squeezenet.onnx
+      measurements: 3
+    checksum:
+      command: python -c "import hashlib; hashlib.sha256(open('$DAISY_DATA/samples.bin', 'rb').read())"
+      measurements: 5
+"""
+# The user's own git settings (signing, hooks, a missing name) must not get in the way.
+_GIT = ("-c", "user.name=daisy demo", "-c", "user.email=demo@example.invalid", "-c", "commit.gpgSign=false")
+_NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
+
+
+def demo_home(folder: Path) -> Home:
+    """An empty home in `folder`. Only what an earlier demo made there is removed."""
+    if not (folder / _MARKER).exists():
+        for part in _PARTS:
+            if (folder / part).exists():
+                raise InputError(f"{folder / part} exists and is not the demo's. Give --dir another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).touch()
+    for part in _PARTS:
+        remove_tree(folder / part)
+    return Home(folder / "home")
+
+
+def play(folder: Path, watcher: Watcher, say: Progress) -> None:
+    from runner.models.architectures import squeezenet
+
+    store, remote, project = watcher.scheduler.store, folder / "remote.git", folder / "project"
+    for place in (remote, project / ".daisy", project / "models"):
+        place.mkdir(parents=True)
+    git = Git(project)
+    Git(remote).text("init", "--quiet", "--bare", "--initial-branch=main")
+    git.text("init", "--quiet", "--initial-branch=main")
+    git.text("remote", "add", "origin", str(remote))
+
+    def push(message: str, first_kernel: int, *refs: str) -> None:
+        (project / "models/squeezenet.onnx").write_bytes(squeezenet(first_kernel).SerializeToString())
+        git.text("add", "--all", "--force")
+        git.text(*_GIT, *_NO_HOOKS, "commit", "--quiet", "--message", message)
+        git.text(*_NO_HOOKS, "push", "--quiet", "origin", *(f"HEAD:{ref}" for ref in refs))
+        watcher.once()
+
+    say(f"Watching a new repository, {remote}, and putting a file into its storage.")
+    add_repository(store, NAME, str(remote))
+    samples = folder / "home" / "samples.bin"
+    samples.write_bytes(bytes(range(256)) * 40_000)
+    store.storage(NAME).put(samples)
+    samples.unlink()
+
+    say("Pushing SqueezeNet and a workflow to main.")
+    (project / ".daisy/benchmark-onnx.yml").write_text(_WORKFLOW)
+    push("Add SqueezeNet 1.1", 3, "refs/heads/main")
+
+    say("Opening pull request 1, which changes the layer conv1.")
+    git.text(*_NO_HOOKS, "checkout", "--quiet", "-b", "wider-stem")
+    push("Widen the first convolution from 3x3 to 7x7", 7, "refs/heads/wider-stem", "refs/pull/1/head")

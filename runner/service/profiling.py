@@ -1,0 +1,46 @@
+"""`daisy profile`: one model, no repository."""
+
+import re
+import tempfile
+import time
+from pathlib import Path
+
+from runner.config.home import Home
+from runner.config.settings import Settings
+from runner.jobs.execute import execute
+from runner.jobs.spec import JobContext, JobSpec
+from runner.measure.side import Progress
+from runner.report.site import Site
+from runner.results.run import JobResult
+from runner.workflow.spec import BenchmarkSpec, Workflow
+
+
+def profile_model(
+    spec: BenchmarkSpec,
+    home: Home,
+    settings: Settings,
+    *,
+    partition: str | None,
+    timeout: float,
+    output: Path | None,
+    progress: Progress,
+) -> tuple[JobResult, Path]:
+    """The job that measured it, whose one benchmark holds any failure, and the page."""
+    name = settings.partition(partition or settings.partitions_for([])[0]).name
+    site = Site(output or home.profiles)
+    site.write_assets()
+    workflow = Workflow(path="", timeout=timeout, benchmarks=[spec])
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "log")
+        job = JobSpec(run=None, workflow=workflow, partition=name, source=None)
+        result = execute(job, JobContext(home, settings, log, progress))
+        [benchmark] = result.benchmarks
+        if benchmark.status == "skipped":
+            benchmark.status, benchmark.error, benchmark.bad_input = (
+                result.status,
+                result.error,
+                result.bad_input,
+            )
+        stem = re.sub(r"[^\w-]+", "-", spec.name)[:50]
+        page = "index" if output else f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+        return result, site.write_profile(page, result, log)

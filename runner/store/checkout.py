@@ -1,0 +1,117 @@
+"""Putting a commit's files, or a working tree's, into a job's folder."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from runner.deadline import Deadline
+from runner.errors import DaisyError
+from runner.results.record import Record
+from runner.store.git import Git, GitError
+
+
+class CommitSource(Record, tag=True, kw_only=True):
+    git_folder: str
+    sha: str
+    url: str
+    """Where submodules and LFS objects are looked for."""
+    local_submodules: bool
+    """Whether a submodule may be a path on this machine. For a remote's commits, that would expose its files."""
+
+
+class WorkingTree(Record, tag=True, kw_only=True):
+    folder: str
+    wanted: list[str] = []
+    """Files to take even if git ignores them."""
+
+
+Source = CommitSource | WorkingTree
+
+
+def check_out(source: Source, folder: Path, deadline: Deadline, *, leave_out: Path) -> list[str]:
+    """Returns notes. The checkout shares no file with its source, so steps cannot harm that."""
+    git = Git(folder, deadline)
+    if isinstance(source, WorkingTree):
+        return _copy_working_tree(source, git, leave_out)
+    _step("check out the commit", git, "init", "--quiet")
+    _fetch(git, source.git_folder, source.sha)
+    _step("check out the commit", git, "checkout", "--quiet", "--detach", "FETCH_HEAD")
+    git.text("remote", "add", "origin", "--", source.url)
+    if (folder / ".gitmodules").exists():
+        rule = f"protocol.file.allow={'always' if source.local_submodules else 'never'}"
+        _step(
+            "fetch the submodules", git, "-c", rule, "submodule", "--quiet", "update", "--init", "--recursive"
+        )
+    return _fetch_large_files(git, source)
+
+
+def working_files(folder: Path) -> Iterator[str]:
+    """What git tracks or would add, also in submodules; everything, where there is no repository."""
+    git = Git(folder)
+    if git.maybe("rev-parse", "--git-dir") is None or git.maybe("check-ignore", ".") is not None:
+        yield from (
+            str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_symlink() or path.is_file()
+        )
+        return
+    for name in dict.fromkeys(git.names("ls-files", "-z", "--cached", "--others", "--exclude-standard")):
+        path = folder / name
+        if path.is_symlink() or path.is_file():
+            yield name
+        elif (path / ".git").exists():
+            yield from (os.path.join(name, inner) for inner in working_files(path))
+
+
+def _step(what: str, git: Git, *arguments: str) -> None:
+    try:
+        git.text(*arguments)
+    except GitError as error:
+        raise DaisyError(f"Could not {what}: {error}") from None
+
+
+def _fetch(git: Git, origin: str, sha: str) -> None:
+    options = ("--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules")
+    _step("check out the commit", git, "-c", "protocol.version=2", "fetch", *options, "--", origin, sha)
+
+
+def _fetch_large_files(git: Git, source: CommitSource) -> list[str]:
+    submodules = git.text(
+        "submodule", "--quiet", "foreach", "--recursive", 'echo "$displaypath"'
+    ).splitlines()
+    for part in (Git(git.folder / name, git.deadline) for name in (".", *submodules)):
+        if not part.output("ls-files", ":(attr:filter=lfs)"):
+            continue
+        if part.maybe("lfs", "version") is None:
+            return [
+                "The repository uses Git LFS, and git-lfs is not installed: those files are only pointers."
+            ]
+        part.text("lfs", "install", "--local", "--skip-repo")
+        cache = f"lfs.storage={source.git_folder}/lfs"
+        _step("fetch the Git LFS files", part, "-c", cache, "lfs", "pull")
+    return []
+
+
+def _copy_working_tree(source: WorkingTree, git: Git, leave_out: Path) -> list[str]:
+    root = Path(source.folder)
+    names = [name for name in working_files(root) if not (root / name).is_relative_to(leave_out)]
+    ignored = [name for name in source.wanted if name not in names and (root / name).is_file()]
+    # Exporters name a model's side files after it.
+    beside = [
+        str(path.relative_to(root))
+        for name in ignored
+        for path in (root / name).parent.iterdir()
+        if path.name.startswith(Path(name).stem) and path.is_file()
+    ]
+    for name in dict.fromkeys([*names, *beside]):
+        if git.deadline:
+            git.deadline.check()
+        (git.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(root / name, git.folder / name, follow_symlinks=False)
+    if (root / ".git").exists() and (head := Git(root).commit("HEAD")):
+        git.text("init", "--quiet")
+        _fetch(git, str(root), head.sha)
+        git.text("reset", "--quiet", "FETCH_HEAD")
+    return [
+        f"{name} is ignored by git: it was measured here, but a pushed commit will not have it."
+        for name in ignored
+    ]

@@ -1,0 +1,93 @@
+"""The SQLite database: the queue, the refs last seen, stored files' names, and an index of results."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from runner.errors import DaisyError
+
+FORMAT = 1
+
+_TABLES = """
+CREATE TABLE repositories (
+    name TEXT PRIMARY KEY, url TEXT NOT NULL, forge TEXT NOT NULL,
+    refs_known INTEGER NOT NULL DEFAULT 0, polled REAL, error TEXT);
+CREATE TABLE refs (repository TEXT, ref TEXT, sha TEXT NOT NULL, PRIMARY KEY (repository, ref));
+CREATE TABLE files (
+    repository TEXT, path TEXT, sha256 TEXT NOT NULL, size INTEGER NOT NULL, PRIMARY KEY (repository, path));
+CREATE TABLE pages (
+    repository TEXT, page TEXT, number INTEGER NOT NULL,
+    PRIMARY KEY (repository, page), UNIQUE (repository, number));
+CREATE TABLE runs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, repository TEXT NOT NULL, page TEXT NOT NULL,
+    kind TEXT NOT NULL, ref TEXT NOT NULL, workflow TEXT NOT NULL, event BLOB NOT NULL,
+    created REAL NOT NULL, data TEXT);
+CREATE INDEX runs_by_page ON runs (repository, page);
+CREATE TABLE jobs (
+    run INTEGER REFERENCES runs, position INTEGER, partition TEXT NOT NULL, status TEXT NOT NULL,
+    error TEXT, headlines BLOB NOT NULL DEFAULT '[]', lease TEXT, cancel INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (run, position));
+CREATE INDEX jobs_by_status ON jobs (status)
+"""
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.is_new = False
+        with self._explained():
+            self._connection = sqlite3.connect(path, timeout=60, isolation_level=None)
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+
+    def query(self, statement: str, *values: object) -> list[Any]:
+        with self._explained():
+            return self._connection.execute(statement, values).fetchall()
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Holds the write lock from the start. Inside another, it is part of that one."""
+        if self._connection.in_transaction:
+            yield
+            return
+        self.query("BEGIN IMMEDIATE")
+        try:
+            yield
+            self.query("COMMIT")
+        finally:
+            self._connection.rollback()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _prepare(self) -> None:
+        found = self._format()
+        if found > FORMAT:
+            raise DaisyError(
+                f"{self._path} has format {found}, and this version of daisy-runner reads up to {FORMAT}. "
+                "Upgrade daisy-runner."
+            )
+        if found == FORMAT:
+            return
+        self.query("PRAGMA journal_mode = WAL")
+        with self.transaction():
+            if self._format() == 0:
+                for statement in _TABLES.split(";"):
+                    self.query(statement)
+                self.query(f"PRAGMA user_version = {FORMAT}")
+                self.is_new = True
+
+    def _format(self) -> int:
+        return int(self.query("PRAGMA user_version")[0][0])
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            raise DaisyError(f"{self._path}: {error}. Check the disk's free space and the file.") from error

@@ -1,0 +1,107 @@
+"""Running git, and reading commits with it."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.deadline import POLL_SECONDS, Deadline
+from runner.errors import DaisyError
+from runner.results.run import Commit
+
+# Set when we are called from a hook; they would point every command at the hook's repository.
+_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_QUARANTINE_PATH")
+_SETTINGS = {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"}
+MAX_MESSAGE = 4000
+
+
+class GitError(DaisyError):
+    """Its message is git's own."""
+
+
+@dataclass(frozen=True)
+class Git:
+    folder: Path
+    deadline: Deadline | None = None
+
+    def output(self, *arguments: str) -> bytes:
+        env = {name: value for name, value in os.environ.items() if name not in _INHERITED} | _SETTINGS
+        argv = ["git", "-C", str(self.folder), *arguments]
+        pipe = subprocess.PIPE
+        try:
+            # In a session of its own, ssh cannot prompt, and all of git's helpers can be ended together.
+            process = subprocess.Popen(
+                argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env, start_new_session=True
+            )
+        except FileNotFoundError:
+            raise DaisyError(
+                'git is not installed. Install it, for example "sudo apt-get install git".'
+            ) from None
+        with process:
+            try:
+                out, errors = self._communicate(process)
+            except BaseException:
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                raise
+        if process.returncode:
+            raise GitError(_reason(errors.decode(errors="replace")))
+        return out
+
+    def text(self, *arguments: str) -> str:
+        return self.output(*arguments).decode(errors="replace").strip("\n")
+
+    def maybe(self, *arguments: str) -> str | None:
+        """For questions to which failing is an answer."""
+        with contextlib.suppress(GitError):
+            return self.text(*arguments)
+        return None
+
+    def names(self, *arguments: str) -> list[str]:
+        """The file names that a command with -z prints."""
+        return [os.fsdecode(name) for name in self.output(*arguments).split(b"\0") if name]
+
+    def commit(self, revision: str) -> Commit | None:
+        sha = self.maybe("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+        if sha is None:
+            return None
+        fields = self.text("log", "-1", "--no-show-signature", "--format=%an%x00%ct%x00%B", sha, "--")
+        author, time, message = fields.split("\0", 2)
+        return Commit(sha=sha, author=author, time=float(time or 0), message=message.strip()[:MAX_MESSAGE])
+
+    def files(self, sha: str, folder: str, most_bytes: int) -> dict[str, bytes]:
+        """The files directly in a folder of a commit. One that is too large reads as `most_bytes` + 1 spaces."""
+        contents = {}
+        for entry in self.text("ls-tree", "-zl", "--full-tree", sha, f"{folder}/").split("\0")[:-1]:
+            details, path = entry.split("\t", 1)
+            _, kind, blob, size = details.split()
+            if kind == "blob":
+                too_large = int(size) > most_bytes
+                contents[path] = (
+                    b" " * (most_bytes + 1) if too_large else self.output("cat-file", "blob", blob)
+                )
+        return contents
+
+    def _communicate(self, process: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:
+        while True:
+            try:
+                return process.communicate(timeout=POLL_SECONDS)
+            except subprocess.TimeoutExpired:
+                if self.deadline:
+                    self.deadline.check()
+
+
+def is_local(url: str) -> bool:
+    """By git's rule: no scheme, and no colon before the first slash."""
+    return url.startswith("file://") or ":" not in url.partition("/")[0]
+
+
+def _reason(errors: str) -> str:
+    lines = [line.strip() for line in errors.splitlines() if line.strip()]
+    last = next((index for index, line in enumerate(lines) if line.startswith("fatal:")), len(lines) - 1)
+    return (
+        " ".join(line.removeprefix("fatal: ") for line in lines[max(0, last - 2) : last + 1])[:600]
+        or "git failed"
+    )

@@ -1,0 +1,80 @@
+"""The bare copy of a watched repository."""
+
+import fnmatch
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.deadline import Deadline
+from runner.results.run import Event
+from runner.store.git import Git
+
+LIST_SECONDS = 60
+FETCH_SECONDS = 1800
+HEADS = "refs/heads/"
+_WATCHED = (f"{HEADS}*", "refs/tags/*", "refs/pull/*/head", "refs/merge-requests/*/head")
+
+Refs = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Remote:
+    refs: Refs
+    """An annotated tag gives what it points at."""
+    default_branch: str | None
+
+
+class Mirror:
+    def __init__(self, folder: Path, url: str) -> None:
+        self.git = Git(folder)
+        self.url = url
+
+    def look(self) -> Remote:
+        """Ask the remote for its refs, without fetching."""
+        listing = self._online(LIST_SECONDS).text("ls-remote", "--symref", "--", self.url)
+        refs = _parse_refs(listing)
+        head = listing.split()[1] if listing.startswith("ref: ") else ""
+        # A bare repository's HEAD often names a branch that was never pushed.
+        candidates = (head, f"{HEADS}main", f"{HEADS}master", *sorted(refs))
+        default = next((ref for ref in candidates if ref in refs and ref.startswith(HEADS)), None)
+        return Remote(refs, default and default.removeprefix(HEADS))
+
+    def fetch(self) -> Refs:
+        specs = [f"+{pattern}:{pattern}" for pattern in _WATCHED]
+        options = ("--quiet", "--prune", "--no-tags", "--no-recurse-submodules", "--update-shallow")
+        self._online(FETCH_SECONDS).text("fetch", *options, "--", self.url, *specs)
+        return _parse_refs(self.git.maybe("show-ref", "--dereference") or "")
+
+    def on_a_branch(self, sha: str) -> bool:
+        return bool(self.git.maybe("for-each-ref", "--count=1", "--contains", sha, HEADS))
+
+    def is_merged(self, sha: str, branch: str) -> bool:
+        return self.git.maybe("merge-base", "--is-ancestor", sha, HEADS + branch) is not None
+
+    def changed_files(self, event: Event, default_branch: str | None) -> list[str] | None:
+        """None when there is nothing to compare with."""
+        sha = event.commit.sha
+        base = event.before if event.kind == "push" else None
+        branch = event.target or default_branch
+        if base is None and branch and event.ref != HEADS + branch:
+            base = self.git.maybe("merge-base", HEADS + branch, sha)
+        changed = base and self.git.maybe("diff-tree", "-rz", "--name-only", "--no-renames", base, sha)
+        return None if changed is None else changed.split("\0")[:-1]
+
+    def _online(self, seconds: float) -> Git:
+        if not (self.git.folder / "HEAD").exists():
+            self.git.folder.mkdir(parents=True, exist_ok=True)
+            self.git.text("init", "--quiet", "--bare")
+            # A commit that a force push dropped may still be queued, or be another's base.
+            self.git.text("config", "gc.pruneExpire", "never")
+            self.git.text("config", "gc.autoDetach", "false")
+        return Git(self.git.folder, Deadline(seconds, f"no answer within {seconds} s"))
+
+
+def _parse_refs(listing: str) -> Refs:
+    refs = {}
+    for line in listing.splitlines():
+        sha, _, name = line.replace("\t", " ").partition(" ")
+        name = name.removesuffix("^{}")
+        if any(fnmatch.fnmatchcase(name, pattern) for pattern in _WATCHED) and sha != "ref:":
+            refs[name] = sha
+    return refs

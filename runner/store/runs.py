@@ -1,0 +1,124 @@
+"""Recording runs and looking them up."""
+
+import time
+from collections import defaultdict
+
+import msgspec
+
+from runner.errors import InputError
+from runner.results.record import Status, overall, to_json
+from runner.results.run import Event, JobResult, JobState, Run, RunInfo
+from runner.store.database import Database
+from runner.store.results import Results
+
+HEADLINES = 3
+
+_REPLACED = """EXISTS (SELECT 1 FROM runs later WHERE later.id > runs.id
+    AND (later.repository, later.page, later.kind, later.ref, later.workflow)
+      = (runs.repository, runs.page, runs.kind, runs.ref, runs.workflow))"""
+
+
+class Runs:
+    def __init__(self, database: Database, results: Results) -> None:
+        self._database = database
+        self._results = results
+
+    def add(
+        self, event: Event, workflow: str, partitions: list[str], status: Status, lease: str | None = None
+    ) -> int:
+        """With a `lease`, its jobs are left to the holder."""
+        with self._database.transaction():
+            run = self._insert(None, event, workflow, time.time())
+            for position, partition in enumerate(partitions):
+                statement = (
+                    "INSERT INTO jobs (run, position, partition, status, lease) VALUES (?, ?, ?, ?, ?)"
+                )
+                self._database.query(statement, run, position, partition, status, lease)
+        return run
+
+    def finish(self, run: int, position: int, result: JobResult) -> None:
+        self._results.save(run, position, result)
+        self._index(run, position, result)
+
+    def index_results(self) -> None:
+        """Enter the results that the database does not know, as after it was lost."""
+        with self._database.transaction():
+            for position, result in self._results.all():
+                if (info := result.run) and not self._database.query(
+                    "SELECT 1 FROM jobs WHERE run = ? AND position = ?", info.id, position
+                ):
+                    if not self._database.query("SELECT 1 FROM runs WHERE id = ?", info.id):
+                        self._insert(info.id, info.event, info.workflow, info.created)
+                    self._index(info.id, position, result)
+
+    def get(self, run: int) -> Run:
+        found = self._select("id = ?", run) if 0 < run < 2**63 else []
+        if not found:
+            raise InputError(f'There is no run {run}. "daisy runs list" shows them.')
+        return found[0]
+
+    def latest(self, count: int, repository: str | None = None) -> list[Run]:
+        newest = "SELECT id FROM runs WHERE repository = coalesce(?, repository) ORDER BY id DESC LIMIT ?"
+        return self._select(f"id IN ({newest})", repository, count)
+
+    def unfinished(self, repository: str) -> list[Run]:
+        open_runs = "SELECT run FROM jobs WHERE status IN ('waiting', 'queued', 'running')"
+        return self._select(f"id IN ({open_runs}) AND repository = ?", repository)
+
+    def on_pages(self, repository: str, first: int, last: int) -> list[Run]:
+        """The runs on a repository's commit pages, which are numbered from 1 as they first appear."""
+        pages = "SELECT page FROM pages WHERE repository = ? AND number BETWEEN ? AND ?"
+        return self._select(f"repository = ? AND page IN ({pages})", repository, repository, first, last)
+
+    def page_number(self, run: Run) -> int:
+        statement = "SELECT number FROM pages WHERE repository = ? AND page = ?"
+        return int(self._database.query(statement, run.info.event.repository, run.page)[0][0])
+
+    def page_counts(self) -> dict[str, int]:
+        return dict(self._database.query("SELECT repository, max(number) FROM pages GROUP BY repository"))
+
+    def _insert(self, run: int | None, event: Event, workflow: str, created: float) -> int:
+        # What is not committed must never be taken for the commit's own result.
+        page = f"uncommitted-{int(event.uncommitted * 1000)}" if event.uncommitted else event.commit.sha
+        self._database.query(
+            "INSERT INTO runs (id, repository, page, kind, ref, workflow, event, created) VALUES (?,?,?,?,?,?,?,?)",
+            *(run, event.repository, page, event.kind, event.ref, workflow, to_json(event), created),
+        )
+        [(inserted,)] = self._database.query("SELECT last_insert_rowid()")
+        number = "SELECT coalesce(max(number), 0) + 1 FROM pages WHERE repository = ?"
+        statement = f"INSERT OR IGNORE INTO pages VALUES (?, ?, ({number}))"
+        self._database.query(statement, event.repository, page, event.repository)
+        return int(inserted)
+
+    def _index(self, run: int, position: int, result: JobResult) -> None:
+        headlines = [(b.name, b.latency.median) for b in result.benchmarks if b.latency][:HEADLINES]
+        error = result.error or next((f"{b.name}: {b.error}" for b in result.benchmarks if b.error), None)
+        self._database.query(
+            "REPLACE INTO jobs (run, position, partition, status, error, headlines) VALUES (?, ?, ?, ?, ?, ?)",
+            *(run, position, result.partition, result.status, error, to_json(headlines)),
+        )
+
+    def _select(self, condition: str, *values: object) -> list[Run]:
+        """Newest first."""
+        jobs = defaultdict(list)
+        rows = {}
+        for *row, partition, status, error, headlines in self._database.query(
+            f"SELECT id, page, workflow, event, created, {_REPLACED}, partition, status, error, headlines "
+            f"FROM runs JOIN jobs ON run = id WHERE {condition} ORDER BY id DESC, position",
+            *values,
+        ):
+            rows[row[0]] = row
+            figures = msgspec.json.decode(headlines, type=list[tuple[str, float]])
+            jobs[row[0]].append(JobState(partition, status, error, figures))
+        return [
+            Run(
+                RunInfo(
+                    id=run, event=msgspec.json.decode(event, type=Event), workflow=workflow, created=created
+                ),
+                overall([job.status for job in jobs[run]]),
+                jobs[run],
+                page,
+                bool(replaced),
+            )
+            for run, page, workflow, event, created, replaced in rows.values()
+        ]
