@@ -36,15 +36,9 @@ def profile(
     option: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="A session or provider option.")
     ] = None,
-    budget: Annotated[
-        float, typer.Option(metavar="SECONDS", callback=_positive, help="The time for rounds.")
-    ] = 30,
-    timeout: Annotated[
-        float, typer.Option(metavar="MINUTES", callback=_positive, help="When to give up.")
-    ] = 20,
-    partition: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A partition from config.yml.")
-    ] = None,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", callback=_positive, help="The time for rounds.")] = 30,
+    timeout: Annotated[float, typer.Option(metavar="MINUTES", callback=_positive, help="When to give up.")] = 20,
+    partition: Annotated[str | None, typer.Option(metavar="NAME", help="A partition from config.yml.")] = None,
     output: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write the page.")] = None,
     top: Annotated[int, typer.Option(min=0, help="How many layers to print.")] = 10,
     as_json: Json = False,
@@ -77,9 +71,7 @@ def profile(
     progress.clear()
     [benchmark] = job.benchmarks
     if as_json:
-        print_json(
-            msgspec.structs.asdict(benchmark) | {"partition": job.partition, "report": str(page.resolve())}
-        )
+        print_json(msgspec.structs.asdict(benchmark) | {"partition": job.partition, "report": str(page.resolve())})
     if benchmark.error:
         terminal.say(benchmark.error, "red", stderr=True)
         raise typer.Exit(130 if benchmark.status == "cancelled" else 2 if benchmark.bad_input else 1)

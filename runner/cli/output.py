@@ -73,9 +73,7 @@ class RunPrinter:
     def finish(self, **more: object) -> None:
         self.progress.clear()
         if self._as_json:
-            print_json(
-                {"format": FORMAT, "runs": [run_document(self._store, run) for run in self.runs], **more}
-            )
+            print_json({"format": FORMAT, "runs": [run_document(self._store, run) for run in self.runs], **more})
 
     @property
     def runs(self) -> list[Run]:
@@ -84,8 +82,7 @@ class RunPrinter:
     @property
     def all_well(self) -> bool:
         return all(
-            run.status not in ("failed", "timeout", "cancelled") or _never_ran(self._store, run)
-            for run in self.runs
+            run.status not in ("failed", "timeout", "cancelled") or _never_ran(self._store, run) for run in self.runs
         )
 
 
@@ -95,14 +92,10 @@ def report_path(store: Store, run: Run) -> str:
 
 def run_document(store: Store, run: Run, *, full: bool = True) -> dict[str, Any]:
     info, event = run.info, run.info.event
-    jobs: list[dict[str, Any]] = [
-        {"partition": j.partition, "status": j.status, "error": j.error} for j in run.jobs
-    ]
+    jobs: list[dict[str, Any]] = [{"partition": j.partition, "status": j.status, "error": j.error} for j in run.jobs]
     if full:
         for job, result in zip(jobs, store.results.of(run).jobs, strict=True):
-            job |= {
-                k: v for k, v in msgspec.structs.asdict(result).items() if k not in ("format", "run", "error")
-            }
+            job |= {k: v for k, v in msgspec.structs.asdict(result).items() if k not in ("format", "run", "error")}
     return {
         "id": info.id,
         "repository": event.repository,

@@ -13,9 +13,7 @@ app = typer.Typer(help="The queue and the past.", no_args_is_help=True)
 
 @app.command("list")
 def list_runs(
-    repository: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="Only this repository's.")
-    ] = None,
+    repository: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this repository's.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many, newest first.")] = 100,
     as_json: Json = False,
 ) -> None:
@@ -97,9 +95,5 @@ def retry(run: RunId) -> None:
 
     with open_store() as store:
         new = store.runs.get(admin.retry(store, settings_of(store.home), run))
-    step = (
-        f'waits for "daisy runs approve {new.info.id}"'
-        if new.status == "waiting"
-        else 'is queued for "daisy watch"'
-    )
+    step = f'waits for "daisy runs approve {new.info.id}"' if new.status == "waiting" else 'is queued for "daisy watch"'
     print(f"Run {new.info.id} {step}.")

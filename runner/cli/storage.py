@@ -53,9 +53,7 @@ def ls(name: RepositoryName, path: StoredPath = "", as_json: Json = False) -> No
 def get(
     name: RepositoryName,
     path: StoredPath,
-    destination: Annotated[
-        Path | None, typer.Argument(metavar="[DEST]", help="Default: this folder.")
-    ] = None,
+    destination: Annotated[Path | None, typer.Argument(metavar="[DEST]", help="Default: this folder.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite files that differ.")] = False,
 ) -> None:
     """Copy a stored file or folder out."""

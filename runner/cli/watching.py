@@ -22,9 +22,7 @@ def watch(
     from runner.service.watcher import Watcher
 
     if as_json and not once:
-        raise typer.BadParameter(
-            "it prints one document at the end, so it needs --once.", param_hint="--json"
-        )
+        raise typer.BadParameter("it prints one document at the end, so it needs --once.", param_hint="--json")
     with open_store() as store:
         printer = RunPrinter(store, as_json)
         scheduler = Scheduler(store, settings_of(store.home), printer.progress)

@@ -36,9 +36,7 @@ def init(path: Annotated[Path, typer.Argument(metavar="[PATH]", help="The reposi
 
 
 def check(
-    files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Default: those in .daisy.")
-    ] = None,
+    files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="Default: those in .daisy.")] = None,
     as_json: Json = False,
 ) -> None:
     """Validate workflows."""
@@ -52,15 +50,12 @@ def check(
     for given in files or [Path()]:
         found = workflow_paths(project_root(given)) if given.is_dir() else [given]
         if not found:
-            raise InputError(
-                f'There is no workflow in {project_root(given) / FOLDER}. "daisy init" writes one.'
-            )
+            raise InputError(f'There is no workflow in {project_root(given) / FOLDER}. "daisy init" writes one.')
         paths += [(path, os.path.relpath(path) if given.is_dir() else str(path)) for path in found]
     checked = [read_workflow(path, shown_as) for path, shown_as in paths]
     if as_json:
         entries = [
-            {"path": f.path, "valid": not f.error, "problems": f.problems, "workflow": f.workflow}
-            for f in checked
+            {"path": f.path, "valid": not f.error, "problems": f.problems, "workflow": f.workflow} for f in checked
         ]
         print_json({"files": entries})
     for file in [] if as_json else checked:
@@ -76,7 +71,5 @@ def check(
                 say(f"{file.path}: {note}", "dim")
             say(f"{file.path}: valid, {count(len(workflow.benchmarks), 'benchmark')}", "green")
         else:
-            say(
-                f"{file.path}: " + ("invalid" if file.error else "switched off, since it holds only comments")
-            )
+            say(f"{file.path}: " + ("invalid" if file.error else "switched off, since it holds only comments"))
     raise typer.Exit(2 if any(file.error for file in checked) else 0)

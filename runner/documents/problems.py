@@ -8,7 +8,7 @@ Key = tuple[str | int, ...]
 Severity = Literal["error", "warning"]
 
 
-class Problem(Record, frozen=True):
+class Problem(Record):
     line: int
     severity: Severity
     message: str

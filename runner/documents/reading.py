@@ -130,19 +130,13 @@ class _Converter:
             if name.tag == _MERGE:
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     self._admit(source, depth)
-                    merged |= {
-                        k: v for k, v in self._entries(source, key, depth + 1).items() if k not in merged
-                    }
+                    merged |= {k: v for k, v in self._entries(source, key, depth + 1).items() if k not in merged}
                 continue
             if not isinstance(name, yaml.ScalarNode):
-                raise _RefusedError(
-                    _line(name), f"{dotted(key)}: a key must be plain text. Put it in quotes."
-                )
+                raise _RefusedError(_line(name), f"{dotted(key)}: a key must be plain text. Put it in quotes.")
             if name.value in own:
                 message = f"{dotted((*key, name.value))}: also set on line {_line(own[name.value][0])}"
-                self.document.problems.append(
-                    Problem(_line(name), "warning", f"{message}, which is ignored.")
-                )
+                self.document.problems.append(Problem(_line(name), "warning", f"{message}, which is ignored."))
             own[_text(name)] = name, value
         return merged | own
 

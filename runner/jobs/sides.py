@@ -87,9 +87,7 @@ def _open_log(path: Path) -> Iterator[Log]:
 
 def _data(job: JobSpec, home: Home) -> dict[str, Path]:
     blobs = Blobs(home.blobs)
-    return {
-        f.path: Path(job.data_folder, f.path) if job.data_folder else blobs.path(f.sha256) for f in job.data
-    }
+    return {f.path: Path(job.data_folder, f.path) if job.data_folder else blobs.path(f.sha256) for f in job.data}
 
 
 def _variables(job: JobSpec) -> dict[str, str]:

@@ -34,9 +34,7 @@ def measure(spec: BenchmarkSpec, side: Side, result: Benchmark) -> None:
     limited = side
     if spec.timeout:
         message = f'Not finished after its {spec.timeout:g} minutes. Raise its "timeout" if it needs longer.'
-        limited = dataclasses.replace(
-            side, deadline=Deadline(spec.timeout * 60, message, outer=side.deadline)
-        )
+        limited = dataclasses.replace(side, deadline=Deadline(spec.timeout * 60, message, outer=side.deadline))
     try:
         if spec.model is None:
             measure_command(spec.command or "", spec, limited, result)

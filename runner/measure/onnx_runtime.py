@@ -124,9 +124,7 @@ class OnnxRuntime:
         for file in (profile, graph) if finished.graph_saved else (profile,):
             self._side.workspace.get(f"{remote}/{file.name}", file)
         saved = str(graph) if finished.graph_saved else None
-        self._analyst.call(
-            "add_profile", NoneType, profile=str(profile), graph=saved, runs=finished.timed_runs
-        )
+        self._analyst.call("add_profile", NoneType, profile=str(profile), graph=saved, runs=finished.timed_runs)
 
     @contextlib.contextmanager
     def _about_the_model(self) -> Iterator[None]:

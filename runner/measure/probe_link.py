@@ -42,9 +42,7 @@ class Probe:
         self._pending = b""
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         code = launcher(f"{side.workspace.scratch}/probe", _PACKAGE_NAME, "main")
-        process = side.workspace.spawn(
-            [self._python, "-Ec", code, subject], env=env, cwd=side.locate(spec.cwd)
-        )
+        process = side.workspace.spawn([self._python, "-Ec", code, subject], env=env, cwd=side.locate(spec.cwd))
         self._running = Running(process, self._receive, side.log.write, side.deadline)
 
     def call(self, name: str, result: type[T], **arguments: object) -> T:

@@ -38,9 +38,7 @@ class Rounds:
                 samples.append(sampler.sample())
             readings = sampler.finish()
         self.samples.append(samples)
-        self.readings.append(
-            {"cpu_time": Reading("s", statistics.median(s.cpu_seconds for s in samples)), **readings}
-        )
+        self.readings.append({"cpu_time": Reading("s", statistics.median(s.cpu_seconds for s in samples)), **readings})
 
     @property
     def figures(self) -> list[float]:
@@ -71,9 +69,7 @@ def schedule(
     """Yields the index of each round to take: as many as asked, else until stable or out of time."""
     started = clock()
     for index in range(spec.measurements or MOST_ROUNDS):
-        side.progress(
-            f"{spec.name}: round {index + 1}" + (f" of {spec.measurements}" if spec.measurements else "")
-        )
+        side.progress(f"{spec.name}: round {index + 1}" + (f" of {spec.measurements}" if spec.measurements else ""))
         yield index
         if spec.measurements:
             continue

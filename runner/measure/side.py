@@ -108,9 +108,7 @@ class Side:
         if not path.startswith(f"{DATA}/"):
             return f'{path} is not a file in the checkout. Commit it, or make it in "build".'
         names = [f"{DATA}/{name}" for name in self.stored]
-        hint = did_you_mean(path, names) or (
-            f", which holds {listed(names, 5)}." if names else ", which is empty."
-        )
+        hint = did_you_mean(path, names) or (f", which holds {listed(names, 5)}." if names else ", which is empty.")
         repository = self.variables.get("DAISY_REPOSITORY", "NAME")
         return (
             f'{path} is not in the storage{hint} Add it with "daisy storage put {repository} FILE", '

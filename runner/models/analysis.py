@@ -39,9 +39,7 @@ class Analysis:
         """Write the copy that is measured, and its inputs."""
         proto, place = self._proto, Path(folder)
         for name, least in self._side_files.items():
-            check_side_file(
-                place / "side" / name, least, posixpath.join(posixpath.dirname(self.shown_as), name)
-            )
+            check_side_file(place / "side" / name, least, posixpath.join(posixpath.dirname(self.shown_as), name))
         opset = default_opset(proto)
         notes = name_nodes(proto) + upgrade_opset(proto, self.shown_as)
         separate_scopes(proto.graph)
@@ -80,13 +78,9 @@ class Analysis:
         total = sum(layer.seconds for layer in layers)
         untraced = sum(layer.seconds for layer in layers if layer.origin == "untraced")
         if untraced > UNTRACED_NOTE_SHARE * total:
-            notes.append(
-                f"{untraced / total:.0%} of the layers' time could not be traced to nodes of the model."
-            )
+            notes.append(f"{untraced / total:.0%} of the layers' time could not be traced to nodes of the model.")
         if not layers:
-            notes.append(
-                "The runtime's profile has no kernels: the model does no work, or too much to record."
-            )
+            notes.append("The runtime's profile has no kernels: the model does no work, or too much to record.")
         return Explanation(self._model, layers, notes)
 
     def _write_inputs(self, file: Path, given: Given, notes: list[str]) -> list[Tensor]:

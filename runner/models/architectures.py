@@ -26,7 +26,7 @@ class _Builder:
         for suffix, shape in (("weight", (outputs, inputs, size, size)), ("bias", (outputs,))):
             values = self._random.standard_normal(shape, np.float32) * np.float32(deviation)
             self.weights.append(numpy_helper.from_array(values, f"{name}.{suffix}"))
-        pad = size // 2 if stride == 1 else 0
+        pad = size // 2 - (stride - 1)
         geometry = {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [pad] * 4}
         convolved = self.node("Conv", name, [source, f"{name}.weight", f"{name}.bias"], **geometry)
         return self.node("Relu", f"{name}_relu", [convolved])

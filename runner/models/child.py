@@ -31,9 +31,7 @@ def main() -> None:
         except Exception as error:
             what = f"{type(error).__name__}: {str(error)[:500]}"
             advice = "See whether onnx.checker accepts it."
-            reply = Reply(
-                error=f"{analysis.shown_as} could not be analysed ({what}). {advice}", bad_input=True
-            )
+            reply = Reply(error=f"{analysis.shown_as} could not be analysed ({what}). {advice}", bad_input=True)
         replies.write(msgspec.json.encode(reply) + b"\n")
         replies.flush()
 

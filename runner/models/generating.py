@@ -68,11 +68,9 @@ def generate(entry: Declared, shape: list[int], graph: Graph) -> tuple[Array, st
         return np.asarray(random.random(shape, np.float32), dtype), None
     if dtype.itemsize == 1:
         return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True), None
-    value = 0 if any(_is_index(*use) for use in _uses(entry.name, graph, False)) else 1
-    note = (
-        f'The valid values of the integer input "{entry.name}" are not known, so it was filled with {value}.'
-    )
-    return np.full(shape, value, dtype), note
+    filler = 0 if any(_is_index(*use) for use in _uses(entry.name, graph, False)) else 1
+    note = f'The valid values of the integer input "{entry.name}" are not known, so it was filled with {filler}.'
+    return np.full(shape, filler, dtype), note
 
 
 def numpy_type(entry: Declared) -> np.dtype[Any]:
@@ -94,9 +92,7 @@ def _uses(name: str, graph: Graph, through_arithmetic: bool) -> Iterator[tuple[N
             position = node.inputs.index(tensor)
             yield node, position
             passes = node.op in _MIXING or (node.op in _SAME_VALUES and position == 0)
-            if passes or (
-                through_arithmetic and node.op not in ("Shape", "Size") and not _is_index(node, position)
-            ):
+            if passes or (through_arithmetic and node.op not in ("Shape", "Size") and not _is_index(node, position)):
                 pending += [output for output in node.outputs if output not in seen]
                 seen.update(node.outputs)
 
@@ -121,12 +117,7 @@ def _table_sizes(name: str, graph: Graph) -> Iterator[int]:
             table, axis = node.inputs[0], node.attributes.get("axis", node.attributes.get("gather_axis", 0))
         elif node.op.endswith("EmbedLayerNormalization") and position < 2:
             table = node.inputs[2 if position == 0 else 4]
-        elif (
-            node.op == "OneHot"
-            and position == 0
-            and (depth := graph.constants.get(node.inputs[1]))
-            and depth.values
-        ):
+        elif node.op == "OneHot" and position == 0 and (depth := graph.constants.get(node.inputs[1])) and depth.values:
             yield int(depth.values[0])
         while table in graph.producer and graph.producer[table].op in (
             "DequantizeLinear",

@@ -86,9 +86,7 @@ def _add(graph: Graph, proto: onnx.GraphProto, parent: Node | None) -> None:
             continue
         attributes = {attribute.name: _plain(attribute) for attribute in entry.attribute}
         inputs, outputs = list(entry.input), list(entry.output)
-        node = Node(
-            entry.name, entry.op_type, entry.domain, inputs, outputs, attributes, parent, len(graph.nodes)
-        )
+        node = Node(entry.name, entry.op_type, entry.domain, inputs, outputs, attributes, parent, len(graph.nodes))
         _link(graph, node)
         for body in bodies(entry):
             node.has_body = True
@@ -110,26 +108,18 @@ def _in_order(proto: onnx.GraphProto) -> list[onnx.NodeProto]:
     """ONNX asks for topological order, but runtimes accept any, and graph editors often leave another."""
     nodes = list(proto.node)
     made_by = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    needs = {
-        index: [made_by[name] for name in node.input if name in made_by] for index, node in enumerate(nodes)
-    }
+    needs = {index: [made_by[name] for name in node.input if name in made_by] for index, node in enumerate(nodes)}
     if all(before < index for index, earlier in needs.items() for before in earlier):
         return nodes
     try:
         return [nodes[index] for index in graphlib.TopologicalSorter(needs).static_order()]
     except graphlib.CycleError as error:
-        raise InputError(
-            f'node "{nodes[error.args[1][0]].name}" feeds itself. Export the model again.'
-        ) from None
+        raise InputError(f'node "{nodes[error.args[1][0]].name}" feeds itself. Export the model again.') from None
 
 
 def _constant(tensor: onnx.TensorProto, name: str) -> Constant:
     shape = tuple(tensor.dims)
-    if (
-        math.prod(shape) > SMALL_CONSTANT
-        or tensor.data_location == onnx.TensorProto.EXTERNAL
-        or not tensor.data_type
-    ):
+    if math.prod(shape) > SMALL_CONSTANT or tensor.data_location == onnx.TensorProto.EXTERNAL or not tensor.data_type:
         return Constant(shape, tensor.data_type, name)
     values = tuple(onnx.numpy_helper.to_array(tensor).ravel().tolist())
     return Constant(shape, tensor.data_type, repr((shape, tensor.data_type, values)), values)

@@ -43,9 +43,7 @@ def identify(
             found.append((name, TimedKernel(name, "untraced", [], times, kernel)))
         else:
             tensor = next((traced.stands_for[t] for t in stand_in.inputs if t in traced.stands_for), None)
-            tensor = tensor or next(
-                (traced.stands_for[t] for t in stand_in.outputs if t in traced.stands_for), name
-            )
+            tensor = tensor or next((traced.stands_for[t] for t in stand_in.outputs if t in traced.stands_for), name)
             found.append((f"{times.op}({tensor})", TimedKernel(name, "inserted", [], times, kernel)))
     names = Names()
     return {names.fresh(wanted): kernel for wanted, kernel in found}

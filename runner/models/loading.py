@@ -32,9 +32,7 @@ def load_model(file: Path, shown_as: str) -> onnx.ModelProto:
     if size == 0:
         raise InputError(f"{shown_as} is empty (0 bytes), not a model. Export or upload it again.")
     if size >= MAX_FILE_BYTES:
-        raise InputError(
-            f"{shown_as} is over 2 GB, which one ONNX file cannot be. Save it with external data."
-        )
+        raise InputError(f"{shown_as} is over 2 GB, which one ONNX file cannot be. Save it with external data.")
     content = file.read_bytes()
     model = onnx.ModelProto()
     try:
@@ -55,11 +53,7 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 
 def bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [
-        g
-        for attribute in node.attribute
-        for g in ([attribute.g] if attribute.HasField("g") else attribute.graphs)
-    ]
+    return [g for attribute in node.attribute for g in ([attribute.g] if attribute.HasField("g") else attribute.graphs)]
 
 
 def side_files(model: onnx.ModelProto, shown_as: str) -> dict[str, int]:
@@ -83,9 +77,7 @@ def side_files(model: onnx.ModelProto, shown_as: str) -> dict[str, int]:
 def check_side_file(file: Path, least: int, shown_as: str) -> None:
     with file.open("rb") as opened:
         if opened.read(len(_LFS)) == _LFS:
-            raise InputError(
-                f'{shown_as} is a Git LFS pointer, not weights. Run "git lfs pull" and upload it again.'
-            )
+            raise InputError(f'{shown_as} is a Git LFS pointer, not weights. Run "git lfs pull" and upload it again.')
     if (size := file.stat().st_size) < least:
         raise InputError(f"{shown_as} is cut off: it has {size:,} of {least:,} bytes. Upload it again.")
 
@@ -113,5 +105,5 @@ def _what_it_is(start: bytes, size: int) -> str:
     if start[4:8] in _BY_IDENTIFIER:
         return f"is {_BY_IDENTIFIER[start[4:8]]}, not an ONNX model. {_EXPORT}"
     if start[0] == 0x08:  # Every ONNX file starts with its IR version, field 1.
-        return f"is cut off or corrupt: it starts like an ONNX model, but its {size:,} bytes are not one. Upload it again."
+        return f"is cut off or corrupt: its {size:,} bytes start like a model but are not one. Upload it again."
     return "is not an ONNX model, or is corrupt. Check the path, or export it again."

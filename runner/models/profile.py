@@ -77,19 +77,12 @@ def _inferences(events: list[_Event]) -> list[list[_Event]]:
     last_end = max((event.ts + event.dur for event in events if event.name == "model_run"), default=-1)
     inferences: list[list[_Event]] = [[] for _ in starts]
     for event in events:
-        if (
-            event.cat == "Node"
-            and event.name.endswith(_SUFFIX)
-            and starts
-            and starts[0] <= event.ts <= last_end
-        ):
+        if event.cat == "Node" and event.name.endswith(_SUFFIX) and starts and starts[0] <= event.ts <= last_end:
             inferences[bisect.bisect_right(starts, event.ts) - 1].append(event)
     return inferences
 
 
-def _add_inference(
-    kernels: dict[KernelKey, KernelTimes], events: list[_Event], index: int, count: int
-) -> None:
+def _add_inference(kernels: dict[KernelKey, KernelTimes], events: list[_Event], index: int, count: int) -> None:
     """Events are written as they end, so a body's come just before their container's."""
     decode = msgspec.json.Decoder(_Arguments).decode
     ops: dict[str, str] = {}
@@ -111,12 +104,8 @@ def _add_inference(
         if key not in kernels or key in new:
             arguments = decode(event.args)
             new.add(key)
-            kernel = kernels.setdefault(
-                key, KernelTimes(arguments.op_name, arguments.provider, [0.0] * count)
-            )
-            kernel.calls.append(
-                Call(_shapes(arguments.input_type_shape), _shapes(arguments.output_type_shape))
-            )
+            kernel = kernels.setdefault(key, KernelTimes(arguments.op_name, arguments.provider, [0.0] * count))
+            kernel.calls.append(Call(_shapes(arguments.input_type_shape), _shapes(arguments.output_type_shape)))
         kernels[key].seconds[index] += max(self_time[position], 0) / 1e6
 
 

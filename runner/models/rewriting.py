@@ -36,9 +36,7 @@ def name_nodes(model: onnx.ModelProto) -> list[str]:
     for node in nameless:
         node.name = names.fresh(next(filter(None, node.output), node.op_type))
     count = sum(node.op_type != "Constant" for node in nameless)
-    return (
-        [f"{count} nodes have no name of their own, and go by that of their first output."] if count else []
-    )
+    return [f"{count} nodes have no name of their own, and go by that of their first output."] if count else []
 
 
 def upgrade_opset(model: onnx.ModelProto, shown_as: str) -> list[str]:
@@ -54,9 +52,7 @@ def upgrade_opset(model: onnx.ModelProto, shown_as: str) -> list[str]:
         ) from None
     model.CopyFrom(upgraded)
     name_nodes(model)
-    return [
-        f"Opset {opset} is older than ONNX Runtime supports; a copy upgraded to opset {OLDEST_OPSET} was measured."
-    ]
+    return [f"Opset {opset} is older than ONNX Runtime supports; a copy upgraded to opset {OLDEST_OPSET} was measured."]
 
 
 def separate_scopes(graph: onnx.GraphProto) -> None:
@@ -69,9 +65,7 @@ def separate_scopes(graph: onnx.GraphProto) -> None:
 
 def _defined(graph: onnx.GraphProto) -> list[str]:
     declared = [entry.name for entry in (*graph.input, *graph.initializer)]
-    return list(
-        dict.fromkeys(filter(None, [*declared, *(name for node in graph.node for name in node.output)]))
-    )
+    return list(dict.fromkeys(filter(None, [*declared, *(name for node in graph.node for name in node.output)])))
 
 
 def _rename(graph: onnx.GraphProto, outer: Mapping[str, str], names: Names) -> None:

@@ -37,10 +37,7 @@ def declared_inputs(graph: onnx.GraphProto) -> list[Declared]:
         if not entry.type.HasField("tensor_type"):
             raise InputError(f'input "{entry.name}" is not a tensor. Export the model with tensor inputs.')
         tensor = entry.type.tensor_type
-        dims = [
-            d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param
-            for d in tensor.shape.dim
-        ]
+        dims = [d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param for d in tensor.shape.dim]
         inputs.append(Declared(entry.name, tensor.elem_type, dims if tensor.HasField("shape") else None))
     return inputs
 
@@ -65,9 +62,7 @@ def choose_shapes(inputs: list[Declared], given: Given) -> tuple[dict[str, list[
             raise InputError(_ask_for_sizes(entry, chosen))
         shapes[entry.name] = [size or 0 for size in chosen]
     said = listed((f"{name} = {size}" for name, size in defaults.items()), 12)
-    return shapes, [
-        f'Free dimensions were given defaults: {said}. Set others with "shapes".'
-    ] if defaults else []
+    return shapes, [f'Free dimensions were given defaults: {said}. Set others with "shapes".'] if defaults else []
 
 
 def check_shape(entry: Declared, shape: list[int], origin: str) -> None:
@@ -120,13 +115,9 @@ def _is_total(dim: int | str) -> bool:
 
 
 def _total(sizes: dict[str, int]) -> int:
-    plain = {
-        name.lower(): size for name, size in sizes.items() if not _is_total(name) and "encoder" not in name
-    }
+    plain = {name.lower(): size for name, size in sizes.items() if not _is_total(name) and "encoder" not in name}
     past = next((size for name, size in plain.items() if "past" in name), 0)
-    return past + next(
-        (size for name, size in plain.items() if "seq" in name and "past" not in name), SEQUENCE
-    )
+    return past + next((size for name, size in plain.items() if "seq" in name and "past" not in name), SEQUENCE)
 
 
 def _default(entry: Declared, axis: int, name: str) -> int | None:

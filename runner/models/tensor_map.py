@@ -5,7 +5,7 @@ for" another when it holds the same values, perhaps in another layout or precisi
 """
 
 import re
-from collections.abc import Callable
+from collections import deque
 
 from runner.models.graph import Graph, Node
 
@@ -18,8 +18,9 @@ _ALWAYS_INSERTED = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyTo
 HELPERS = (*_ALWAYS_INSERTED, "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "Identity")
 QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 _CLAMPS = ("Relu", "Clip")
-# Activations that a kernel applies as one and that exporters write as several nodes.
-_SPELLED_OUT = {"HardSwish": ("HardSigmoid", "Mul")}
+# Activations of the form x * f(x), which a kernel applies as one and exporters write as several nodes.
+_GATED = ("HardSwish", "QuickGelu", "Gelu", "FastGelu")
+_IN_A_GATE = ("Mul", "Div", "Add", "Pow", "Erf", "Tanh", "Sigmoid", "HardSigmoid")
 
 
 def base_op(op: str) -> str:
@@ -38,6 +39,11 @@ def map_tensors(source: Graph, optimised: Graph) -> dict[str, str]:
     return _Mapper(source, optimised).run()
 
 
+def _only_copies(kernel: Node) -> bool:
+    """With `channels_last`, a reordering kernel also does a Transpose of the model's."""
+    return kernel.op in _ALWAYS_INSERTED and not kernel.attributes.get("channels_last")
+
+
 class _Mapper:
     def __init__(self, source: Graph, optimised: Graph) -> None:
         self.source = source
@@ -49,7 +55,7 @@ class _Mapper:
             if (found := self._source_tensor(name)) is not None:
                 self.stands_for[name] = found
         for kernel in reversed(self.optimised.nodes):
-            if kernel.op in _ALWAYS_INSERTED and kernel.outputs[0] in self.stands_for:
+            if _only_copies(kernel) and kernel.outputs[0] in self.stands_for:
                 self.stands_for.setdefault(kernel.inputs[0], self.stands_for[kernel.outputs[0]])
         for kernel in self.optimised.nodes:
             if any(name and name not in self.stands_for for name in kernel.outputs):
@@ -66,15 +72,21 @@ class _Mapper:
     def _outputs_of(self, kernel: Node) -> list[str]:
         if (named := _NCHWC.fullmatch(kernel.name)) and (tensor := self._replaced_tensor(named[1])):
             return [self._after_absorbed(kernel, tensor)]
+        first = self.stands_for.get(kernel.inputs[0]) if kernel.inputs else None
         if node := namesake(kernel, self.source):
-            if kernel.op.startswith(("QLinear", "QGemm")) and kernel.op != node.op:
+            feeder = self.source.producer.get(node.inputs[0]) if node.inputs else None
+            reads_integers = feeder and feeder.op == "DequantizeLinear" and first == feeder.inputs[0]
+            if reads_integers or (kernel.op.startswith(("QLinear", "QGemm")) and kernel.op != node.op):
                 return [self._next(self._next(node.outputs[0], _CLAMPS), ("QuantizeLinear",))]
             return node.outputs
-        first = self.stands_for.get(kernel.inputs[0]) if kernel.inputs else None
         if first is None:
             return []
+        if kernel.op in _GATED:
+            return [self._after_gate(first, kernel.op)]
         if kernel.op in QUANTISERS or kernel.op.startswith("Nhwc"):
             return [self._next(first, (base_op(kernel.op),))]
+        if kernel.op in _ALWAYS_INSERTED and not _only_copies(kernel):
+            return [self._next(first, ("Transpose",))]
         return [first] if kernel.op in HELPERS else []
 
     def _replaced_tensor(self, stem: str) -> str | None:
@@ -89,11 +101,28 @@ class _Mapper:
         activation = kernel.attributes.get("activation")
         if activation is None or self.source.producer[tensor].op == activation:
             return tensor
-        after = self._next(tensor, (activation, *(_CLAMPS if activation in _CLAMPS else ())))
-        if after == tensor and self.source.producer[tensor].op != _SPELLED_OUT.get(activation, ("",))[-1]:
-            for op in _SPELLED_OUT.get(activation, ()):
-                after = self._next(after, (op,))
-        return after
+        if activation in _GATED:
+            return self._after_gate(tensor, activation)
+        return self._next(tensor, (activation, *(_CLAMPS if activation in _CLAMPS else ())))
+
+    def _after_gate(self, tensor: str, op: str) -> str:
+        """The end of the activation `op` on `tensor`: the product at which its two branches meet."""
+        if (whole := self._next(tensor, (op,))) != tensor:
+            return whole
+        inside, pending = {tensor}, deque([tensor])
+        while pending:
+            for node in self.source.consumers.get(pending.popleft(), ()):
+                computed = [name for name in node.inputs if name not in self.source.static]
+                if node.op not in _IN_A_GATE or not inside.issuperset(computed):
+                    continue
+                if node.op == "Mul" and len(set(computed)) == 2:
+                    # GELU has a factor of one half, on one of the branches or after they meet.
+                    halved = any(self.source.producer[name].op == "Mul" for name in computed if name != tensor)
+                    last = op in ("Gelu", "FastGelu") and not halved
+                    return self._next(node.outputs[0], ("Mul",)) if last else node.outputs[0]
+                inside.add(node.outputs[0])
+                pending.append(node.outputs[0])
+        return tensor
 
     def _ends_in_sum(self, tensor: str) -> bool:
         """Whether an earlier pass already fused the sum of two computed tensors into this one."""
@@ -104,15 +133,11 @@ class _Mapper:
 
     def _next(self, tensor: str, ops: tuple[str, ...]) -> str:
         """The output of the consumer of `tensor` that is one of `ops`; `tensor` itself if there is none."""
-        found = self._consumer(tensor, lambda node: node.op in ops)
-        return found.outputs[0] if found else tensor
-
-    def _consumer(self, tensor: str, wanted: Callable[[Node], bool]) -> Node | None:
         pending = [tensor]
         while pending:
             for node in self.source.consumers.get(pending.pop(), ()):
-                if wanted(node):
-                    return node
+                if node.op in ops:
+                    return node.outputs[0]
                 if node.op in NO_OPS:
                     pending.append(node.outputs[0])
-        return None
+        return tensor

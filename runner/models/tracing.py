@@ -14,6 +14,7 @@ from runner.models.tensor_map import HELPERS, NO_OPS, QUANTISERS, base_op, map_t
 Removal = Literal["constant", "no-op", "duplicate", "unused"]
 # Kernels whose tensors in between are unknown all name the nodes they share. Past this many, that says nothing.
 MOST_SHARED = 8
+_LAYOUT_KERNELS = ("Transpose", "ReorderInput", "ReorderOutput", "FusedMatMul")
 
 
 @dataclass
@@ -45,6 +46,7 @@ class _Tracer:
             covers |= shares
             if len(shares) < len(group):
                 lost.update(nodes)
+        self._follow_moved_transposes(covers)
         covered = {node for nodes in covers.values() for node in nodes} | lost
         computed = {self.value[name] for node in covered for name in node.outputs}
         needed = self._needed()
@@ -93,9 +95,7 @@ class _Tracer:
             return False
         # One DequantizeLinear may run as a kernel for one consumer and be fused into another.
         producer = self.source.producer.get(name)
-        return not consumer.has_body and (
-            name not in self.live or bool(producer and producer.op == QUANTISERS[1])
-        )
+        return not consumer.has_body and (name not in self.live or bool(producer and producer.op == QUANTISERS[1]))
 
     def _share(self, group: list[Node], nodes: list[Node]) -> dict[Node, list[Node]]:
         """Divide a group's nodes among its kernels. A time is never split by guess."""
@@ -111,15 +111,29 @@ class _Tracer:
         helpers = [kernel for kernel in group if kernel not in shares and _is_helper(kernel)]
         if not workers:
             # What is left was fused into a kernel that kept its name, or else done by the helpers.
-            workers = (
-                [kernel for kernel in shares if not _is_helper(kernel)][-1:] or helpers[-1:] or group[-1:]
-            )
+            workers = [kernel for kernel in shares if not _is_helper(kernel)][-1:] or helpers[-1:] or group[-1:]
         shares |= {kernel: [] for kernel in helpers}
         if len(workers) == 1 or len(left) <= MOST_SHARED:
             for kernel in workers:
                 if together := [*shares.get(kernel, []), *left]:
                     shares[kernel] = sorted(together, key=lambda node: node.index)
         return shares
+
+    def _follow_moved_transposes(self, covers: dict[Node, list[Node]]) -> None:
+        """The optimiser pushes a Transpose down past other nodes. It belongs to the kernel that does it now."""
+        moved: list[tuple[Node, Node]] = []
+        for kernel in [kernel for kernel, nodes in covers.items() if kernel.op == "Transpose" and not nodes]:
+            above = self.optimised.producer.get(kernel.inputs[0])
+            for _ in range(MOST_SHARED):
+                if above is None or above.op in _LAYOUT_KERNELS or not above.inputs:
+                    break
+                if passed := [node for node in covers.get(above, []) if node.op == "Transpose"]:
+                    covers[kernel] = passed[:1]
+                    moved.append((above, passed[0]))
+                    break
+                above = self.optimised.producer.get(above.inputs[0])
+        for above, node in moved:
+            covers[above] = [other for other in covers[above] if other is not node]
 
     def _needed(self) -> set[Node]:
         needed: set[Node] = set()

@@ -34,13 +34,9 @@ class LocalWorkspace:
         self._processes: list[LocalProcess] = []
         self.hardware = Hardware(**describe(), cpus=partition.cpus)
 
-        obstacle = (
-            'the partition has "sandbox: false"' if partition.sandbox is False else sandbox.why_unavailable()
-        )
+        obstacle = 'the partition has "sandbox: false"' if partition.sandbox is False else sandbox.why_unavailable()
         if obstacle and partition.sandbox:
-            raise DaisyError(
-                f"Partition {partition.name} needs a sandbox, but {obstacle}. {sandbox.INSTALL}."
-            )
+            raise DaisyError(f"Partition {partition.name} needs a sandbox, but {obstacle}. {sandbox.INSTALL}.")
         self.isolates = obstacle is None
         self.notes = [] if self.isolates else [f"The steps were not isolated from this machine: {obstacle}."]
 
@@ -58,9 +54,7 @@ class LocalWorkspace:
         named = partition.python and (shutil.which(partition.python) or partition.python)
         self.python = named or f"{self.scratch}/python/bin/python"
         self._shared = [*partition.mounts, *(interpreter_folders(named) if named else own_folders())]
-        self.env = self._clean_env() | {
-            name: os.path.expandvars(value) for name, value in partition.env.items()
-        }
+        self.env = self._clean_env() | {name: os.path.expandvars(value) for name, value in partition.env.items()}
         writable = {CHECKOUT: request.checkout, SCRATCH: scratch, "/tmp": scratch / "tmp"}
         self._sandbox = sandbox.command_line(self._shared, writable, {DATA: data} | mounted, request.hidden)
 
@@ -68,15 +62,11 @@ class LocalWorkspace:
         folder = host_path(cwd, self._roots)
         if not folder.is_dir():
             name = os.path.relpath(cwd, self.checkout)
-            raise InputError(
-                f'cwd: there is no folder "{name}" in the checkout. Commit it, or make it in "build".'
-            )
+            raise InputError(f'cwd: there is no folder "{name}" in the checkout. Commit it, or make it in "build".')
         if self.isolates:
             # The variables are set inside: on bubblewrap itself, a workflow's LD_PRELOAD would run on the host.
             variables = [part for name, value in env.items() for part in ("--setenv", name, value)]
-            process = LocalProcess(
-                [*self._sandbox, *variables, "--chdir", cwd, "--", *argv], {}, "/", self._cpus
-            )
+            process = LocalProcess([*self._sandbox, *variables, "--chdir", cwd, "--", *argv], {}, "/", self._cpus)
         else:
             process = LocalProcess(argv, env, str(folder), self._cpus)
         self._processes = [*(other for other in self._processes if other.wait(0) is None), process]
@@ -97,9 +87,7 @@ class LocalWorkspace:
 
     def _fill_data(self, folder: Path, files: Mapping[str, Path]) -> dict[str, Path]:
         """Copy the stored files into `folder`; those to be mounted over a placeholder are returned."""
-        large = [
-            name for name, file in files.items() if self.isolates and file.stat().st_size >= MOUNT_FROM_BYTES
-        ]
+        large = [name for name, file in files.items() if self.isolates and file.stat().st_size >= MOUNT_FROM_BYTES]
         mounted = set(sorted(large, key=lambda name: -files[name].stat().st_size)[:MOST_MOUNTS])
         for name, file in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -29,9 +29,7 @@ def machine_lock(while_waiting: Callable[[], None]) -> Iterator[None]:
         except filelock.Timeout:
             while_waiting()
         except OSError as error:
-            raise DaisyError(
-                f"{path}: cannot lock it ({error.strerror}). Set {VARIABLE} to another file."
-            ) from None
+            raise DaisyError(f"{path}: cannot lock it ({error.strerror}). Set {VARIABLE} to another file.") from None
     try:
         yield
     finally:

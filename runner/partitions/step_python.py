@@ -45,7 +45,7 @@ def own_folders() -> list[str]:
 
 def interpreter_folders(python: str) -> list[str]:
     """The installation that an interpreter belongs to, and that of each link on the way to the real one."""
-    folders = []
+    folders: list[str] = []
     while os.path.isabs(python) and len(folders) < 10:
         prefix = Path(python).parent.parent
         is_installation = (prefix / "pyvenv.cfg").exists() or any(prefix.glob("lib/python3*/os.py"))

@@ -52,9 +52,7 @@ class Command:
         actions = [(os.POSIX_SPAWN_DUP2, ready_end, _READY), (os.POSIX_SPAWN_DUP2, go_end, _GO)]
         defaults = (signal.SIGPIPE, signal.SIGXFSZ)
         try:
-            return os.posix_spawn(
-                self._argv[0], self._argv, self._env, file_actions=actions, setsigdef=defaults
-            )
+            return os.posix_spawn(self._argv[0], self._argv, self._env, file_actions=actions, setsigdef=defaults)
         finally:
             os.close(ready_end)
             os.close(go_end)
@@ -70,9 +68,7 @@ class Command:
             "status": os.waitstatus_to_exitcode(status),
             "seconds": seconds,
             "cpu_seconds": max(0.0, usage.ru_utime + usage.ru_stime - start_up),
-            "peak_memory": usage.ru_maxrss * _RSS_UNIT
-            if self._adopted or usage.ru_maxrss > own_peak
-            else None,
+            "peak_memory": usage.ru_maxrss * _RSS_UNIT if self._adopted or usage.ru_maxrss > own_peak else None,
         }
 
 

@@ -117,9 +117,7 @@ def _save_graph(settings: Any, folder: str) -> None:
     if not os.path.islink(weights):
         os.symlink(os.devnull, weights)
     settings.optimized_model_filepath = os.path.join(folder, "optimised.onnx")
-    settings.add_session_config_entry(
-        "session.optimized_model_external_initializers_file_name", "weights.bin"
-    )
+    settings.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights.bin")
 
 
 def _with_graph_if_possible(start: Any, folder: str | None) -> Any:

@@ -30,9 +30,7 @@ class Entry:
     def headlines(self) -> list[tuple[str, float]]:
         jobs = [job for run in reversed(self.runs) for job in run.jobs]
         several = len({job.partition for job in jobs}) > 1
-        named = {
-            f"{n} on {job.partition}" if several else n: value for job in jobs for n, value in job.headlines
-        }
+        named = {f"{n} on {job.partition}" if several else n: value for job in jobs for n, value in job.headlines}
         return list(named.items())[:3]
 
     @property

@@ -74,16 +74,12 @@ class Site:
 
     def _runs_page(self, shown: list[RunResults], replaced: list[Run]) -> None:
         files = {
-            (results.run.info.id, position): self._write_files(
-                _files_of(results.run, position), job, Path(log)
-            )
+            (results.run.info.id, position): self._write_files(_files_of(results.run, position), job, Path(log))
             for results in shown
             for position, (job, log) in enumerate(zip(results.jobs, results.logs, strict=True))
         }
         entry = listing.Entry([results.run for results in reversed(shown)])
-        self._render(
-            "commit.html", page_of(shown[0].run), entry=entry, shown=shown, replaced=replaced, files=files
-        )
+        self._render("commit.html", page_of(shown[0].run), entry=entry, shown=shown, replaced=replaced, files=files)
 
     def _write_files(self, stem: str, job: JobResult, log: Path) -> dict[str, str]:
         """A job's downloads. Returns their paths in the site, and the end of the log."""

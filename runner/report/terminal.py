@@ -32,9 +32,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in headings:
         right = heading.endswith(">")
-        grid.add_column(
-            heading.rstrip(">"), justify="right" if right else "left", overflow="fold", no_wrap=right
-        )
+        grid.add_column(heading.rstrip(">"), justify="right" if right else "left", overflow="fold", no_wrap=right)
     for row in rows:
         grid.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
     console = Console()

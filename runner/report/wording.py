@@ -47,9 +47,7 @@ def headline(benchmark: Benchmark, partition: str) -> str:
     if benchmark.status == "skipped":
         return f"did not run on {partition}."
     if benchmark.latency is None or benchmark.status != "ok":
-        return (
-            f"{'was ' if benchmark.status == 'cancelled' else ''}{STATUS[benchmark.status]} on {partition}."
-        )
+        return f"{'was ' if benchmark.status == 'cancelled' else ''}{STATUS[benchmark.status]} on {partition}."
     sentence = f"takes {units.seconds(benchmark.latency.median)} on {partition}"
     if total := layer_seconds(benchmark):
         slowest = max(benchmark.layers, key=lambda layer: layer.seconds)

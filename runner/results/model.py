@@ -7,7 +7,7 @@ from runner.results.record import Record
 Shape = list[int]
 
 
-class StoredFile(Record, frozen=True):
+class StoredFile(Record):
     path: str
     sha256: str
     size: int

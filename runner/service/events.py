@@ -48,9 +48,7 @@ def workflows_at(git: Git, sha: str) -> list[WorkflowFile]:
     return parse_workflows(git.files(sha, FOLDER, MAX_BYTES))
 
 
-def matching_workflows(
-    git: Git, event: Event, changed_files: ChangedFiles
-) -> Iterator[tuple[WorkflowFile, Decision]]:
+def matching_workflows(git: Git, event: Event, changed_files: ChangedFiles) -> Iterator[tuple[WorkflowFile, Decision]]:
     """A file too broken to tell its triggers matches everything: its owner must hear of it."""
     changed_files = functools.cache(changed_files)
     for file in workflows_at(git, event.commit.sha):
@@ -62,9 +60,7 @@ def matching_workflows(
             yield file, decision
 
 
-def add_run(
-    store: Store, settings: Settings, event: Event, file: WorkflowFile, lease: str | None = None
-) -> int:
+def add_run(store: Store, settings: Settings, event: Event, file: WorkflowFile, lease: str | None = None) -> int:
     """An invalid workflow gets one job on no partition, which fails with the reason."""
     partitions = settings.partitions_for(file.workflow.partitions) if file.workflow else [""]
     return store.runs.add(event, file.path, partitions, "waiting" if event.fork else "queued", lease)

@@ -37,9 +37,7 @@ def run_now(
     store, root = scheduler.store, project_root(path)
     name = _repository_name(store, root)
     subject = _working_tree(root, name) if ref is None else _commit(root, name, ref)
-    files = {
-        file.path: file for file in subject.files if not path.is_file() or Path(file.path).name == path.name
-    }
+    files = {file.path: file for file in subject.files if not path.is_file() or Path(file.path).name == path.name}
     if not files:
         where = f"{root / FOLDER}" + (f" at {ref}" if ref else "")
         raise InputError(f'There is no workflow in {where}. "daisy init" writes one.')
@@ -56,9 +54,7 @@ def run_now(
         )
 
     with contextlib.closing(Lease(store.home.locks)) as lease:
-        runs = [
-            add_run(store, scheduler.settings, subject.event, file, lease.token) for file in files.values()
-        ]
+        runs = [add_run(store, scheduler.settings, subject.event, file, lease.token) for file in files.values()]
         try:
             while claimed := store.queue.claim(lease.token, only_own=True):
                 scheduler.work_on(*claimed, plan)
@@ -78,9 +74,7 @@ def project_root(path: Path) -> Path:
         raise InputError(f"{path} does not exist. Give the folder of a repository.")
     start = path.resolve() if path.is_dir() else path.resolve().parent
     marked = (
-        f
-        for f in (start, *start.parents)
-        if (f / ".git").exists() or (f / "HEAD").is_file() or workflow_paths(f)
+        f for f in (start, *start.parents) if (f / ".git").exists() or (f / "HEAD").is_file() or workflow_paths(f)
     )
     return next(marked, start)
 
@@ -125,9 +119,7 @@ def _commit(root: Path, name: str, ref: str) -> _Subject:
     git = Git(root)
     commit = git.commit(ref)
     if commit is None:
-        raise InputError(
-            f'"{ref}" is not a commit, branch or tag in {root}. Check the name, or fetch it first.'
-        )
+        raise InputError(f'"{ref}" is not a commit, branch or tag in {root}. Check the name, or fetch it first.')
     full_name = git.maybe("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", ref) or ""
     source = CommitSource(
         git_folder=git.text("rev-parse", "--path-format=absolute", "--git-common-dir"),

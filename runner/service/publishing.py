@@ -21,9 +21,7 @@ def rebuild(store: Store) -> None:
     with store.lock("site"):
         store.runs.index_results()
         counts = store.runs.page_counts()
-        _write(
-            store, {(name, n + 1) for name, count in counts.items() for n in range(count)}, everything=True
-        )
+        _write(store, {(name, n + 1) for name, count in counts.items() for n in range(count)}, everything=True)
 
 
 def _write(store: Store, pages: set[tuple[str, int]], *, everything: bool) -> None:

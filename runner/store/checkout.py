@@ -40,9 +40,7 @@ def check_out(source: Source, folder: Path, deadline: Deadline, *, leave_out: Pa
     git.text("remote", "add", "origin", "--", source.url)
     if (folder / ".gitmodules").exists():
         rule = f"protocol.file.allow={'always' if source.local_submodules else 'never'}"
-        _step(
-            "fetch the submodules", git, "-c", rule, "submodule", "--quiet", "update", "--init", "--recursive"
-        )
+        _step("fetch the submodules", git, "-c", rule, "submodule", "--quiet", "update", "--init", "--recursive")
     return _fetch_large_files(git, source)
 
 
@@ -50,9 +48,7 @@ def working_files(folder: Path) -> Iterator[str]:
     """What git tracks or would add, also in submodules; everything, where there is no repository."""
     git = Git(folder)
     if git.maybe("rev-parse", "--git-dir") is None or git.maybe("check-ignore", ".") is not None:
-        yield from (
-            str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_symlink() or path.is_file()
-        )
+        yield from (str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_symlink() or path.is_file())
         return
     for name in dict.fromkeys(git.names("ls-files", "-z", "--cached", "--others", "--exclude-standard")):
         path = folder / name
@@ -75,16 +71,12 @@ def _fetch(git: Git, origin: str, sha: str) -> None:
 
 
 def _fetch_large_files(git: Git, source: CommitSource) -> list[str]:
-    submodules = git.text(
-        "submodule", "--quiet", "foreach", "--recursive", 'echo "$displaypath"'
-    ).splitlines()
+    submodules = git.text("submodule", "--quiet", "foreach", "--recursive", 'echo "$displaypath"').splitlines()
     for part in (Git(git.folder / name, git.deadline) for name in (".", *submodules)):
         if not part.output("ls-files", ":(attr:filter=lfs)"):
             continue
         if part.maybe("lfs", "version") is None:
-            return [
-                "The repository uses Git LFS, and git-lfs is not installed: those files are only pointers."
-            ]
+            return ["The repository uses Git LFS, and git-lfs is not installed: those files are only pointers."]
         part.text("lfs", "install", "--local", "--skip-repo")
         cache = f"lfs.storage={source.git_folder}/lfs"
         _step("fetch the Git LFS files", part, "-c", cache, "lfs", "pull")
@@ -112,6 +104,5 @@ def _copy_working_tree(source: WorkingTree, git: Git, leave_out: Path) -> list[s
         _fetch(git, str(root), head.sha)
         git.text("reset", "--quiet", "FETCH_HEAD")
     return [
-        f"{name} is ignored by git: it was measured here, but a pushed commit will not have it."
-        for name in ignored
+        f"{name} is ignored by git: it was measured here, but a pushed commit will not have it." for name in ignored
     ]

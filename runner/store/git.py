@@ -36,9 +36,7 @@ class Git:
                 argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env, start_new_session=True
             )
         except FileNotFoundError:
-            raise DaisyError(
-                'git is not installed. Install it, for example "sudo apt-get install git".'
-            ) from None
+            raise DaisyError('git is not installed. Install it, for example "sudo apt-get install git".') from None
         with process:
             try:
                 out, errors = self._communicate(process)
@@ -79,9 +77,7 @@ class Git:
             _, kind, blob, size = details.split()
             if kind == "blob":
                 too_large = int(size) > most_bytes
-                contents[path] = (
-                    b" " * (most_bytes + 1) if too_large else self.output("cat-file", "blob", blob)
-                )
+                contents[path] = b" " * (most_bytes + 1) if too_large else self.output("cat-file", "blob", blob)
         return contents
 
     def _communicate(self, process: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:
@@ -101,7 +97,4 @@ def is_local(url: str) -> bool:
 def _reason(errors: str) -> str:
     lines = [line.strip() for line in errors.splitlines() if line.strip()]
     last = next((index for index, line in enumerate(lines) if line.startswith("fatal:")), len(lines) - 1)
-    return (
-        " ".join(line.removeprefix("fatal: ") for line in lines[max(0, last - 2) : last + 1])[:600]
-        or "git failed"
-    )
+    return " ".join(line.removeprefix("fatal: ") for line in lines[max(0, last - 2) : last + 1])[:600] or "git failed"

@@ -37,9 +37,7 @@ class Queue:
                 if run.info.event.kind == "manual" or self.cancel_requested(run_id):
                     self._end(run, position, "cancelled", "The program that ran it was ended.")
                 else:
-                    statement = (
-                        "UPDATE jobs SET status = 'queued', lease = NULL WHERE run = ? AND position = ?"
-                    )
+                    statement = "UPDATE jobs SET status = 'queued', lease = NULL WHERE run = ? AND position = ?"
                     self._database.query(statement, run_id, position)
         return [row[0] for row in orphans]
 

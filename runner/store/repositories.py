@@ -23,9 +23,7 @@ class Repositories:
         with self._database.transaction():
             for other in self.all():
                 if other.name == repository.name:
-                    raise InputError(
-                        f'"{other.name}" is already watched, at {other.url}. Choose another name.'
-                    )
+                    raise InputError(f'"{other.name}" is already watched, at {other.url}. Choose another name.')
             values = (repository.name, repository.url, repository.forge)
             self._database.query("INSERT INTO repositories (name, url, forge) VALUES (?, ?, ?)", *values)
 

@@ -47,9 +47,7 @@ def _read(file: Path) -> JobResult:
     content = file.read_bytes()
     try:
         if (found := msgspec.json.decode(content, type=_Versioned).format) > FORMAT:
-            raise DaisyError(
-                f"{file} has format {found}, and this version reads up to {FORMAT}. Upgrade daisy-runner."
-            )
+            raise DaisyError(f"{file} has format {found}, and this version reads up to {FORMAT}. Upgrade daisy-runner.")
         return msgspec.json.decode(content, type=JobResult)
     except msgspec.MsgspecError as error:
         raise DaisyError(f"{file} is damaged ({error}). Restore it from a backup, or remove it.") from None

@@ -23,16 +23,12 @@ class Runs:
         self._database = database
         self._results = results
 
-    def add(
-        self, event: Event, workflow: str, partitions: list[str], status: Status, lease: str | None = None
-    ) -> int:
+    def add(self, event: Event, workflow: str, partitions: list[str], status: Status, lease: str | None = None) -> int:
         """With a `lease`, its jobs are left to the holder."""
         with self._database.transaction():
             run = self._insert(None, event, workflow, time.time())
             for position, partition in enumerate(partitions):
-                statement = (
-                    "INSERT INTO jobs (run, position, partition, status, lease) VALUES (?, ?, ?, ?, ?)"
-                )
+                statement = "INSERT INTO jobs (run, position, partition, status, lease) VALUES (?, ?, ?, ?, ?)"
                 self._database.query(statement, run, position, partition, status, lease)
         return run
 
@@ -112,9 +108,7 @@ class Runs:
             jobs[row[0]].append(JobState(partition, status, error, figures))
         return [
             Run(
-                RunInfo(
-                    id=run, event=msgspec.json.decode(event, type=Event), workflow=workflow, created=created
-                ),
+                RunInfo(id=run, event=msgspec.json.decode(event, type=Event), workflow=workflow, created=created),
                 overall([job.status for job in jobs[run]]),
                 jobs[run],
                 page,

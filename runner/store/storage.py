@@ -76,9 +76,7 @@ class Storage:
         with self._database.transaction():
             files = self.files(path)
             for file in files:
-                self._database.query(
-                    "DELETE FROM files WHERE repository = ? AND path = ?", self._repository, file.path
-                )
+                self._database.query("DELETE FROM files WHERE repository = ? AND path = ?", self._repository, file.path)
         return files
 
     def seen_by(self, run: int) -> list[StoredFile]:
@@ -92,18 +90,14 @@ class Storage:
 
     def _below(self, folder: str) -> list[StoredFile]:
         # "0" is the character after "/".
-        return (
-            self._select("path > ? AND path < ?", f"{folder}/", f"{folder}0") if folder else self._select("1")
-        )
+        return self._select("path > ? AND path < ?", f"{folder}/", f"{folder}0") if folder else self._select("1")
 
     def _select(self, condition: str, *values: str) -> list[StoredFile]:
         statement = f"SELECT path, sha256, size FROM files WHERE repository = ? AND {condition} ORDER BY path"
         return [StoredFile(*row) for row in self._database.query(statement, self._repository, *values)]
 
     def _check_free(self, path: str) -> None:
-        parents = [
-            str(parent) for parent in PurePosixPath(path).parents if self._select("path = ?", str(parent))
-        ]
+        parents = [str(parent) for parent in PurePosixPath(path).parents if self._select("path = ?", str(parent))]
         if parents or self._below(path):
             clash = parents[0] if parents else path
             raise InputError(
@@ -133,7 +127,5 @@ def _clean(path: str) -> str:
         raise InputError(f"{as_text(path)}: the name is not UTF-8. Rename it.")
     inside = PurePosixPath(f"{path}/".removeprefix("/data/") if path else "")
     if path.strip("/") and (inside.is_absolute() or ".." in inside.parts):
-        raise InputError(
-            f'"{path}" is outside the storage. Give a path such as models/a.onnx or /data/a.onnx.'
-        )
+        raise InputError(f'"{path}" is outside the storage. Give a path such as models/a.onnx or /data/a.onnx.')
     return "/".join(inside.parts).strip("/")

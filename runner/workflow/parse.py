@@ -57,9 +57,7 @@ def parse_workflows(contents: Mapping[str, bytes]) -> list[WorkflowFile]:
 
 
 def workflow_paths(root: Path) -> list[Path]:
-    return sorted(
-        path for path in (root / FOLDER).glob("*") if path.name.endswith(SUFFIXES) and path.is_file()
-    )
+    return sorted(path for path in (root / FOLDER).glob("*") if path.name.endswith(SUFFIXES) and path.is_file())
 
 
 def read_workflow(path: Path, shown_as: str) -> WorkflowFile:

@@ -66,9 +66,7 @@ def _benchmark(document: Document, name: str, key: Key, section: dict[str, Any])
         reasons |= dict.fromkeys(unsupported.MODEL_ONLY, "it applies to models, not to commands")
     ignored, notes = unsupported.ignored_keys(section, reasons)
     if "variants" in section:
-        document.report(
-            (*key, "variants"), "a variant cannot have variants. List them all under the benchmark."
-        )
+        document.report((*key, "variants"), "a variant cannot have variants. List them all under the benchmark.")
     tags = _texts(section, "tags")
     if tags.get("baseline", "").lower() == "true":
         notes.append('"tags.baseline" is not acted on: variants are not compared with a baseline.')

@@ -68,9 +68,7 @@ def _filter(document: Document, key: Key, section: dict[str, Any], name: str) ->
         except InputError as error:
             document.report((*key, used), str(error), at=(*key, used, index))
     if all(pattern.startswith("!") for pattern in patterns):
-        document.report(
-            (*key, used), f'needs a pattern without "!". To only leave some out, use "{opposite}".'
-        )
+        document.report((*key, used), f'needs a pattern without "!". To only leave some out, use "{opposite}".')
     return Filter(patterns, ignore=used == opposite)
 
 

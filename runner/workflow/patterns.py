@@ -36,9 +36,7 @@ def compile_pattern(pattern: str) -> tuple[_Step, ...]:
     for token in _TOKEN.findall(pattern.removeprefix("!")):
         if token in "?+":
             if not steps or steps[-1].optional or steps[-1].repeats:
-                raise InputError(
-                    f'in "{pattern}", "{token}" must follow a character. Write "\\{token}" for itself.'
-                )
+                raise InputError(f'in "{pattern}", "{token}" must follow a character. Write "\\{token}" for itself.')
             steps[-1] = steps[-1]._replace(optional=token == "?", repeats=token == "+")
         elif token.startswith("*"):
             accepts = "/".__ne__ if token == "*" else bool

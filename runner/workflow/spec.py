@@ -1,5 +1,7 @@
 """A workflow as understood."""
 
+import msgspec
+
 from runner.results.record import Record
 
 DEFAULT_TIMEOUT_MINUTES = 20
@@ -7,7 +9,7 @@ DEFAULT_BUDGET_SECONDS = 30.0
 DEFAULT_PULL_REQUEST_TYPES = ("opened", "synchronize", "reopened")
 
 
-class Filter(Record, frozen=True):
+class Filter(Record):
     """`branches`, `tags` or `paths`, or the `-ignore` form of one."""
 
     patterns: list[str]
@@ -26,7 +28,7 @@ class PullRequestTrigger(Record, kw_only=True):
     paths: Filter | None = None
 
 
-class Triggers(Record, kw_only=True, frozen=True):
+class Triggers(Record, kw_only=True):
     push: PushTrigger | None = None
     pull_request: PullRequestTrigger | None = None
     schedule: list[str] = []
@@ -59,7 +61,7 @@ class BenchmarkSpec(Record, kw_only=True):
 
 class Workflow(Record, kw_only=True):
     path: str
-    on: Triggers = Triggers()
+    on: Triggers = msgspec.field(default_factory=Triggers)
     partitions: list[str] = []
     timeout: float = DEFAULT_TIMEOUT_MINUTES
     """Minutes."""

@@ -1,0 +1,18 @@
+"""`python -m benchmarks [NAME...]` runs all of them, or those named."""
+
+import importlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+NAMES = ("latency", "start_up", "tracing")
+
+for name in sys.argv[1:] or NAMES:
+    if name not in NAMES:
+        sys.exit(f"Unknown benchmark {name}. Known: {', '.join(NAMES)}.")
+    module = importlib.import_module(f"benchmarks.{name}")
+    print(f"\n{name}: {module.__doc__}", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["DAISY_HOME"] = f"{folder}/home"
+        module.main(Path(folder))

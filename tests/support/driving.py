@@ -1,0 +1,129 @@
+"""Driving the real `daisy` command and real git repositories."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+
+from runner.partitions import sandbox
+from tests.support.needs import lacking
+
+
+class Daisy:
+    def __init__(self, folder):
+        self.folder = folder
+        self.home = folder / "home"
+        self.env = {}
+
+    def start(self, *arguments, cwd=None):
+        return subprocess.Popen(
+            [Path(sys.executable).with_name("daisy"), *map(str, arguments)],
+            cwd=cwd or self.folder,
+            env=os.environ | self.env,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+
+    def __call__(self, *arguments, status=0, cwd=None):
+        return self.finish(self.start(*arguments, cwd=cwd), status)
+
+    def finish(self, process, status=0):
+        with process:
+            try:
+                out, err = process.communicate(timeout=300)
+            finally:
+                process.kill()
+        assert "Traceback" not in out + err, err
+        assert process.returncode == status, out + err
+        return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+    def watch(self, status=0):
+        return self.json("watch", "--once", status=status)["runs"]
+
+    def job(self, project, *arguments, status=0):
+        """The one job of `daisy run`."""
+        [run] = self.json("run", project.path, *arguments, status=status)["runs"]
+        [job] = run["jobs"]
+        return job | {"report": run["report"], "run": run["id"]}
+
+    def log(self, run):
+        return self("runs", "logs", run).stdout
+
+    def configure(self, text):
+        self.home.mkdir(exist_ok=True)
+        (self.home / "config.yml").write_text(textwrap.dedent(text))
+
+    def break_bubblewrap(self):
+        """As on a distribution that forbids user namespaces."""
+        folder = self.folder / "broken-bin"
+        folder.mkdir()
+        (folder / "bwrap").write_text("#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2\nexit 1\n")
+        (folder / "bwrap").chmod(0o755)
+        self.env["PATH"] = f"{folder}:{os.environ['PATH']}"
+
+    def need_bubblewrap(self):
+        if reason := sandbox.why_unavailable():
+            lacking(reason)
+
+
+class Project:
+    """A working tree with a bare remote beside it."""
+
+    def __init__(self, path):
+        self.path = path
+        self.remote = path.with_suffix(".git")
+        path.mkdir()
+        self.git("init", "-q", "-b", "main")
+        self.git("init", "-q", "--bare", "-b", "main", str(self.remote))
+        self.git("remote", "add", "origin", str(self.remote))
+
+    def git(self, *arguments):
+        done = subprocess.run(["git", *arguments], cwd=self.path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def write(self, name, content):
+        file = self.path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
+        return file
+
+    def workflow(self, benchmarks=None, *, on="[push, pull_request]", build=None, name="bench", **parameters):
+        """Commands run once unless they say otherwise; a benchmark given as text is a command."""
+        given = (benchmarks or {"noop": "true"}).items()
+        run = {k: {"measurements": 1} | (v if isinstance(v, dict) else {"command": v}) for k, v in given}
+        steps = json.dumps({"build": build, "run": run})
+        self.write(f".daisy/{name}.yml", f"on: {on}\nparameters: {json.dumps(parameters)}\nsteps: {steps}\n")
+
+    def commit(self, message="change"):
+        self.git("add", "-A")
+        self.git("commit", "-q", "--allow-empty", "-m", message)
+        return self.git("rev-parse", "HEAD")
+
+    def push(self, *refs, message="change"):
+        """Commit, and push that to each ref."""
+        sha = self.commit(message)
+        names = (ref if ref.startswith("refs/") else f"refs/heads/{ref}" for ref in refs or ["main"])
+        self.git("push", "-qf", "origin", *(f"HEAD:{name}" for name in names))
+        return sha
+
+
+def wait_until(condition, seconds=60):
+    until = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < until, "waited in vain"
+        time.sleep(0.05)
+
+
+def sleepers(mark):
+    """The `sleep MARK` processes on this machine; tests use a mark of their own."""
+    return [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", str(mark)]]

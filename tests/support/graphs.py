@@ -1,0 +1,94 @@
+"""Models for tests, and profiling one in this process."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+
+from runner.models.analysis import Analysis
+from runner.models.exchange import INPUTS_FILE, MODEL_FILE
+from runner.probe.onnx_session import OnnxSession
+
+LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
+ARCHITECTURES = [
+    *("bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "resnet50"),
+    *("shufflenet", "squeezenet", "vgg19", "zfnet512"),
+]
+
+
+def model(text, opset=17, ir=8, **weights):
+    """A model in ONNX's text syntax. A weight is an array, or a shape to fill with seeded values."""
+    domains = (
+        f'"": {opset}, "com.microsoft": 1, "local": 1'
+        if "com.microsoft" in text or "local." in text
+        else f'"": {opset}'
+    )
+    proto = onnx.parser.parse_model(f"<ir_version: {ir}, opset_import: [{domains}]>\n{text}")
+    random = np.random.default_rng(0)
+    for name, value in weights.items():
+        if isinstance(value, tuple):
+            value = (random.standard_normal(value) / math.sqrt(math.prod(value[1:]))).astype(np.float32)
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+    return proto
+
+
+def small_cnn(first="conv"):
+    proto = model(
+        """g (float[1,3,32,32] image) => (float[1,16] scores) {
+            [conv] c = Conv<pads=[1,1,1,1]>(image, w)
+            [relu] r = Relu(c)
+            [drop] d = Dropout(r)
+            [pool] p = GlobalAveragePool(d)
+            [flatten] f = Flatten(p)
+            [dense] scores = MatMul(f, v)
+        }""",
+        w=(32, 3, 3, 3),
+        v=(32, 16),
+    )
+    proto.graph.node[0].name = first
+    return proto
+
+
+def with_random_weights(name):
+    """An architecture of the onnx wheel, whose weights are all one value, with seeded random ones instead."""
+    proto = onnx.load(LIGHT / f"light_{name}.onnx")
+    graph, random = proto.graph, np.random.default_rng(0)
+    shapes = {tensor.name: tensor for tensor in graph.initializer}
+    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
+        shape = tuple(onnx.numpy_helper.to_array(shapes[node.input[0]]))
+        values = random.random(shape, np.float32)
+        fan_in = max(shape) if shape[0] == 1 and len(shape) > 1 else math.prod(shape[1:])
+        values = values * 0.5 + 0.5 if len(shape) == 1 else (values - 0.5) * np.float32(math.sqrt(12 / fan_in))
+        graph.initializer.append(onnx.numpy_helper.from_array(values, node.output[0]))
+        graph.node.remove(node)
+    weights = {tensor.name for tensor in graph.initializer}
+    for entry in [entry for entry in graph.input if entry.name in weights]:
+        graph.input.remove(entry)
+    proto.ir_version = 4
+    return proto
+
+
+def prepare(source, folder, shapes=None):
+    """`source` is a model or the path of one."""
+    if isinstance(source, onnx.ModelProto):
+        onnx.save(source, folder / "given.onnx")
+        source = folder / "given.onnx"
+    analysis = Analysis()
+    analysis.load(str(source), "m.onnx")
+    return analysis, analysis.prepare(str(folder), shapes or {})
+
+
+def explain(source, folder, shapes=None, options=None):
+    """What the analysis process and the probe do for one profiled round."""
+    analysis, prepared = prepare(source, folder, shapes)
+    session = OnnxSession()
+    session.load(str(folder / MODEL_FILE), str(folder / INPUTS_FILE), 1, [], options or {}, str(folder / "pass"))
+    session.warm_up(0)
+    session.sample()
+    runs = session.finish()["timed_runs"]
+    analysis.add_profile(str(folder / "pass/profile.json"), str(folder / "pass/optimised.onnx"), runs)
+    explanation = analysis.explain()
+    explanation.notes += prepared.notes
+    return explanation

@@ -1,0 +1,40 @@
+"""What some tests need from the machine. Without it they skip and say why; in CI they fail."""
+
+import functools
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def lacking(reason):
+    if os.environ.get("DAISY_TESTS_REQUIRE_ALL"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def program(*names):
+    return next(filter(None, map(shutil.which, names)), None) or lacking(f"{names[0]} is not installed")
+
+
+def shared(name):
+    """Other people's files, which are kept beside the checkout and are not part of the project."""
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"../shared/{name} is not there; it is not part of the project")
+    return path
+
+
+@functools.cache
+def minilm(name="model.onnx"):
+    from huggingface_hub import hf_hub_download
+
+    for offline in (True, False):
+        try:
+            return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}", local_files_only=offline))
+        except Exception as error:
+            reason = f"Xenova/all-MiniLM-L6-v2 cannot be downloaded ({type(error).__name__})"
+    return lacking(reason)
