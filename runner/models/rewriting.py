@@ -64,14 +64,16 @@ def separate_scopes(graph: onnx.GraphProto) -> None:
 
 
 def _defined(graph: onnx.GraphProto) -> list[str]:
-    declared = [entry.name for entry in (*graph.input, *graph.initializer)]
+    declared = [entry.name for entry in graph.input] + [tensor.name for tensor in graph.initializer]
     return list(dict.fromkeys(filter(None, [*declared, *(name for node in graph.node for name in node.output)])))
 
 
 def _rename(graph: onnx.GraphProto, outer: Mapping[str, str], names: Names) -> None:
     renamed = {**outer, **{name: names.fresh(name) for name in _defined(graph)}}
-    for entry in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+    for entry in (*graph.input, *graph.output, *graph.value_info):
         entry.name = renamed.get(entry.name, entry.name)
+    for tensor in graph.initializer:
+        tensor.name = renamed[tensor.name]
     for node in graph.node:
         node.input[:] = [renamed.get(name, name) for name in node.input]
         node.output[:] = [renamed.get(name, name) for name in node.output]

@@ -14,7 +14,7 @@ from runner.models.tensor_map import HELPERS, NO_OPS, QUANTISERS, base_op, map_t
 Removal = Literal["constant", "no-op", "duplicate", "unused"]
 # Kernels whose tensors in between are unknown all name the nodes they share. Past this many, that says nothing.
 MOST_SHARED = 8
-_LAYOUT_KERNELS = ("Transpose", "ReorderInput", "ReorderOutput", "FusedMatMul")
+_CAN_TRANSPOSE = ("Transpose", "ReorderInput", "ReorderOutput", "FusedMatMul", "Gemm", "FusedGemm")
 
 
 @dataclass
@@ -120,20 +120,22 @@ class _Tracer:
         return shares
 
     def _follow_moved_transposes(self, covers: dict[Node, list[Node]]) -> None:
-        """The optimiser pushes a Transpose down past other nodes. It belongs to the kernel that does it now."""
-        moved: list[tuple[Node, Node]] = []
+        """The optimiser pushes a Transpose down past other nodes, which then seem to cover it.
+
+        It belongs to the kernel that does it now, or to none if it met its inverse on the way.
+        """
         for kernel in [kernel for kernel, nodes in covers.items() if kernel.op == "Transpose" and not nodes]:
             above = self.optimised.producer.get(kernel.inputs[0])
             for _ in range(MOST_SHARED):
-                if above is None or above.op in _LAYOUT_KERNELS or not above.inputs:
+                if above is None or above.op in _CAN_TRANSPOSE or not above.inputs:
                     break
                 if passed := [node for node in covers.get(above, []) if node.op == "Transpose"]:
                     covers[kernel] = passed[:1]
-                    moved.append((above, passed[0]))
                     break
                 above = self.optimised.producer.get(above.inputs[0])
-        for above, node in moved:
-            covers[above] = [other for other in covers[above] if other is not node]
+        for kernel, nodes in covers.items():
+            if kernel.op not in _CAN_TRANSPOSE and any(node.op == base_op(kernel.op) for node in nodes):
+                covers[kernel] = [node for node in nodes if node.op != "Transpose"]
 
     def _needed(self) -> set[Node]:
         needed: set[Node] = set()

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from runner.resources import PACKAGE, resource_folder
 
+_NEEDED = ("numpy", "onnxruntime")
 _PIP = """\
 #!/bin/sh
 python="$(dirname "$0")/python"
@@ -58,4 +59,6 @@ def interpreter_folders(python: str) -> list[str]:
 
 def _package_folders() -> list[str]:
     user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
-    return [path for path in (*user, *site.getsitepackages()) if os.path.isdir(path)]
+    # Ours may also come through PYTHONPATH or a .pth file.
+    elsewhere = [path for path in sys.path if path and any(Path(path, name).is_dir() for name in _NEEDED)]
+    return [path for path in dict.fromkeys([*user, *site.getsitepackages(), *elsewhere]) if os.path.isdir(path)]

@@ -17,7 +17,7 @@ STATUS: dict[Status, str] = {
 }
 REMOVED = {
     "constant": "Folded into constants",
-    "no-op": "Removed, since they change nothing",
+    "no-op": "Removed: they change nothing, or cancel out",
     "duplicate": "Computed once, by an equal node",
     "unused": "Not needed for any output",
 }

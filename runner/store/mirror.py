@@ -57,7 +57,7 @@ class Mirror:
         branch = event.target or default_branch
         if base is None and branch and event.ref != HEADS + branch:
             base = self.git.maybe("merge-base", HEADS + branch, sha)
-        changed = base and self.git.maybe("diff-tree", "-rz", "--name-only", "--no-renames", base, sha)
+        changed = base and self.git.maybe("diff-tree", "-r", "-z", "--name-only", "--no-renames", base, sha)
         return None if changed is None else changed.split("\0")[:-1]
 
     def _online(self, seconds: float) -> Git:

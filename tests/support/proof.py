@@ -39,12 +39,10 @@ def same_values(actual, expected, tolerance=1e-3):
 def _layouts(actual, expected):
     yield actual
     if actual.ndim == expected.ndim == 4:
-        yield actual.transpose(0, 3, 1, 2)
         n, c, h, w = actual.shape
-        for block in (4, 8, 16):
-            if c % block == 0:
-                planes = actual.reshape(n, c // block, h, w, block).transpose(0, 1, 4, 2, 3).reshape(n, c, h, w)
-                yield planes[:, : expected.shape[1]]
+        blocked = [actual.reshape(n, c // size, h, w, size) for size in (4, 8, 16) if c % size == 0]
+        for form in (actual, *(array.transpose(0, 1, 4, 2, 3).reshape(actual.shape) for array in blocked)):
+            yield from (form[:, : expected.shape[1]], form.transpose(0, 3, 1, 2), form.transpose(0, 2, 3, 1))
 
 
 def _options(level):

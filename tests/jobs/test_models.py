@@ -1,0 +1,102 @@
+import json
+import sys
+
+import onnx
+import pytest
+
+from tests.support import graphs
+
+
+@pytest.fixture
+def cnn(tmp_path):
+    onnx.save(graphs.small_cnn(), tmp_path / "cnn.onnx")
+    return tmp_path / "cnn.onnx"
+
+
+def test_profile_prints_the_top_layers_and_writes_the_page(daisy, cnn, tmp_path):
+    done = daisy("profile", cnn, "--measurements", 1, "--output", "out")
+    assert "Conv + Relu" in done.stdout
+    assert "round 1 of 1" in done.stderr
+    assert "<b>conv</b>" in (tmp_path / "out/index.html").read_text()
+
+
+def test_profile_json_has_the_promised_fields(daisy, cnn):
+    result = daisy.json("profile", cnn, "--measurements", 2, "--threads", 2)
+    assert (result["name"], result["status"], result["error"], result["threads"]) == ("cnn", "ok", None, 2)
+    assert len(result["latency"]["samples"]) == 2
+    assert 1e-6 < result["latency"]["median"] < 0.1
+    assert result["model"]["inputs"] == [{"name": "image", "dtype": "float32", "shape": [1, 3, 32, 32]}]
+    assert {"notes", "metrics", "accuracy", "comparison"} <= result.keys()
+    assert {"id", "op", "nodes", "seconds", "calls", "macs", "cycles", "instructions"} <= result["layers"][0].keys()
+    assert result["metrics"]["load_time"]["unit"] == "s"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["nothing.onnx"], 2, "nothing.onnx does not exist"),
+        (["."], 2, "is a folder"),
+        (["gitconfig"], 2, "not an ONNX model"),
+        (["cnn.onnx", "--provider", "TIDLExecutionProvider"], 1, "TIDLExecutionProvider is not in this build"),
+        (["cnn.onnx", "--option", "turbo=1"], 2, '"turbo" is not an option'),
+        (["cnn.onnx", "--runtime", "onnx-runtime"], 2, 'did you mean "onnxruntime"'),
+        (["cnn.onnx", "--partition", "tansy"], 2, 'unknown partition "tansy"'),
+        (["cnn.onnx", "--shape", "H"], 2, "NAME=VALUE"),
+    ],
+)
+def test_profile_refuses_clearly(daisy, cnn, arguments, status, words):
+    done = daisy("profile", *arguments, status=status)
+    assert words in done.stderr
+    assert done.stdout == ""
+
+
+def test_models_come_from_the_checkout_the_build_and_data(daisy, project, cnn, tmp_path, either_way):
+    (tmp_path / "data/nested").mkdir(parents=True)
+    external = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
+    onnx.save(graphs.small_cnn(), tmp_path / "data/nested/m.onnx", **external)
+    project.write("ignored.onnx", cnn.read_bytes())
+    project.write(".gitignore", "*.onnx\n")
+    project.write("corrupt", cnn.read_bytes()[:999])
+    (project.path / "outside").symlink_to(cnn)
+    for name in ("numpy", "runner", "json", "onnxruntime"):
+        project.write(f"{name}.py", "raise SystemExit('shadowed')")
+    paths = [
+        "/data/nested/m.onnx",
+        "built.onnx",
+        "ignored.onnx",
+        "/data/nested/n.onnx",
+        "corrupt",
+        "outside",
+        "../../x",
+    ]
+    benchmarks = {path: {"model": path, "env": {"PYTHONPATH": "."}} for path in paths}
+    project.workflow(benchmarks, build="cp ignored.onnx built.onnx")
+    [run] = daisy.json("run", "--data", tmp_path / "data", cwd=project.path, status=1)["runs"]
+    [job] = run["jobs"]
+    stored, built, ignored, missing, corrupt, link, above = job["benchmarks"]
+    assert [b["layers"][0]["id"] for b in (stored, built, ignored)] == ["conv"] * 3
+    assert [file["path"] for file in stored["model"]["files"]] == ["/data/nested/m.onnx", "/data/nested/weights.bin"]
+    assert [file["path"] for file in job["data"]] == ["nested/m.onnx", "nested/weights.bin"]
+    assert 'did you mean "/data/nested/m.onnx"? Add it with "daisy storage put' in missing["error"]
+    assert "corrupt is cut off" in corrupt["error"]
+    assert "leads outside" in link["error"]
+    assert "leads outside" in above["error"]
+    assert "ignored.onnx is ignored by git" in " ".join(job["notes"])
+
+
+def test_the_benchmarks_python_measures_and_its_chatter_does_no_harm(daisy, project, cnn):
+    project.write("m.onnx", cnn.read_bytes())
+    wrapper = f'#!/bin/sh\nprintf "{json.dumps({})} chatter"\nexec {sys.executable} "$@"\n'
+    project.write("python.sh", wrapper).chmod(0o755)
+    project.workflow(
+        {
+            "wrapped": {"model": "m.onnx", "python": "./python.sh"},
+            "bare": {"model": "m.onnx", "python": "v/bin/python"},
+        },
+        build="python -m venv --without-pip v",
+    )
+    job = daisy.job(project, status=1)
+    wrapped, bare = job["benchmarks"]
+    assert wrapped["status"] == "ok"
+    assert "chatter" in daisy.log(job["run"])
+    assert "cannot import ONNX Runtime" in bare["error"]
