@@ -1,11 +1,12 @@
 """our latency over that of a bare ONNX Runtime loop, each in a fresh process (target: within 3%)."""
 
+import os
 import sys
 
 from benchmarks.alternating import compare, output, profile, tiny_model
 from runner.models.architectures import squeezenet
 
-PAIRS = 40
+PAIRS = 50
 BARE_LOOP = """
 import statistics, sys, time
 import numpy, onnxruntime
@@ -23,6 +24,8 @@ print(statistics.median(times[len(times) // 5 :]))
 
 
 def main(folder):
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})  # Both sides on one core: cores of a shared machine differ.
     (folder / "squeezenet.onnx").write_bytes(squeezenet().SerializeToString())
     for model in (folder / "squeezenet.onnx", tiny_model(folder)):
         compare(
@@ -31,3 +34,4 @@ def main(folder):
             lambda model=model: float(output(sys.executable, "-c", BARE_LOOP, model)),
             PAIRS,
         )
+    os.sched_setaffinity(0, cores)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from runner.deadline import Deadline
 from runner.errors import DaisyError
+from runner.files import remove_tree
 from runner.results.record import Record
 from runner.store.git import Git, GitError
 
@@ -78,8 +79,13 @@ def _fetch_large_files(git: Git, source: CommitSource) -> list[str]:
         if part.maybe("lfs", "version") is None:
             return ["The repository uses Git LFS, and git-lfs is not installed: those files are only pointers."]
         part.text("lfs", "install", "--local", "--skip-repo")
-        cache = f"lfs.storage={source.git_folder}/lfs"
-        _step("fetch the Git LFS files", part, "-c", cache, "lfs", "pull")
+        # The source keeps the downloads. Setting lfs.storage instead would also redirect a local remote's.
+        cache, link = Path(source.git_folder, "lfs"), Path(part.text("rev-parse", "--absolute-git-dir"), "lfs")
+        cache.mkdir(exist_ok=True)
+        remove_tree(link)
+        link.symlink_to(cache)
+        _step("fetch the Git LFS files", part, "lfs", "pull")
+        link.unlink()
     return []
 
 
