@@ -24,6 +24,10 @@ class CancelledError(DaisyError):
     """Somebody asked for the work to stop."""
 
 
+class Terminated(KeyboardInterrupt):
+    """The system, not a person at the keyboard, asked this program to end."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """'; did you mean "x"?' when one of `known` is close to `word`, otherwise empty."""
     by_lower = {name.lower(): name for name in known}

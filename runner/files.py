@@ -39,6 +39,13 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def names_below(folder: Path) -> list[str] | None:
+    """The files below a folder as sorted relative paths, without entering linked folders; None for no folder."""
+    if not folder.is_dir():
+        return None
+    return sorted(str(Path(at, name).relative_to(folder)) for at, _, names in os.walk(folder) for name in names)
+
+
 def remove_tree(folder: Path) -> None:
     """Remove a folder, also when a build left read-only folders in it (Go's module cache does)."""
     shutil.rmtree(folder, ignore_errors=True)

@@ -11,7 +11,7 @@ import typer
 
 from runner import __version__
 from runner.cli import measuring, repositories, runs, storage, watching, workflows
-from runner.errors import DaisyError
+from runner.errors import DaisyError, Terminated
 
 INTERRUPTED = 130
 CLEAN_UP_SECONDS = 10
@@ -89,11 +89,11 @@ def _stop_cleanly_on_signals() -> None:
     """A second Ctrl-C soon after the first is ignored, or it would cut short the saving of results."""
     last = -float("inf")
 
-    def interrupt(_number: int, _frame: FrameType | None) -> None:
+    def interrupt(number: int, _frame: FrameType | None) -> None:
         nonlocal last
         if time.monotonic() - last > CLEAN_UP_SECONDS:
             last = time.monotonic()
-            raise KeyboardInterrupt
+            raise KeyboardInterrupt if number == signal.SIGINT else Terminated
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # Respect nohup.

@@ -1,11 +1,15 @@
 """`daisy profile` and `daisy run`."""
 
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from runner.cli.options import Json, open_store
+
+if TYPE_CHECKING:
+    from runner.workflow.spec import Inputs
 
 
 def _positive(value: float | None) -> float | None:
@@ -21,8 +25,21 @@ def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
     return dict(text.split("=", 1) for text in texts or [])
 
 
+def _inputs(path: str | None, recipe: dict[str, str]) -> "Inputs | None":
+    from runner.workflow.spec import Inputs
+
+    if not recipe:
+        return None if path is None else Inputs(path=path)
+    if path is None:
+        raise typer.BadParameter("it needs --inputs.", param_hint="--image")
+    from runner.workflow.parse import benchmark_from
+
+    values = {name: re.split("[,x]", text) if re.search("[0-9][,x]", text) else text for name, text in recipe.items()}
+    return benchmark_from("", {"model": "-", "inputs": values | {"path": path}}).inputs
+
+
 def profile(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file.")],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file, or hf://OWNER/REPO/PATH.")],
     measurements: Annotated[
         int | None, typer.Option(min=1, help="Rounds. Default: until the figure is stable.")
     ] = None,
@@ -30,6 +47,12 @@ def profile(
     shape: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="A dimension (height=224) or an input (x=1x3x224x224)."),
+    ] = None,
+    inputs: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Real inputs: .npz, .npy, .pb, an image, or a folder.")
+    ] = None,
+    image: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="How to prepare images, such as mean=0.5,0.5,0.5.")
     ] = None,
     runtime: Annotated[str, typer.Option(metavar="NAME", help="The runtime.")] = "onnxruntime",
     provider: Annotated[list[str] | None, typer.Option(metavar="NAME", help="An execution provider.")] = None,
@@ -44,8 +67,6 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Measure one model, layer by layer."""
-    import msgspec
-
     from runner.cli.output import ProgressLine, print_json, settings_of
     from runner.config.home import Home
     from runner.report import terminal
@@ -59,25 +80,26 @@ def profile(
         measurements=measurements,
         threads=threads,
         shapes={name: parse_shape(value) for name, value in _pairs("--shape", shape).items()},
+        inputs=_inputs(inputs, _pairs("--image", image)),
         runtime=runtime,
         providers=provider or [],
         options=_pairs("--option", option),
         budget=budget,
     )
     home, progress = Home.default(), ProgressLine()
-    job, page = profile_model(
+    job = profile_model(
         spec, home, settings_of(home), partition=partition, timeout=timeout, output=output, progress=progress
     )
     progress.clear()
     [benchmark] = job.benchmarks
     if as_json:
-        print_json(msgspec.structs.asdict(benchmark) | {"partition": job.partition, "report": str(page.resolve())})
+        print_json(benchmark)
     if benchmark.error:
         terminal.say(benchmark.error, "red", stderr=True)
         raise typer.Exit(130 if benchmark.status == "cancelled" else 2 if benchmark.bad_input else 1)
     if not as_json:
         terminal.print_benchmark(benchmark, job.partition, top)
-        terminal.say(f"Report: {page.resolve()}")
+        terminal.say(f"Report: {benchmark.report}")
 
 
 def run(

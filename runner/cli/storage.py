@@ -1,6 +1,7 @@
 """`daisy storage`."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -25,9 +26,18 @@ def put(
     destination: Annotated[str | None, typer.Argument(metavar="[DEST]", help="Its path under /data.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Store a file or a folder, in place of any of the same name."""
+    """Store a file, or the files of a folder. Each replaces any file of the same path."""
     with _storage(name) as storage:
-        _report("Stored", storage.put(file, destination), as_json)
+        stored = storage.put(file, destination)
+        _report("Stored", stored, as_json)
+        if file.is_dir():
+            from runner.errors import listed
+            from runner.report.terminal import say
+
+            new = {entry.path for entry in stored}
+            there = storage.files(os.path.basename(os.path.abspath(file)) if destination is None else destination)
+            if kept := [f"/data/{entry.path}" for entry in there if entry.path not in new]:
+                say(f'Also there, from before: {listed(kept, 3)}. "daisy storage rm" removes files.', stderr=True)
 
 
 @app.command()

@@ -31,7 +31,7 @@ def init(path: Annotated[Path, typer.Argument(metavar="[PATH]", help="The reposi
     usual = next((name for name in ("main", "master") if git.commit(f"refs/heads/{name}")), None)
     branch = default or usual or git.maybe("symbolic-ref", "--short", "HEAD") or "main"
     write_file(file, starter_workflow(models, branch).encode())
-    what = f"for {listed(models)}" if models else "with an example command, since there is no .onnx file here"
+    what = f"for {listed(models)}" if models else "with an example command, since git sees no .onnx file here"
     say(f'Wrote {os.path.relpath(file)} {what}.\nTry it with "daisy run", then commit it.')
 
 

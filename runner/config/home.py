@@ -47,6 +47,11 @@ class Home:
         return self.root / "profiles"
 
     @property
+    def peaks(self) -> Path:
+        """What each partition was measured to be capable of."""
+        return self.root / "peaks"
+
+    @property
     def locks(self) -> Path:
         return self.root / "locks"
 

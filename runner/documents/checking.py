@@ -56,7 +56,7 @@ def _typed(value: Any, schema: Schema, key: Key, document: Document, root: Schem
         target = root["$defs"][schema["$ref"].rpartition("/")[2]]
         schema = target | {name: part for name, part in schema.items() if name != "$ref"}
     if isinstance(value, str):
-        return _scalar(value, _types(schema))
+        return value.lower() if value.lower() in schema.get("enum", ()) else _scalar(value, _types(schema))
     if isinstance(value, list):
         items = schema.get("items", {})
         return [_typed(item, items, (*key, index), document, root) for index, item in enumerate(value)]
@@ -110,6 +110,8 @@ def _explain(error: jsonschema.ValidationError) -> str:
             return f"{listed(json.dumps(name) for name in rule if name not in value)} is missing.{example}"
         case "minItems" | "minProperties" | "minLength":
             return f"must not be empty.{example}"
+        case "maxItems":
+            return f"may have at most {rule} values.{example}"
         case "pattern":
             return f"{_found(value)} is not in the expected form.{example}"
         case str(bound) if bound in _BOUNDS:

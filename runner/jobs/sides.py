@@ -11,11 +11,12 @@ from runner.errors import DaisyError
 from runner.files import remove_tree
 from runner.jobs.spec import JobContext, JobSpec
 from runner.measure.log import Log
+from runner.measure.peaks import Peaks
 from runner.measure.probe_link import install_probe
 from runner.measure.side import Side
 from runner.partitions import machine_lock, sandbox
 from runner.partitions.registry import open_workspace
-from runner.partitions.workspace import WorkspaceRequest
+from runner.partitions.workspace import DataFile, WorkspaceRequest
 from runner.results.run import JobResult
 from runner.store.blobs import Blobs
 from runner.store.checkout import check_out
@@ -39,7 +40,8 @@ def open_side(job: JobSpec, partition: Partition, context: JobContext, result: J
         )
         with contextlib.closing(open_workspace(request)) as workspace:
             result.hardware, result.isolated = workspace.hardware, workspace.isolates
-            if job.run and job.run.event.fork and not workspace.isolates:
+            fork = job.run is not None and job.run.event.fork
+            if job.run and fork and not workspace.isolates:
                 raise DaisyError(
                     f"A fork's pull request runs only on a partition that isolates its steps, and {partition.name} "
                     f'does not. {sandbox.INSTALL}, then "daisy runs retry {job.run.id}".'
@@ -47,6 +49,7 @@ def open_side(job: JobSpec, partition: Partition, context: JobContext, result: J
             result.notes += workspace.notes
             install_probe(workspace)
             stored = [file.path for file in job.data]
+            peaks = Peaks(context.home.peaks, partition, workspace.hardware, trusted=not fork)
             yield Side(
                 workspace,
                 _variables(job),
@@ -54,8 +57,9 @@ def open_side(job: JobSpec, partition: Partition, context: JobContext, result: J
                 deadline,
                 context.progress,
                 folder,
-                stored,
-                job.source is None,
+                peaks,
+                stored=stored,
+                files_on_host=job.source is None,
             )
 
 
@@ -85,9 +89,12 @@ def _open_log(path: Path) -> Iterator[Log]:
             log.end_section()
 
 
-def _data(job: JobSpec, home: Home) -> dict[str, Path]:
+def _data(job: JobSpec, home: Home) -> dict[str, DataFile]:
     blobs = Blobs(home.blobs)
-    return {f.path: Path(job.data_folder, f.path) if job.data_folder else blobs.path(f.sha256) for f in job.data}
+    return {
+        f.path: DataFile(Path(job.data_folder, f.path) if job.data_folder else blobs.path(f.sha256), f.executable)
+        for f in job.data
+    }
 
 
 def _variables(job: JobSpec) -> dict[str, str]:

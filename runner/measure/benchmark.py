@@ -3,7 +3,7 @@
 import dataclasses
 
 from runner.deadline import Deadline
-from runner.errors import CancelledError, DaisyError, InputError, TimedOutError
+from runner.errors import CancelledError, DaisyError, InputError, Terminated, TimedOutError
 from runner.measure.command import measure_command
 from runner.measure.model import measure_model
 from runner.measure.side import Side
@@ -14,6 +14,8 @@ from runner.workflow.spec import BenchmarkSpec
 
 FAILURES = (DaisyError, OSError, KeyboardInterrupt)
 INTERRUPTED = "Interrupted."
+TERMINATED = "The runner was stopped."
+_SIGNALS: dict[type[BaseException], str] = {KeyboardInterrupt: INTERRUPTED, Terminated: TERMINATED}
 
 
 def not_yet_run(spec: BenchmarkSpec) -> Benchmark:
@@ -24,6 +26,7 @@ def not_yet_run(spec: BenchmarkSpec) -> Benchmark:
         status="skipped",
         notes=list(spec.notes),
         command=spec.command,
+        variant_of=spec.variant_of,
         tags=spec.tags,
     )
 
@@ -54,5 +57,5 @@ def record_failure(result: Benchmark | JobResult, error: BaseException) -> None:
     elif isinstance(error, CancelledError | KeyboardInterrupt):
         status = "cancelled"
     result.status = status
-    result.error = INTERRUPTED if isinstance(error, KeyboardInterrupt) else str(error)
+    result.error = _SIGNALS.get(type(error)) or str(error)
     result.bad_input = isinstance(error, InputError)

@@ -4,11 +4,13 @@ import contextlib
 from collections.abc import Callable
 
 from runner.errors import InputError, unknown
+from runner.measure.findings import find
 from runner.measure.onnx_runtime import OnnxRuntime
 from runner.measure.rounds import Batch, Rounds, schedule
 from runner.measure.runtime import Runtime
 from runner.measure.side import Side
-from runner.results.benchmark import Benchmark
+from runner.measure.utilisation import add_utilisation
+from runner.results.benchmark import Benchmark, Peak
 from runner.workflow.spec import BenchmarkSpec
 
 RUNTIMES: dict[str, Callable[[str, BenchmarkSpec, Side], Runtime]] = {
@@ -26,7 +28,7 @@ def measure_model(path: str, spec: BenchmarkSpec, side: Side, result: Benchmark)
     """
     if spec.runtime not in RUNTIMES:
         raise InputError(unknown("runtime", spec.runtime, RUNTIMES))
-    result.threads = spec.threads
+    result.threads, result.providers, result.options = spec.threads, spec.providers, spec.options
     plain, profiled = Rounds(), Rounds()
     with contextlib.closing(RUNTIMES[spec.runtime](path, spec, side)) as runtime:
         side.progress(f"{spec.name}: preparing the model")
@@ -37,3 +39,10 @@ def measure_model(path: str, spec: BenchmarkSpec, side: Side, result: Benchmark)
                 profiled.take(runtime.start(profiled=True), INFERENCES)
         result.latency, result.metrics = plain.latency(), plain.metrics()
         runtime.explain(result)
+
+        def calibrate() -> Peak | None:
+            side.progress(f"{spec.name}: measuring the partition's peak, once")
+            return runtime.calibrate()
+
+        add_utilisation(result, side.peaks.for_benchmark(result, calibrate))
+    result.findings = find(result)

@@ -7,15 +7,18 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import NoneType
 
+import msgspec
+
 from runner.errors import DaisyError, InputError
-from runner.files import remove_tree, sha256_of
+from runner.files import remove_tree
+from runner.measure.model_files import ModelFiles
 from runner.measure.probe_link import Probe
 from runner.measure.sampler import Reading, Sample, Sampler, Seconds
 from runner.measure.side import Side
 from runner.models.analyst import Analyst
-from runner.models.exchange import INPUTS_FILE, MODEL_FILE, Explanation, Prepared
-from runner.results.benchmark import Benchmark
-from runner.results.model import StoredFile
+from runner.models.exchange import INPUTS_FILE, MODEL_FILE, Explanation, Prepared, Yardstick
+from runner.results.benchmark import Benchmark, Peak
+from runner.results.model import CPU
 from runner.results.record import Record
 from runner.workflow.spec import BenchmarkSpec
 
@@ -63,21 +66,32 @@ class OnnxRuntime:
         self._remote = f"{side.workspace.scratch}/{self._folder.name}"
         self._analyst = Analyst(side.deadline, path)
         self._versions: dict[str, str] = {}
+        self._origin: dict[str, object] = {}
         self._passes = 0
 
     def prepare(self, result: Benchmark) -> None:
-        source = self._folder / "source.onnx"
-        files = [self._fetch(self._path, source)]
+        spec, source = self._spec, self._folder / "source.onnx"
+        fetcher = ModelFiles(self._side, spec.cwd, self._analyst)
+        files = [fetcher.fetch(self._path, source)]
         for name in self._analyst.call("load", list[str], file=str(source), shown_as=self._path):
             copy = self._folder / "side" / name
-            files.append(self._fetch(posixpath.join(posixpath.dirname(self._path), name), copy))
+            files.append(fetcher.fetch(posixpath.join(posixpath.dirname(self._path), name), copy))
             self._side.workspace.put(copy, f"{self._remote}/model/{name}")
-        prepared = self._analyst.call("prepare", Prepared, folder=str(self._folder), shapes=self._spec.shapes)
+        revision = fetcher.revision
+        inputs = fetcher.fetch_inputs(spec.inputs.path, self._folder / "inputs") if spec.inputs else {}
+        prepared = self._analyst.call(
+            "prepare",
+            Prepared,
+            folder=str(self._folder),
+            shapes=spec.shapes,
+            inputs=spec.inputs,
+            input_files={copy: file.path for copy, file in inputs.items()},
+        )
         for name in (MODEL_FILE, INPUTS_FILE):
             self._side.workspace.put(self._folder / name, f"{self._remote}/model/{name}")
         remove_tree(self._folder)
-        prepared.model.files = files
-        result.model = prepared.model
+        self._origin = {"files": files, "input_files": list(inputs.values()), "revision": revision}
+        result.model = msgspec.structs.replace(prepared.model, **self._origin)
         result.notes += prepared.notes
 
     def start(self, *, profiled: bool) -> Sampler:
@@ -102,20 +116,33 @@ class OnnxRuntime:
 
     def explain(self, result: Benchmark) -> None:
         explanation = self._analyst.call("explain", Explanation)
-        if result.model:
-            explanation.model.files = result.model.files
-        result.model, result.layers, result.versions = explanation.model, explanation.layers, self._versions
+        result.model = msgspec.structs.replace(explanation.model, **self._origin)
+        result.layers, result.placement, result.versions = explanation.layers, explanation.placement, self._versions
         result.notes += explanation.notes
+
+    def calibrate(self) -> Peak | None:
+        """Only for the CPU: on a device, these models would mostly time the copies to it."""
+        spec = self._spec
+        if set(spec.providers) - {CPU}:
+            return None
+        best: dict[str, float] = {}
+        with contextlib.closing(Probe(self._side, spec, "onnx-peak", self._side.environment(spec))) as probe:
+            for yardstick in self._analyst.call("yardsticks", list[Yardstick], folder=str(self._folder)):
+                self._side.workspace.put(Path(yardstick.file), model := f"{self._remote}/peak.onnx")
+                rate = yardstick.amount / max(probe.call("fastest", float, model=model, threads=spec.threads), 1e-9)
+                best[yardstick.measures] = max(rate, best.get(yardstick.measures, 0.0))
+        return Peak(
+            source="measured",
+            ops_per_second=best["ops"],
+            int8_ops_per_second=best["int8_ops"],
+            bytes_per_second=best["bytes"],
+        )
 
     def close(self) -> None:
         self._analyst.close()
         remove_tree(self._folder)
         with contextlib.suppress(DaisyError):
             self._side.run(["rm", "-rf", self._remote])
-
-    def _fetch(self, path: str, copy: Path) -> StoredFile:
-        self._side.fetch(path, self._spec.cwd, copy)
-        return StoredFile(path, sha256_of(copy), copy.stat().st_size)
 
     def _keep_profile(self, remote: str | None, finished: _Finished) -> None:
         if remote is None:

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from runner.measure.sampler import Sampler
-from runner.results.benchmark import Benchmark
+from runner.results.benchmark import Benchmark, Peak
 
 
 class Runtime(Protocol):
@@ -17,5 +17,8 @@ class Runtime(Protocol):
 
     def explain(self, result: Benchmark) -> None:
         """Turn the profiles kept so far into the layers of `result`."""
+
+    def calibrate(self) -> Peak | None:
+        """Measure the most that the partition does with this runtime; None where that cannot be done."""
 
     def close(self) -> None: ...

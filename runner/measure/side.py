@@ -5,12 +5,13 @@ import posixpath
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from runner.deadline import Deadline
 from runner.errors import DaisyError, InputError, did_you_mean, listed
-from runner.files import copy_file
+from runner.files import copy_file, names_below
 from runner.measure.log import Log
+from runner.measure.peaks import Peaks
 from runner.measure.running import Running, how_it_ended
 from runner.partitions.sandbox import INSTALL
 from runner.partitions.workspace import CHECKOUT, DATA, Workspace
@@ -20,7 +21,7 @@ from runner.workflow.spec import BenchmarkSpec
 Progress = Callable[[str], None]
 
 _VARIABLE_FOR = {DATA: "DAISY_DATA", CHECKOUT: "DAISY_WORKSPACE"}
-_FIXED_PATH = re.compile(r"""(?:^|[\s"'=:(,<>\[]|(?<!\S)-[A-Za-z])(/data|/workspace)(?![\w.-])""")
+_FIXED_PATH = re.compile(r"""(?:^|(?<!\+)\s|[=:(,<>\[]|(?<!\S)-[A-Za-z])\\?["']?(/data|/workspace)(?![\w.-])""")
 _BEST_SHELL = 'command -v bash >/dev/null && exec bash -ec "$1"; exec /bin/sh -ec "$1"'
 
 
@@ -33,6 +34,7 @@ class Side:
     progress: Progress
     folder: Path
     """A folder on the host for temporary files."""
+    peaks: Peaks
     stored: Sequence[str] = ()
     """The names of the files in /data."""
     files_on_host: bool = False
@@ -67,7 +69,7 @@ class Side:
         """A workflow's path as the workspace's processes see it."""
         for fixed, variable in _VARIABLE_FOR.items():
             path = re.sub(rf"^\$(?:{variable}\b|\{{{variable}\}})", fixed, path)
-        full = posixpath.join(CHECKOUT, cwd, path)
+        full = str(PurePosixPath(CHECKOUT, cwd, path))
         for fixed, real in ((DATA, self.workspace.data), (CHECKOUT, self.workspace.checkout)):
             if f"{full}/".startswith(f"{fixed}/"):
                 return real + full.removeprefix(fixed)
@@ -86,6 +88,10 @@ class Side:
             if error.errno not in (errno.EACCES, errno.ENAMETOOLONG):
                 raise
             raise InputError(f"{path} cannot be read ({error.strerror}).") from None
+
+    def files(self, path: str, cwd: str) -> list[str] | None:
+        """What is in a folder that a benchmark names; None if it is not a folder."""
+        return names_below(Path(path)) if self.files_on_host else self.workspace.files(self.locate(path, cwd))
 
     def require_real_paths(self, what: str, script: str) -> None:
         """Refuse a script that names /data or /workspace where those would be the host's own, or nothing."""

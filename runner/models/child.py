@@ -1,5 +1,6 @@
 """The request loop of the analysis process."""
 
+import gc
 import os
 import resource
 import sys
@@ -16,6 +17,7 @@ LEAST_MEMORY_CAP = 2_000_000_000
 
 def main() -> None:
     cap = _cap_memory()
+    gc.set_threshold(100_000, 50, 100)  # Full collections would make the time grow faster than the graph.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     analysis = Analysis()

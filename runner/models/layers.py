@@ -1,6 +1,5 @@
-"""Joining profiles with the trace of their kernels into layers."""
+"""Telling which layer each kernel of a profile is."""
 
-import statistics
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,8 +8,6 @@ from runner.models.profile import KernelKey, KernelTimes
 from runner.models.rewriting import Names
 from runner.models.tensor_map import namesake
 from runner.models.tracing import Trace, main_node
-from runner.results.model import Layer
-from runner.stats.summary import quartiles
 
 
 @dataclass
@@ -20,7 +17,7 @@ class TimedKernel:
     nodes: list[Node]
     times: KernelTimes
     kernel: Node | None
-    """In the optimised graph."""
+    """In the optimised graph or, where that could not be saved, the source node that it is named after."""
 
 
 def identify(
@@ -36,7 +33,7 @@ def identify(
         stand_in = kernel or Node(name, times.op, "", [], [], {}, None, 0)
         nodes = traced.covers.get(stand_in)
         if nodes is None and (node := namesake(stand_in, source)):
-            nodes = [node]
+            nodes, kernel = [node], kernel or node
         if nodes:
             found.append((main_node(stand_in, nodes).name, TimedKernel(name, "source", nodes, times, kernel)))
         elif nodes is None:
@@ -47,24 +44,6 @@ def identify(
             found.append((f"{times.op}({tensor})", TimedKernel(name, "inserted", [], times, kernel)))
     names = Names()
     return {names.fresh(wanted): kernel for wanted, kernel in found}
-
-
-def to_layer(layer_id: str, kernel: TimedKernel) -> Layer:
-    times = kernel.times
-    median = statistics.median(times.seconds)
-    return Layer(
-        id=layer_id,
-        op=times.op,
-        nodes=[node.name for node in kernel.nodes],
-        origin=kernel.origin,
-        kernel=kernel.name,
-        provider=times.provider,
-        input_shapes=[shape for _, shape in times.calls[0].inputs],
-        output_shapes=[shape for _, shape in times.calls[0].outputs],
-        seconds=median,
-        spread=quartiles(times.seconds) or (median, median),
-        calls=len(times.calls),
-    )
 
 
 def _take_nameless(nameless: list[Node], op: str) -> Node | None:

@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Mapping
 
 import onnx
+import onnx.inliner
 
 from runner.errors import InputError
 from runner.models.loading import all_graphs, bodies, default_opset
 
 OLDEST_OPSET = 7  # ONNX Runtime has no kernels for older ones.
+MAX_CALL_DEPTH, MAX_CALLS = 100, 200_000
+_END = "\x1f"  # Marks where our name ends and the suffix that the inliner adds begins.
 
 
 class Names:
@@ -29,14 +32,46 @@ class Names:
 
 def name_nodes(model: onnx.ModelProto) -> list[str]:
     """Give every node its id as its name: its own if that is unique, otherwise its first output's."""
-    nodes = [node for graph in all_graphs(model.graph) for node in graph.node]
-    uses = Counter(node.name for node in nodes)
-    nameless = [node for node in nodes if not node.name or uses[node.name] > 1]
-    names = Names({name for name, count in uses.items() if count == 1})
-    for node in nameless:
-        node.name = names.fresh(next(filter(None, node.output), node.op_type))
+    nameless = _give_ids([node for graph in all_graphs(model.graph) for node in graph.node])
     count = sum(node.op_type != "Constant" for node in nameless)
-    return [f"{count} nodes have no name of their own, and go by that of their first output."] if count else []
+    return [f"Nodes without a name of their own ({count}) go by that of their first output."] if count else []
+
+
+def inline_functions(model: onnx.ModelProto) -> list[str]:
+    """Replace each call of a model-local function by its nodes, named CALL/NODE.
+
+    The runtime would inline them too, under names of its own. Each call first gets its own copy of the function,
+    so that the names can say which call a node belongs to.
+    """
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    copies: list[onnx.FunctionProto] = []
+
+    def specialise(nodes: list[onnx.NodeProto], depth: int) -> None:
+        for call in nodes:
+            if (function := functions.get((call.domain, call.op_type, call.overload))) is None:
+                continue
+            if depth > MAX_CALL_DEPTH or len(copies) > MAX_CALLS:
+                raise InputError(f'the function "{function.name}" calls itself, or expands without end.')
+            copies.append(copy := onnx.FunctionProto())
+            copy.CopyFrom(function)
+            copy.name = call.op_type = f"{function.name}.{len(copies)}"
+            inner = [*copy.node, *(n for top in copy.node for b in bodies(top) for g in all_graphs(b) for n in g.node)]
+            _give_ids(inner)
+            for node in inner:
+                node.name = f"{call.name.removesuffix(_END)}/{node.name.lstrip('/')}{_END}"
+            specialise(inner, depth + 1)
+
+    specialise([node for graph in all_graphs(model.graph) for node in graph.node], 0)
+    if not copies:
+        return []
+    del model.functions[:]
+    model.functions.extend(copies)
+    model.CopyFrom(onnx.inliner.inline_local_functions(model, convert_version=False))
+    for graph in all_graphs(model.graph):
+        for node in graph.node:
+            node.name = node.name.partition(_END)[0]
+    name_nodes(model)
+    return ["Calls of the model's own functions are shown as the nodes inside them, named CALL/NODE."]
 
 
 def upgrade_opset(model: onnx.ModelProto, shown_as: str) -> list[str]:
@@ -61,6 +96,16 @@ def separate_scopes(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         for body in bodies(node):
             _rename(body, {}, names)
+
+
+def _give_ids(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """Returns the nodes that had no name of their own."""
+    uses = Counter(node.name for node in nodes)
+    nameless = [node for node in nodes if not node.name or uses[node.name] > 1]
+    names = Names({name for name, count in uses.items() if count == 1})
+    for node in nameless:
+        node.name = names.fresh(next(filter(None, node.output), node.op_type))
+    return nameless
 
 
 def _defined(graph: onnx.GraphProto) -> list[str]:

@@ -65,12 +65,11 @@ def choose_shapes(inputs: list[Declared], given: Given) -> tuple[dict[str, list[
     return shapes, [f'Free dimensions were given defaults: {said}. Set others with "shapes".'] if defaults else []
 
 
-def check_shape(entry: Declared, shape: list[int], origin: str) -> None:
+def fits(entry: Declared, shape: list[int]) -> bool:
     if entry.dims is None:
-        return
+        return True
     pairs = zip(entry.dims, shape, strict=False)
-    if len(shape) != len(entry.dims) or any(isinstance(dim, int) and dim != size for dim, size in pairs):
-        raise InputError(f'{origin}: input "{entry.name}" has the shape {entry}, which {shape} does not fit.')
+    return len(shape) == len(entry.dims) and all(isinstance(dim, str) or dim == size for dim, size in pairs)
 
 
 def _split(inputs: list[Declared], given: Given) -> tuple[dict[str, list[int]], dict[str, int]]:
@@ -83,7 +82,8 @@ def _split(inputs: list[Declared], given: Given) -> tuple[dict[str, list[int]], 
             sizes[name] = value
         elif name in by_name:
             whole[name] = value if isinstance(value, list) else [value]
-            check_shape(by_name[name], whole[name], "shapes")
+            if not fits(by_name[name], whole[name]):
+                raise InputError(f'shapes: input "{name}" has the shape {by_name[name]}, which {value} does not fit.')
         elif name in free:
             raise InputError(f'shapes: "{name}" is a dimension, so it takes one number, not {value}.')
         else:

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runner.errors import DaisyError, InputError
-from runner.files import copy_file
+from runner.files import copy_file, names_below
 from runner.partitions import sandbox
 from runner.partitions.paths import host_path
 from runner.partitions.process import LocalProcess, check_cpus
 from runner.partitions.step_python import interpreter_folders, make_step_python, own_folders
-from runner.partitions.workspace import CHECKOUT, DATA, Process, WorkspaceRequest
+from runner.partitions.workspace import CHECKOUT, DATA, DataFile, Process, WorkspaceRequest
 from runner.probe.machine import describe
 from runner.results.run import Hardware
 
@@ -81,21 +81,24 @@ class LocalWorkspace:
             raise FileNotFoundError(source)
         copy_file(found, destination)
 
+    def files(self, folder: str) -> list[str] | None:
+        return names_below(host_path(folder, self._roots))
+
     def close(self) -> None:
         for process in self._processes:
             process.end()
 
-    def _fill_data(self, folder: Path, files: Mapping[str, Path]) -> dict[str, Path]:
+    def _fill_data(self, folder: Path, files: Mapping[str, DataFile]) -> dict[str, Path]:
         """Copy the stored files into `folder`; those to be mounted over a placeholder are returned."""
-        large = [name for name, file in files.items() if self.isolates and file.stat().st_size >= MOUNT_FROM_BYTES]
-        mounted = set(sorted(large, key=lambda name: -files[name].stat().st_size)[:MOST_MOUNTS])
+        sizes = {name: f.on_host.stat().st_size for name, f in files.items() if self.isolates and not f.executable}
+        largest = sorted(sizes, key=lambda name: -sizes[name])[:MOST_MOUNTS]
+        mounted = {name for name in largest if sizes[name] >= MOUNT_FROM_BYTES}
         for name, file in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            if name in mounted:
-                (folder / name).touch()
-            else:
-                shutil.copyfile(file, folder / name)
-        return {f"{DATA}/{name}": files[name].resolve() for name in mounted}
+            (folder / name).touch(0o755 if file.executable else 0o644)
+            if name not in mounted:
+                shutil.copyfile(file.on_host, folder / name)
+        return {f"{DATA}/{name}": files[name].on_host.resolve() for name in mounted}
 
     def _clean_env(self) -> dict[str, str]:
         own_bin = f"{sys.prefix}/bin" if sys.prefix != sys.base_prefix else None

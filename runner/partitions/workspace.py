@@ -13,14 +13,20 @@ DATA = "/data"
 
 
 @dataclass(frozen=True)
+class DataFile:
+    on_host: Path
+    executable: bool
+
+
+@dataclass(frozen=True)
 class WorkspaceRequest:
     partition: Partition
     folder: Path
     """An empty folder on the host for the workspace's own use."""
     checkout: Path
     """The commit's files. The workspace may change them."""
-    data: Mapping[str, Path]
-    """Where each file of /data is on the host. The workspace must not change them."""
+    data: Mapping[str, DataFile]
+    """The files of /data. The workspace must not change the host's."""
     hidden: Path
     """DAISY_HOME."""
 
@@ -58,6 +64,9 @@ class Workspace(Protocol):
 
     def get(self, source: str, destination: Path) -> None:
         """Raises FileNotFoundError if there is no such file, and InputError if it leads outside."""
+
+    def files(self, folder: str) -> list[str] | None:
+        """The files below a folder, as sorted relative paths; None if it is not a folder."""
 
     def close(self) -> None:
         """End every process."""

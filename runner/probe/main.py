@@ -33,6 +33,10 @@ def _subject(name: str) -> Any:
         from .command import Command
 
         return Command()
+    if name == "onnx-peak":
+        from .onnx_peak import OnnxPeak
+
+        return OnnxPeak()
     from .onnx_session import OnnxSession
 
     return OnnxSession()

@@ -21,7 +21,7 @@ def import_runtime() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     # The probe ignores PYTHONPATH, so that nothing shadows its imports; a folder that holds a runtime is meant to.
     entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    sys.path[:0] = [path for path in entries if os.path.isdir(os.path.join(path, "onnxruntime", "capi"))]
+    sys.path[:0] = [path for path in entries if os.path.isfile(os.path.join(path, "onnxruntime", "__init__.py"))]
     try:
         import onnxruntime
     except ImportError as error:

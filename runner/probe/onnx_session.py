@@ -4,6 +4,7 @@ import json
 import math
 import os
 import platform
+import re
 import time
 from typing import Any
 
@@ -15,6 +16,10 @@ WARM_UP_SECONDS = 0.05
 # A sample is a burst of inferences at least this long. Between samples the probe waits for the runner, and a
 # model of a few microseconds would otherwise always be timed with cold caches.
 BURST_SECONDS = 0.004
+_TOO_NEW = {
+    "IR version": r"Unsupported model IR version: (\d+), max supported IR version: (\d+)",
+    "opset": r"Opset (\d+) is under development.*till opset (\d+)",
+}
 
 
 class OnnxSession:
@@ -31,7 +36,7 @@ class OnnxSession:
         ort = import_runtime()
         import numpy
 
-        self._feed = _read_inputs(numpy, inputs)
+        self._feed = read_inputs(numpy, inputs)
         self._profile = profile
         self._runs = 0
         self._timed: list[int] = []
@@ -51,7 +56,7 @@ class OnnxSession:
         except RefusalError:
             raise
         except Exception as error:
-            raise RefusalError(f"ONNX Runtime {ort.__version__} cannot load it: {error}", True) from None
+            raise RefusalError(_why_not_loaded(str(error), ort.__version__), bad_input=True) from None
         self._load_seconds = time.perf_counter() - started
         return {
             "python": platform.python_version(),
@@ -103,7 +108,17 @@ class OnnxSession:
         return clock() - started
 
 
-def _read_inputs(numpy: Any, path: str) -> dict[str, Any]:
+def _why_not_loaded(error: str, version: str) -> str:
+    for what, pattern in _TOO_NEW.items():
+        if found := re.search(pattern, error, re.DOTALL):
+            return (
+                f"it has {what} {found[1]}, and ONNX Runtime {version} on this partition supports up to {found[2]}. "
+                f"Export it with {what} {found[2]} or lower, or upgrade ONNX Runtime there."
+            )
+    return f"ONNX Runtime {version} cannot load it: {error}"
+
+
+def read_inputs(numpy: Any, path: str) -> dict[str, Any]:
     with numpy.load(path, allow_pickle=False) as arrays:
         names = json.loads(str(arrays["names"]))
         values = [arrays[f"arr_{index}"] for index in range(len(names))]

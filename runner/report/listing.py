@@ -19,8 +19,13 @@ class Entry:
         return self.runs[0].info.event
 
     @property
+    def deciding(self) -> list[Run]:
+        """Somebody's own try, perhaps with other data, does not change what a push or pull request found."""
+        return [run for run in self.runs if run.info.event.kind != "manual"] or self.runs
+
+    @property
     def status(self) -> Status:
-        return overall([run.status for run in self.runs])
+        return overall([run.status for run in self.deciding])
 
     @property
     def events(self) -> list[str]:
@@ -28,14 +33,14 @@ class Entry:
 
     @property
     def headlines(self) -> list[tuple[str, float]]:
-        jobs = [job for run in reversed(self.runs) for job in run.jobs]
+        jobs = [job for run in reversed(self.deciding) for job in run.jobs]
         several = len({job.partition for job in jobs}) > 1
         named = {f"{n} on {job.partition}" if several else n: value for job in jobs for n, value in job.headlines}
         return list(named.items())[:3]
 
     @property
     def error(self) -> str:
-        errors = (job.error for run in self.runs for job in run.jobs if job.error)
+        errors = (job.error for run in self.deciding for job in run.jobs if job.error)
         return next(errors, "").partition("\n")[0]
 
 

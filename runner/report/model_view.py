@@ -3,9 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+import msgspec
+
 from runner.report import families, units, wording
 from runner.results.benchmark import Benchmark
-from runner.results.model import Layer
+from runner.results.model import Layer, SourceNode
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Row:
 
 class ModelView:
     def __init__(self, benchmark: Benchmark) -> None:
+        self._benchmark = benchmark
+        self.order = {layer.id: order for order, layer in enumerate(benchmark.layers, start=1)}
         self._nodes = benchmark.model.nodes if benchmark.model else []
         ops = {node.id: node.op for node in self._nodes}
         total = wording.layer_seconds(benchmark) or 1.0
@@ -47,21 +51,39 @@ class ModelView:
                 groups[wording.REMOVED[node.removed]].append(node.id)
         return groups
 
-    def chart_data(self, bars: int = 12) -> dict[str, object]:
-        by_op = defaultdict(list)
-        for row in self.rows:
-            by_op[row.layer.op].append(row)
-        ops = sorted(by_op.items(), key=lambda item: -sum(row.share for row in item[1]))
-        return {
-            "layers": [_bar(row.layer.id, [row]) | {"row": row.order} for row in self.rows[:bars]],
-            "operators": [_bar(f"{op} ×{len(rows)}", rows) for op, rows in ops[:bars]],
-        }
+    @property
+    def memory_peak(self) -> Layer | None:
+        known = [layer for layer in self._benchmark.layers if layer.live_bytes is not None]
+        return max(known, key=lambda layer: layer.live_bytes or 0, default=None)
+
+    def page_data(self) -> dict[str, object]:
+        """What the charts and the details of a layer need. Texts repeat, so they are given once, by number."""
+        texts: dict[str, int] = {}
+
+        def number(text: str | None) -> int:
+            return texts.setdefault(text or "", len(texts))
+
+        nodes = {node.id: node for node in self._nodes}
+        used = self._benchmark.utilisation
+        layers = [
+            [
+                *(layer.id, float(f"{layer.seconds:.4g}"), layer.macs, layer.operations, layer.parameters),
+                *(layer.bytes, layer.live_bytes, [self.order[other] for other in layer.fed_by]),
+                [number(text) for text in _texts(layer)],
+                [[name, number(nodes[name].op), number(_attributes(nodes[name]))] for name in layer.nodes],
+            ]
+            for layer in self._benchmark.layers
+        ]
+        return {"layers": layers, "texts": list(texts), "peak": msgspec.to_builtins(used and used.peak)}
 
 
-def _bar(label: str, rows: list[Row]) -> dict[str, object]:
-    seconds, share = sum(row.layer.seconds for row in rows), sum(row.share for row in rows)
-    text = f"{units.seconds(seconds)} · {units.percent(share)}"
-    return {"label": label, "share": round(share, 5), "text": text, "family": rows[0].family}
+def _texts(layer: Layer) -> list[str | None]:
+    shapes = (", ".join(map(units.shape, side)) for side in (layer.input_shapes, layer.output_shapes))
+    return [layer.op, families.family(layer), layer.provider, layer.precision, layer.bound, *shapes]
+
+
+def _attributes(node: SourceNode) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in node.attributes.items())
 
 
 def _ops(ops: list[str]) -> str:

@@ -9,8 +9,9 @@ import jinja2
 
 from runner import __version__
 from runner.files import copy_file, write_file
-from runner.report import listing, units, wording
+from runner.report import downloads, listing, units, wording
 from runner.report.model_view import ModelView
+from runner.report.side_by_side import side_by_side
 from runner.resources import resource_folder
 from runner.results.record import UNFINISHED, to_json
 from runner.results.run import JobResult, Repository, Run, RunResults
@@ -85,8 +86,12 @@ class Site:
         """A job's downloads. Returns their paths in the site, and the end of the log."""
         if job.status in UNFINISHED:
             return {}
-        files = {"json": f"{stem}.json"}
+        files = {"stem": stem, "json": f"{stem}.json"}
         self._write_if_changed(files["json"], to_json(job))
+        for number, benchmark in enumerate(job.benchmarks, start=1):
+            if benchmark.layers:
+                self._write_if_changed(f"{stem}-{number}.csv", downloads.layers_csv(benchmark))
+                self._write_if_changed(f"{stem}-{number}.trace.json", downloads.trace_json(benchmark))
         if log.exists() and (content := log.read_bytes()):
             files |= {"log": f"{stem}.txt", "excerpt": content[-LOG_EXCERPT_BYTES:].decode(errors="replace")}
             self._write_if_changed(files["log"], content)
@@ -124,6 +129,6 @@ def _environment() -> jinja2.Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals |= {"units": units, "wording": wording, "ModelView": ModelView, "page_of": page_of}
-    environment.globals["version"] = __version__
+    environment.globals |= {"version": __version__, "side_by_side": side_by_side}
     environment.filters["shape"] = units.shape
     return environment

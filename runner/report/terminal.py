@@ -49,7 +49,7 @@ def print_benchmark(benchmark: Benchmark, partition: str, top: int) -> None:
         rows = ModelView(benchmark).rows
         say()
         table(
-            ("Layer", "Covers", "Output", "Time>", "Share>"),
+            ("Layer", "Covers", "Output", "Time>", "Share>", "MACs>", "Of peak>"),
             (
                 (
                     row.layer.id,
@@ -57,12 +57,16 @@ def print_benchmark(benchmark: Benchmark, partition: str, top: int) -> None:
                     ", ".join(map(units.shape, row.layer.output_shapes[:1])),
                     units.seconds(row.layer.seconds),
                     units.percent(row.share),
+                    units.si(row.layer.macs or None),
+                    units.percent(row.layer.utilisation if row.layer.macs else None),
                 )
                 for row in rows[:top]
             ),
         )
         shown = f"The slowest {top} of {len(rows)} layers. " if len(rows) > top else ""
-        say(f"\n{shown}{wording.accounted(benchmark)}")
+        say(f"\n{shown}{wording.accounted(benchmark)}\n{wording.work(benchmark)}")
+        for found in benchmark.findings:
+            say(f"- {wording.finding(found, benchmark)} First: {found.layers[0]}.")
     _print_remarks(benchmark.error, benchmark.notes, benchmark.name)
 
 

@@ -1,7 +1,8 @@
 """The sentences that pages and the terminal share."""
 
 from runner.report import units
-from runner.results.benchmark import Benchmark
+from runner.results.benchmark import Benchmark, Finding, FindingKind
+from runner.results.model import CPU
 from runner.results.record import Status
 from runner.results.run import Event, RunInfo
 
@@ -20,6 +21,20 @@ REMOVED = {
     "no-op": "Removed: they change nothing, or cancel out",
     "duplicate": "Computed once, by an equal node",
     "unused": "Not needed for any output",
+}
+_FINDINGS: dict[FindingKind, str] = {
+    "layout": "Layout conversions take {stake} in {layers}. The operators beside them want another layout; "
+    "channel counts that are multiples of 16 and fewer Transposes avoid many.",
+    "cast": "Casts take {stake} in {layers}. Store the model in the type that this hardware computes in.",
+    "quantise": "Quantising and dequantising take {stake} in {layers}. The operators between them run in float; "
+    "quantise those too, or leave their neighbours in float.",
+    "copy": "Copies to and from the device take {stake} in {layers}. Each node left on the CPU needs them.",
+    "fallback": "What fell back to the CPU takes {stake} in {layers}. The provider does not support these "
+    "operators, or not with these shapes or types.",
+    "below_roofline": "Heavy layers far below the roofline lose {stake} in {layers}: they reach under a third of "
+    "what compute and memory allow. Try other shapes, channel counts or thread counts.",
+    "too_short": "Too short for the profiler to resolve: {stake} in {layers} of under 10 µs each. Much of that "
+    "is the profiler's own cost, so trust the latency rather than their times.",
 }
 
 
@@ -68,7 +83,41 @@ def accounted(benchmark: Benchmark) -> str:
     share = total / benchmark.latency.median
     why = ""
     if share > 1.1:
-        why = " The profiler's own cost is in their times, and weighs most on short layers."
+        why = (
+            " The excess is the profiler's own cost, which weighs most on short layers, or noise between the sessions."
+        )
     elif share < 0.9:
         why = " The rest is the runtime's work between layers, or noise between the sessions."
     return f"The layers add up to {units.seconds(total)}, {units.percent(share)} of the latency.{why}"
+
+
+def finding(found: Finding, benchmark: Benchmark) -> str:
+    """One sentence on what is at stake, and one on what to try."""
+    stake = f"{units.seconds(found.seconds)} ({units.percent(found.seconds / (layer_seconds(benchmark) or 1))})"
+    return _FINDINGS[found.kind].format(stake=stake, layers=units.count(len(found.layers), "layer"))
+
+
+def macs(benchmark: Benchmark) -> str:
+    model = benchmark.model
+    if model is None or model.macs is None:
+        return "not counted"
+    return ("≥ " if model.uncounted else "") + units.si(model.macs)
+
+
+def rate(ops_per_second: float | None, benchmark: Benchmark) -> str:
+    """Operations a second; FLOP/s unless the model computes in integers."""
+    integer = any(layer.macs and layer.precision == "int8" for layer in benchmark.layers)
+    return units.si(ops_per_second, "OP/s" if integer else "FLOP/s")
+
+
+def work(benchmark: Benchmark) -> str:
+    model, used, placement = benchmark.model, benchmark.utilisation, benchmark.placement
+    if model is None or not benchmark.layers:
+        return ""
+    parts = [f"MACs: {macs(benchmark)}", f"parameters: {units.si(model.parameters)}"]
+    if used:
+        share = f", {units.percent(used.share)} of the {used.peak.source} peak" if used.peak else ""
+        parts.append(rate(used.ops_per_second, benchmark) + share)
+    if placement and set(benchmark.providers) - {CPU}:
+        parts.append(f"offloaded {placement.offloaded} of {placement.nodes} nodes")
+    return "; ".join(parts) + "."

@@ -5,6 +5,8 @@ from typing import Literal
 from runner.results.model import Layer, Model
 from runner.results.record import Record, Status
 
+FindingKind = Literal["layout", "cast", "quantise", "copy", "fallback", "below_roofline", "too_short"]
+
 
 class Latency(Record, kw_only=True):
     median: float
@@ -21,6 +23,41 @@ class Metric(Record):
     samples: list[float]
 
 
+class Peak(Record, kw_only=True):
+    """The most that a partition does, with a benchmark's number of threads."""
+
+    source: Literal["configured", "measured"]
+    """Of the operations; bandwidth is always measured."""
+    ops_per_second: float
+    int8_ops_per_second: float
+    bytes_per_second: float | None
+
+    def ops_for(self, layer: Layer) -> float:
+        return self.int8_ops_per_second if layer.precision == "int8" else self.ops_per_second
+
+
+class Utilisation(Record, kw_only=True):
+    ops_per_second: float
+    """Two operations for each MAC, over the latency."""
+    share: float | None
+    peak: Peak | None
+
+
+class Placement(Record, kw_only=True):
+    offloaded: int
+    """Source nodes that ran on another provider than the CPU's."""
+    nodes: int
+    """Source nodes that ran."""
+
+
+class Finding(Record, kw_only=True):
+    kind: FindingKind
+    seconds: float
+    """The measured time at stake, per inference."""
+    layers: list[str]
+    """Those with the most at stake first."""
+
+
 class Benchmark(Record, kw_only=True):
     name: str
     kind: Literal["model", "command"]
@@ -31,6 +68,9 @@ class Benchmark(Record, kw_only=True):
     notes: list[str] = []
     command: str | None = None
     threads: int | None = None
+    providers: list[str] = []
+    options: dict[str, str] = {}
+    variant_of: str | None = None
     tags: dict[str, str] = {}
     versions: dict[str, str] = {}
     latency: Latency | None = None
@@ -38,5 +78,11 @@ class Benchmark(Record, kw_only=True):
     model: Model | None = None
     layers: list[Layer] = []
     """In execution order."""
+    utilisation: Utilisation | None = None
+    placement: Placement | None = None
+    findings: list[Finding] = []
+    """The most time at stake first."""
+    report: str | None = None
+    """The page of a model that was profiled on its own."""
     accuracy: None = None
     comparison: None = None

@@ -5,12 +5,14 @@ from typing import Literal
 from runner.results.record import Record
 
 Shape = list[int]
+CPU = "CPUExecutionProvider"
 
 
 class StoredFile(Record):
     path: str
     sha256: str
     size: int
+    executable: bool = False
 
 
 class Tensor(Record):
@@ -24,23 +26,35 @@ class SourceNode(Record, kw_only=True):
 
     id: str
     op: str
+    attributes: dict[str, str] = {}
     removed: Literal["constant", "no-op", "duplicate", "unused"] | None = None
     """Why no kernel covers it, if none does."""
 
 
 class Model(Record, kw_only=True):
     path: str
-    files: list[StoredFile]
+    revision: str | None = None
+    """The commit of the hub repository that it came from."""
+    files: list[StoredFile] = []
     """The model as given, then its side files."""
+    input_files: list[StoredFile] = []
+    """Empty when all inputs were generated."""
     opset: int | None
     inputs: list[Tensor]
     nodes: list[SourceNode]
-    macs: int | None = None
     parameters: int | None = None
+    weight_bytes: int | None = None
+    macs: int | None = None
+    """The sum over its layers: a lower bound if any operator is `uncounted`."""
+    operations: int | None = None
+    uncounted: list[str] = []
+    """The operators that ran and have no cost formula."""
+    activation_bytes: int | None = None
+    """The largest `live_bytes` of its layers."""
 
 
 class Layer(Record, kw_only=True):
-    """One executed kernel, with the source nodes it covers."""
+    """One executed kernel, with the source nodes it covers. Work is per inference, over all its calls."""
 
     id: str
     op: str
@@ -49,13 +63,33 @@ class Layer(Record, kw_only=True):
     kernel: str
     """The runtime's own name for it."""
     provider: str
+    precision: str | None = None
+    """The type that it computed in."""
     input_shapes: list[Shape]
     output_shapes: list[Shape]
+    fed_by: list[str] = []
+    """The layers whose outputs it reads."""
     seconds: float
-    """Median self time per inference, over all its calls."""
+    """Median self time."""
     spread: tuple[float, float]
     """The lower and upper quartile of that time."""
     calls: int
     macs: int | None = None
+    operations: int | None = None
+    """Arithmetic other than multiply-accumulates."""
+    parameters: int | None = None
+    bytes: int | None = None
+    """Read and written, weights included."""
+    live_bytes: int | None = None
+    """All activations that exist while it runs."""
+    ops_per_second: float | None = None
+    utilisation: float | None = None
+    """`ops_per_second` as a share of the partition's peak for its precision."""
+    bound: Literal["compute", "memory"] | None = None
     cycles: int | None = None
     instructions: int | None = None
+
+    @property
+    def work(self) -> int | None:
+        """What rates are reckoned from: two operations for each MAC or, where it has none, its other operations."""
+        return 2 * self.macs if self.macs else self.operations

@@ -19,7 +19,7 @@ from runner.service.scheduler import Scheduler, valid_workflow
 from runner.store.checkout import CommitSource, Source, WorkingTree
 from runner.store.git import Git
 from runner.store.lease import Lease
-from runner.store.storage import files_in
+from runner.store.storage import files_in, is_executable
 from runner.store.store import Store
 from runner.workflow.parse import FOLDER, WorkflowFile, read_workflow, workflow_paths
 
@@ -100,10 +100,13 @@ def _working_tree(root: Path, name: str) -> _Subject:
     files = [read_workflow(path, f"{FOLDER}/{path.name}") for path in workflow_paths(root)]
     files = [file for file in files if not file.switched_off]
     specs = [spec for file in files if file.workflow for spec in file.workflow.benchmarks]
-    named = [os.path.join("/workspace", spec.cwd, spec.model) for spec in specs if spec.model]
-    wanted = [os.path.relpath(path, "/workspace") for path in named]
+    named = [(spec.cwd, path) for spec in specs for path in (spec.model, spec.inputs and spec.inputs.path) if path]
+    wanted = {os.path.relpath(os.path.join("/workspace", cwd, str(path)), "/workspace") for cwd, path in named}
+    ignored = sorted(
+        p for p in wanted if (root / p).exists() and not p.startswith("..") and git.maybe("check-ignore", p)
+    )
     commit = git.commit("HEAD")
-    changed = commit is None or git.maybe("--no-optional-locks", "status", "--porcelain") != ""
+    changed = commit is None or ignored or git.maybe("--no-optional-locks", "status", "--porcelain") != ""
     event = Event(
         kind="manual",
         repository=name,
@@ -111,8 +114,7 @@ def _working_tree(root: Path, name: str) -> _Subject:
         ref=git.maybe("symbolic-ref", "--quiet", "HEAD") or "",
         uncommitted=time.time() if changed else None,
     )
-    inside = sorted({path for path in wanted if not path.startswith("..")})
-    return _Subject(event, WorkingTree(folder=str(root), wanted=inside), files)
+    return _Subject(event, WorkingTree(folder=str(root), ignored=ignored), files)
 
 
 def _commit(root: Path, name: str, ref: str) -> _Subject:
@@ -120,6 +122,8 @@ def _commit(root: Path, name: str, ref: str) -> _Subject:
     commit = git.commit(ref)
     if commit is None:
         raise InputError(f'"{ref}" is not a commit, branch or tag in {root}. Check the name, or fetch it first.')
+    if git.maybe("rev-parse", "--show-prefix"):
+        raise InputError(f"--ref takes the workflows at the top of a repository, and {root} is below it. Leave it out.")
     full_name = git.maybe("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", ref) or ""
     source = CommitSource(
         git_folder=git.text("rev-parse", "--path-format=absolute", "--git-common-dir"),
@@ -134,4 +138,4 @@ def _commit(root: Path, name: str, ref: str) -> _Subject:
 def _describe(folder: Path) -> list[StoredFile]:
     if not folder.is_dir():
         raise InputError(f"--data: {folder} is not a folder. Give the folder that steps should see as /data.")
-    return [StoredFile(name, sha256_of(file), file.stat().st_size) for name, file in files_in(folder).items()]
+    return [StoredFile(n, sha256_of(f), f.stat().st_size, is_executable(f)) for n, f in files_in(folder).items()]

@@ -24,8 +24,8 @@ def profile_model(
     timeout: float,
     output: Path | None,
     progress: Progress,
-) -> tuple[JobResult, Path]:
-    """The job that measured it, whose one benchmark holds any failure, and the page."""
+) -> JobResult:
+    """The job that measured it. Its one benchmark holds any failure, and the path of the page."""
     name = settings.partition(partition or settings.partitions_for([])[0]).name
     site = Site(output or home.profiles)
     site.write_assets()
@@ -43,4 +43,5 @@ def profile_model(
             )
         stem = re.sub(r"[^\w-]+", "-", spec.name)[:50]
         page = "index" if output else f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
-        return result, site.write_profile(page, result, log)
+        benchmark.report = str(site.write_profile(page, result, log).resolve())
+    return result

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from runner.config.settings import Settings
-from runner.errors import InputError
+from runner.errors import InputError, Terminated
 from runner.jobs.execute import execute
 from runner.jobs.spec import Execute, JobContext, JobSpec
-from runner.measure.benchmark import FAILURES, INTERRUPTED, record_failure
+from runner.measure.benchmark import FAILURES, INTERRUPTED, TERMINATED, record_failure
 from runner.measure.side import Progress
 from runner.report.wording import run_title
 from runner.results.run import JobResult, Run, RunInfo
@@ -46,9 +46,11 @@ class Scheduler:
             result = self.execute(plan(info, partition), context)
         except FAILURES as error:
             record_failure(result, error)
+        if result.error == TERMINATED and info.event.kind != "manual":
+            raise Terminated  # A restart of the service: the job is queued again once its lease is gone.
         store.runs.finish(info.id, position, result)
         publish(store, [info.id])
-        if result.error == INTERRUPTED:
+        if result.error in (INTERRUPTED, TERMINATED):
             raise KeyboardInterrupt
 
 

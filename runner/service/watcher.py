@@ -4,8 +4,9 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from runner.config.loading import load_settings
 from runner.errors import DaisyError
 from runner.results.record import UNFINISHED
 from runner.results.run import Run
@@ -25,6 +26,7 @@ class Watcher:
     on_error: Callable[[str], None] = lambda _: None
     errors: dict[str, str] = field(default_factory=dict)
     """Why the last poll failed, by repository."""
+    _settings_error: str = ""
 
     def once(self) -> None:
         with contextlib.closing(Lease(self.scheduler.store.home.locks)) as lease:
@@ -48,6 +50,7 @@ class Watcher:
         store = self.scheduler.store
         touched = store.queue.recover()
         before, self.errors = self.errors, {}
+        self._reload_settings()
         for repository in store.repositories.all():
             try:
                 touched += poll(store, self.scheduler.settings, repository.name)
@@ -64,11 +67,21 @@ class Watcher:
         store = self.scheduler.store
         claimed = store.queue.claim(lease.token)
         if claimed:
+            self._reload_settings()
             try:
                 self.scheduler.work_on(*claimed, functools.partial(plan_from_mirror, store))
             finally:
                 self._tell(claimed[0].info.id)
         return claimed is not None
+
+    def _reload_settings(self) -> None:
+        """A config.yml that has become invalid is reported once, and the last good one stays in use."""
+        try:
+            self.scheduler = replace(self.scheduler, settings=load_settings(self.scheduler.store.home))
+        except DaisyError as error:
+            if str(error) != self._settings_error:
+                self.on_error(str(error))
+            self._settings_error = str(error)
 
     def _tell(self, run_id: int) -> None:
         run = self.scheduler.store.runs.get(run_id)

@@ -23,11 +23,12 @@ class CommitSource(Record, tag=True, kw_only=True):
 
 class WorkingTree(Record, tag=True, kw_only=True):
     folder: str
-    wanted: list[str] = []
-    """Files to take even if git ignores them."""
+    ignored: list[str] = []
+    """Files and folders to take although git ignores them."""
 
 
 Source = CommitSource | WorkingTree
+_SIDE_FILES = (".bin", ".data", ".weights", "_data")
 
 
 def check_out(source: Source, folder: Path, deadline: Deadline, *, leave_out: Path) -> list[str]:
@@ -92,14 +93,7 @@ def _fetch_large_files(git: Git, source: CommitSource) -> list[str]:
 def _copy_working_tree(source: WorkingTree, git: Git, leave_out: Path) -> list[str]:
     root = Path(source.folder)
     names = [name for name in working_files(root) if not (root / name).is_relative_to(leave_out)]
-    ignored = [name for name in source.wanted if name not in names and (root / name).is_file()]
-    # Exporters name a model's side files after it.
-    beside = [
-        str(path.relative_to(root))
-        for name in ignored
-        for path in (root / name).parent.iterdir()
-        if path.name.startswith(Path(name).stem) and path.is_file()
-    ]
+    beside = [str(path.relative_to(root)) for name in source.ignored for path in _with_its_parts(root / name)]
     for name in dict.fromkeys([*names, *beside]):
         if git.deadline:
             git.deadline.check()
@@ -109,6 +103,12 @@ def _copy_working_tree(source: WorkingTree, git: Git, leave_out: Path) -> list[s
         git.text("init", "--quiet")
         _fetch(git, str(root), head.sha)
         git.text("reset", "--quiet", "FETCH_HEAD")
-    return [
-        f"{name} is ignored by git: it was measured here, but a pushed commit will not have it." for name in ignored
-    ]
+    return [f"{name} is ignored by git: it is here, but a pushed commit will not have it." for name in source.ignored]
+
+
+def _with_its_parts(path: Path) -> list[Path]:
+    """A folder's files, or a file and what may be its external data."""
+    if path.is_dir():
+        return [inner for inner in path.rglob("*") if inner.is_file()]
+    files = (other for other in path.parent.iterdir() if other.is_file())
+    return [other for other in files if other.name.startswith(path.stem) or other.name.endswith(_SIDE_FILES)]

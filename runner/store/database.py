@@ -16,7 +16,8 @@ CREATE TABLE repositories (
     refs_known INTEGER NOT NULL DEFAULT 0, polled REAL, error TEXT);
 CREATE TABLE refs (repository TEXT, ref TEXT, sha TEXT NOT NULL, PRIMARY KEY (repository, ref));
 CREATE TABLE files (
-    repository TEXT, path TEXT, sha256 TEXT NOT NULL, size INTEGER NOT NULL, PRIMARY KEY (repository, path));
+    repository TEXT, path TEXT, sha256 TEXT NOT NULL, size INTEGER NOT NULL, executable INTEGER NOT NULL,
+    PRIMARY KEY (repository, path));
 CREATE TABLE pages (
     repository TEXT, page TEXT, number INTEGER NOT NULL,
     PRIMARY KEY (repository, page), UNIQUE (repository, number));

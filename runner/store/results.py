@@ -26,28 +26,33 @@ class Results:
         write_file(self.log(run, position).with_suffix(".json"), to_json(result), durable=True)
 
     def of(self, run: Run) -> RunResults:
-        """A job that has no result yet is given as its state."""
+        """A job without a readable result is given as its state, so one damaged file harms nothing else."""
         logs = [self.log(run.info.id, position) for position in range(len(run.jobs))]
-        jobs = [
-            _read(log.with_suffix(".json"))
-            if job.status not in UNFINISHED and log.with_suffix(".json").exists()
-            else JobResult(run=run.info, partition=job.partition, status=job.status, error=job.error)
-            for job, log in zip(run.jobs, logs, strict=True)
-        ]
+        jobs = []
+        for job, log in zip(run.jobs, logs, strict=True):
+            stored = None if job.status in UNFINISHED else _read(log.with_suffix(".json"))
+            lost = (
+                []
+                if job.status in UNFINISHED
+                else [f"Its result, {run.info.id}/{log.stem}.json, is missing or damaged."]
+            )
+            state = JobResult(run=run.info, partition=job.partition, status=job.status, error=job.error, notes=lost)
+            jobs.append(stored or state)
         return RunResults(run, jobs, [str(log) for log in logs])
 
     def all(self) -> Iterator[tuple[int, JobResult]]:
         """Every result with its position in its run, oldest first."""
         files = self._folder.glob("[0-9]*/[0-9]*.json")
         for file in sorted(files, key=lambda file: (int(file.parent.name), int(file.stem))):
-            yield int(file.stem), _read(file)
+            if result := _read(file):
+                yield int(file.stem), result
 
 
-def _read(file: Path) -> JobResult:
-    content = file.read_bytes()
+def _read(file: Path) -> JobResult | None:
     try:
+        content = file.read_bytes()
         if (found := msgspec.json.decode(content, type=_Versioned).format) > FORMAT:
             raise DaisyError(f"{file} has format {found}, and this version reads up to {FORMAT}. Upgrade daisy-runner.")
         return msgspec.json.decode(content, type=JobResult)
-    except msgspec.MsgspecError as error:
-        raise DaisyError(f"{file} is damaged ({error}). Restore it from a backup, or remove it.") from None
+    except (FileNotFoundError, msgspec.MsgspecError):
+        return None

@@ -37,12 +37,12 @@ class Storage:
         stored = []
         for path, file in files.items():
             with file.open("rb") as opened:
-                stored.append(StoredFile(path, *self._blobs.add(opened)))
+                stored.append(StoredFile(path, *self._blobs.add(opened), is_executable(file)))
         with self._database.transaction():
             for entry in stored:
                 self._check_free(entry.path)
-                values = (self._repository, entry.path, entry.sha256, entry.size)
-                self._database.query("REPLACE INTO files VALUES (?, ?, ?, ?)", *values)
+                values = (self._repository, entry.path, entry.sha256, entry.size, entry.executable)
+                self._database.query("REPLACE INTO files VALUES (?, ?, ?, ?, ?)", *values)
         return stored
 
     def files(self, path: str = "") -> list[StoredFile]:
@@ -67,6 +67,8 @@ class Storage:
                 raise InputError(f"{copy} exists and is different. Choose another place, or add --force.")
         for copy, file in copies.items():
             copy_file(self._blobs.path(file.sha256), copy)
+            if file.executable:
+                copy.chmod(copy.stat().st_mode | 0o111)
         return list(copies)
 
     def remove(self, path: str) -> list[StoredFile]:
@@ -93,8 +95,11 @@ class Storage:
         return self._select("path > ? AND path < ?", f"{folder}/", f"{folder}0") if folder else self._select("1")
 
     def _select(self, condition: str, *values: str) -> list[StoredFile]:
-        statement = f"SELECT path, sha256, size FROM files WHERE repository = ? AND {condition} ORDER BY path"
-        return [StoredFile(*row) for row in self._database.query(statement, self._repository, *values)]
+        statement = (
+            f"SELECT path, sha256, size, executable FROM files WHERE repository = ? AND {condition} ORDER BY path"
+        )
+        rows = self._database.query(statement, self._repository, *values)
+        return [StoredFile(path, sha256, size, bool(executable)) for path, sha256, size, executable in rows]
 
     def _check_free(self, path: str) -> None:
         parents = [str(parent) for parent in PurePosixPath(path).parents if self._select("path = ?", str(parent))]
@@ -104,6 +109,10 @@ class Storage:
                 f"/data/{clash} cannot be both a file and a folder. Choose another name, or remove it with "
                 f'"daisy storage rm {self._repository} {clash}".'
             )
+
+
+def is_executable(file: Path) -> bool:
+    return bool(file.stat().st_mode & 0o100)
 
 
 def files_in(folder: Path) -> dict[str, Path]:

@@ -1,7 +1,10 @@
 """From the bytes of a workflow file to a `Workflow`, or to what is wrong with it."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
+
+import msgspec
 
 from runner.documents.checking import as_list, check_document
 from runner.documents.problems import Problem, errors_in
@@ -12,7 +15,7 @@ from runner.results.record import Record
 from runner.workflow import unsupported
 from runner.workflow.parse_benchmarks import parse_benchmarks
 from runner.workflow.parse_triggers import parse_triggers
-from runner.workflow.spec import DEFAULT_TIMEOUT_MINUTES, Triggers, Workflow
+from runner.workflow.spec import DEFAULT_TIMEOUT_MINUTES, BenchmarkSpec, Triggers, Workflow
 
 FOLDER = ".daisy"
 SUFFIXES = (".yml", ".yaml")
@@ -54,6 +57,17 @@ def parse_workflows(contents: Mapping[str, bytes]) -> list[WorkflowFile]:
     """The workflows among the files of a `.daisy` folder, by path; those switched off are left out."""
     files = [parse_workflow(path, contents[path]) for path in sorted(contents) if path.endswith(SUFFIXES)]
     return [file for file in files if not file.switched_off]
+
+
+def benchmark_from(name: str, keys: Mapping[str, object]) -> BenchmarkSpec:
+    """A benchmark given as Python values, checked as a workflow's would be. Here a warning is an error."""
+    text = json.dumps({"on": "push", "steps": {"run": {"x": keys}}}, default=str, ensure_ascii=False)
+    file = parse_workflow("", text.encode())
+    if file.problems or file.workflow is None:
+        raise InputError(
+            "\n".join(problem.message.removeprefix("steps.run.x").lstrip(".: ") for problem in file.problems)
+        )
+    return msgspec.structs.replace(file.workflow.benchmarks[0], name=name)
 
 
 def workflow_paths(root: Path) -> list[Path]:

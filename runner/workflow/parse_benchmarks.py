@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from runner.documents.checking import as_list
 from runner.documents.problems import Key
 from runner.documents.reading import Document
 from runner.errors import InputError
 from runner.workflow import unsupported
 from runner.workflow.shapes import parse_shape
-from runner.workflow.spec import BenchmarkSpec
+from runner.workflow.spec import BenchmarkSpec, Inputs
 
 _MERGED = ("env", "tags", "shapes", "options")
 _PLAIN = (
@@ -72,6 +74,8 @@ def _benchmark(document: Document, name: str, key: Key, section: dict[str, Any])
         notes.append('"tags.baseline" is not acted on: variants are not compared with a baseline.')
     return BenchmarkSpec(
         name=name,
+        variant_of=str(key[2]) if len(key) > 3 else None,
+        inputs=_inputs(section.get("inputs")),
         env=_texts(section, "env"),
         tags=tags,
         options=_texts(section, "options"),
@@ -81,6 +85,13 @@ def _benchmark(document: Document, name: str, key: Key, section: dict[str, Any])
         notes=notes,
         **{field: section[field] for field in _PLAIN if field in section},
     )
+
+
+def _inputs(given: str | dict[str, Any] | None) -> Inputs | None:
+    if not isinstance(given, dict):
+        return Inputs(path=given) if given else None
+    lists = {name: as_list(given.get(name)) for name in ("resize", "mean", "std")}
+    return msgspec.convert(given | lists | {"resize": (lists["resize"] * 2)[:2]}, Inputs)
 
 
 def _texts(section: dict[str, Any], field: str) -> dict[str, str]:

@@ -34,10 +34,24 @@ class Triggers(Record, kw_only=True):
     schedule: list[str] = []
 
 
+class Inputs(Record, kw_only=True):
+    """Real inputs. All but `path` is about images: (pixel * scale - mean) / std."""
+
+    path: str
+    resize: list[int] = []
+    """Height and width; by default the model's."""
+    scale: float | None = None
+    mean: list[float] = []
+    std: list[float] = []
+    channels: str = "rgb"
+    layout: str | None = None
+
+
 class BenchmarkSpec(Record, kw_only=True):
     """One entry of `steps.run`, or one of its variants. Exactly one of `command` and `model` is set."""
 
     name: str
+    variant_of: str | None = None
     command: str | None = None
     model: str | None = None
     measurements: int | None = None
@@ -51,6 +65,7 @@ class BenchmarkSpec(Record, kw_only=True):
     tags: dict[str, str] = {}
     threads: int = 1
     shapes: dict[str, int | list[int]] = {}
+    inputs: Inputs | None = None
     runtime: str = "onnxruntime"
     providers: list[str] = []
     options: dict[str, str] = {}

@@ -21,11 +21,10 @@ BENCHMARK = {
     "loops": "times per loop were not collected",
     "mode": _WHOLE_COMMAND,
     "control": _WHOLE_COMMAND,
-    "inputs": "the model ran on generated inputs",
     "labels": "accuracy was not measured",
     "quantize": "the model was measured as it is stored",
 }
-MODEL_ONLY = ("threads", "shapes", "runtime", "providers", "options")
+MODEL_ONLY = ("threads", "shapes", "inputs", "runtime", "providers", "options")
 SCHEDULE = '"on.schedule" is not acted on: no run is started by the clock.'
 
 

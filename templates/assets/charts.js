@@ -1,86 +1,63 @@
 // Draws each chart when it comes into view, and again when the colours or the width change.
 "use strict";
 
-const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+// Plotly is large, so it is loaded only once the tables work and a chart is wanted.
+const plotlyAddress = new URL("plotly.min.js", document.currentScript.src);
+let plotlyLoaded;
+const loadPlotly = () =>
+  (plotlyLoaded ??= new Promise((onload) => document.head.append(Object.assign(element("script"), { src: plotlyAddress, onload }))));
 
-// Plotly reads a subset of HTML in every label, and names come from the model.
-const literal = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
-const shortened = (text, most) => (text.length > most ? `…${text.slice(1 - most)}` : text);
+const drawnAt = new Map();
 
-function bars(element, items) {
-  const places = items.map((_, index) => index);
-  const letters = Math.max(14, Math.floor(element.clientWidth / 17));
-  const labels = items.map((item) => shortened(item.label, letters));
-  const labelWidth = 12 + 6.8 * Math.max(...labels.map((label) => label.length));
-  const room = Math.max(element.clientWidth - labelWidth, 150);
-  const trace = {
-    type: "bar",
-    orientation: "h",
-    x: items.map((item) => item.share),
-    y: places,
-    text: items.map((item) => literal(item.text)),
-    textposition: "outside",
-    textfont: { color: colour("quiet") },
-    cliponaxis: false,
-    constraintext: "none",
-    hovertext: items.map((item) => literal(`${item.label}: ${item.text}`)),
-    hoverinfo: "text",
-    marker: { color: items.map((item) => colour(item.family)), cornerradius: 3 },
-  };
-  const layout = {
-    height: 26 * items.length + 12,
-    margin: { l: labelWidth, r: 0, t: 8, b: 4 },
-    bargap: 0.3,
-    xaxis: { visible: false, fixedrange: true, range: [0, (items[0].share * room) / (room - 112)] },
-    yaxis: {
-      range: [items.length - 0.5, -0.5],
-      tickvals: places,
-      ticktext: labels.map(literal),
-      ticklabelstandoff: 6,
-      automargin: true,
-      fixedrange: true,
-      showgrid: false,
-      zeroline: false,
-    },
-  };
-  return [[trace], layout];
-}
-
-async function draw(element) {
-  const section = element.closest(".benchmark");
-  const items = JSON.parse(section.querySelector("script[type='application/json']").textContent)[element.dataset.chart];
-  const [traces, layout] = bars(element, items);
+async function draw(chart) {
+  await loadPlotly();
+  const width = chart.clientWidth;
+  if (!width) return;
+  drawnAt.set(chart, width);
+  const section = chart.closest("section");
+  const [traces, layout] = FIGURES[chart.dataset.chart](dataOf(section), width);
   const theme = {
-    width: element.clientWidth,
+    width,
+    showlegend: false,
+    hovermode: "closest",
+    margin: { l: 10, r: 10, t: 12, b: 10 },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
-    font: { family: getComputedStyle(element).fontFamily, size: 12, color: colour("text") },
+    font: { family: getComputedStyle(chart).fontFamily, size: 12, color: colour("text") },
   };
-  await Plotly.react(element, traces, { ...theme, ...layout }, { displayModeBar: false });
-  element.removeAllListeners("plotly_click");
-  element.on("plotly_click", ({ points }) => {
-    const row = items[points[0].pointIndex].row;
-    if (row) location.hash = `${section.id}-${row}`;
+  await Plotly.react(chart, traces, { ...theme, ...layout }, { displayModeBar: false, showTips: false });
+  const event = chart.dataset.chart === "hierarchy" ? "plotly_treemapclick" : "plotly_click";
+  chart.removeAllListeners(event);
+  chart.on(event, ({ points }) => {
+    if (!points[0].customdata) return true;
+    location.hash = `${section.id}-${points[0].customdata}`;
+    return false;
   });
 }
 
-const drawn = new Map();
+const stale = (chart) => drawnAt.get(chart) !== chart.clientWidth;
 const watcher = new IntersectionObserver(
-  (entries) => {
-    for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
-      watcher.unobserve(target);
-      drawn.set(target, target.clientWidth);
-      draw(target);
-    }
-  },
+  (entries) => entries.forEach(({ target, isIntersecting }) => isIntersecting && stale(target) && draw(target)),
   { rootMargin: "800px" },
 );
-document.querySelectorAll("[data-chart]").forEach((element) => watcher.observe(element));
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => drawn.forEach((_, element) => draw(element)));
-addEventListener("resize", () => {
-  for (const [element, width] of drawn) {
-    if (element.clientWidth === width) continue;
-    drawn.set(element, element.clientWidth);
-    draw(element);
+document.querySelectorAll("[data-chart]").forEach((chart) => watcher.observe(chart));
+addEventListener("resize", () => [...drawnAt.keys()].filter(stale).forEach(draw));
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+  for (const chart of drawnAt.keys()) {
+    drawnAt.set(chart, null);
+    draw(chart);
   }
 });
+
+for (const group of document.querySelectorAll(".views")) {
+  const views = [...group.querySelectorAll("[data-view]")];
+  const buttons = views.map((view) => element("button", view.dataset.view));
+  const show = (chosen) =>
+    views.forEach((view, index) => {
+      view.hidden = index !== chosen;
+      buttons[index].setAttribute("aria-pressed", !view.hidden);
+    });
+  buttons.forEach((button, index) => button.addEventListener("click", () => show(index)));
+  group.querySelector(".tabs").append(...buttons);
+  show(0);
+}

@@ -1,0 +1,72 @@
+"""The values that a model is timed on: the user's where given, generated for the rest."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from runner.errors import InputError, listed
+from runner.models.exchange import ARRAY_SUFFIXES, IMAGE_SUFFIXES
+from runner.models.generating import Array, generate
+from runner.models.graph import Graph
+from runner.models.input_files import fit, read_arrays
+from runner.models.shapes import Declared, Given, choose_shapes
+from runner.results.model import Tensor
+from runner.workflow.spec import Inputs
+
+
+def make_feed(
+    declared: list[Declared], graph: Graph, shapes: Given, recipe: Inputs | None, files: Mapping[str, str]
+) -> tuple[dict[str, Array], list[str]]:
+    """An array for each input, and notes."""
+    notes: list[str] = []
+    feed = _real(declared, shapes, recipe, files, notes) if recipe else {}
+    chosen, defaults = choose_shapes(declared, {**shapes, **{name: list(array.shape) for name, array in feed.items()}})
+    notes += defaults
+    missing = [entry for entry in declared if entry.name not in feed]
+    if recipe and missing:
+        notes.append(f"{recipe.path} has no values for {listed(entry.name for entry in missing)}; they were generated.")
+    for entry in missing:
+        feed[entry.name], note = generate(entry, chosen[entry.name], graph)
+        notes += [note] if note else []
+    return {entry.name: feed[entry.name] for entry in declared}, notes
+
+
+def write_feed(feed: Mapping[str, Array], file: Path) -> list[Tensor]:
+    # Input names can hold anything, so the arrays go by position.
+    np.savez(file, *feed.values(), names=json.dumps(list(feed)))
+    return [Tensor(name, "string" if a.dtype.kind == "U" else a.dtype.name, list(a.shape)) for name, a in feed.items()]
+
+
+def _real(
+    declared: list[Declared], shapes: Given, recipe: Inputs, files: Mapping[str, str], notes: list[str]
+) -> dict[str, Array]:
+    first = next(iter(files.values())).lower()
+    if first.endswith(IMAGE_SUFFIXES):
+        from runner.models.images import read_images
+
+        arrays = read_images(files, recipe, declared, shapes, notes)
+    elif first.endswith(ARRAY_SUFFIXES):
+        arrays = read_arrays(files, declared, notes)
+        if recipe != Inputs(path=recipe.path):
+            notes.append('Of "inputs", only "path" is acted on: the other keys apply to images, not to arrays.')
+    else:
+        raise InputError(f"inputs: {recipe.path} must be a .npz, .npy or .pb file, an image, or a folder of those.")
+    feed = {e.name: fit(arrays[e.name], e, _batch(e, shapes), notes) for e in declared if e.name in arrays}
+    for entry in (entry for entry in declared if entry.name in feed):
+        actual = list(feed[entry.name].shape)
+        sizes = {
+            entry.name: actual,
+            **{d: s for d, s in zip(entry.dims or [], actual, strict=False) if isinstance(d, str)},
+        }
+        for name in sizes.keys() & shapes.keys():
+            if shapes[name] not in (sizes[name], actual[0] if len(actual) == 1 else None):
+                raise InputError(f'"shapes" sets {name} to {shapes[name]}, but in {recipe.path} it is {sizes[name]}.')
+    return feed
+
+
+def _batch(entry: Declared, shapes: Given) -> int | None:
+    """The size that `shapes` asks of the first axis."""
+    given = shapes.get(entry.name, shapes.get(str(entry.dims[0])) if entry.dims else None)
+    return next(iter(given), None) if isinstance(given, list) else given

@@ -1,0 +1,33 @@
+"""Models from the Hugging Face hub: hf://OWNER/REPO/PATH, or hf://OWNER/REPO@REVISION/PATH."""
+
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+from runner.errors import DaisyError, InputError
+from runner.models.exchange import HUB, Download
+
+_ADDRESS = re.compile(rf"{HUB}([\w.-]+/[\w.-]+)(?:@([^/]+))?/(.+)")
+
+
+def download(url: str, revision: str | None, login: bool) -> Download:
+    """`revision` overrides the address's own, so that side files come from the same commit as their model."""
+    address = _ADDRESS.fullmatch(url)
+    if address is None or ".." in url.split("/"):
+        raise InputError(f"{url} is not a hub address. For example: {HUB}Xenova/all-MiniLM-L6-v2/onnx/model.onnx")
+    try:
+        import huggingface_hub
+    except ImportError:
+        raise InputError(f'{url} needs the hub extra. In a clone of daisy-runner: pip install ".[hub]"') from None
+    repository, named, path = address.groups()
+    try:
+        wanted = revision or (unquote(named) if named else None)
+        file = huggingface_hub.hf_hub_download(repository, path, revision=wanted, token=None if login else False)
+    except Exception as error:
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise DaisyError(
+            f"{url} could not be downloaded ({reason}). Check the address and the network; "
+            "put a private model into the repository's storage."
+        ) from None
+    # The cache is laid out as snapshots/COMMIT/PATH.
+    return Download(str(file), Path(file).parents[len(Path(path).parts) - 1].name)

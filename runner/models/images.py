@@ -1,0 +1,64 @@
+"""Turning image files into a model's input."""
+
+import itertools
+from collections.abc import Mapping
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from runner.errors import InputError
+from runner.models.generating import Array, numpy_type
+from runner.models.shapes import Declared, Given, choose_shapes
+from runner.workflow.spec import Inputs
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def read_images(
+    files: Mapping[str, str], recipe: Inputs, inputs: list[Declared], shapes: Given, notes: list[str]
+) -> dict[str, Array]:
+    """One batch for the model's image input, from the first of `files` (copy -> the user's path)."""
+    entry = next((entry for entry in inputs if entry.dims and len(entry.dims) == 4), None)
+    if entry is None or entry.dims is None:
+        raise InputError(f"{recipe.path}: images need an input with four dimensions, and the model has none.")
+    last = recipe.layout == "nhwc" or (not recipe.layout and entry.dims[3] in _MODES and entry.dims[1] not in _MODES)
+    shape = _shape(entry, last, recipe, shapes, notes)
+    count, channels, height, width = (shape[0], shape[3], *shape[1:3]) if last else shape
+    if channels not in _MODES:
+        raise InputError(f'input "{entry.name}" is {shape}: {channels} channels are no image. Check "layout".')
+    chosen = itertools.islice(itertools.cycle(files.items()), count)
+    batch = np.stack([_pixels(copy, path, _MODES[channels], (width, height)) for copy, path in chosen])
+    if recipe.channels == "bgr" and channels > 1:
+        batch = batch[..., [2, 1, 0, 3][:channels]]
+    dtype = numpy_type(entry)
+    scale = recipe.scale if recipe.scale is not None else 1 / 255 if dtype.kind == "f" else 1
+    for name, values in (("mean", recipe.mean), ("std", recipe.std)):
+        if len(values) not in (0, 1, channels):
+            raise InputError(f"inputs.{name} has {len(values)} values, but the images have {channels} channels.")
+    batch = (batch * scale - np.array(recipe.mean or [0])) / np.array(recipe.std or [1])
+    batch = batch if dtype.kind == "f" else np.rint(batch)
+    return {entry.name: batch if last else batch.transpose(0, 3, 1, 2)}
+
+
+def _shape(entry: Declared, last: bool, recipe: Inputs, shapes: Given, notes: list[str]) -> list[int]:
+    dims = list(entry.dims or [])
+    for axis, size in zip((1, 2) if last else (2, 3), recipe.resize, strict=False):
+        if isinstance(dims[axis], int) and dims[axis] != size:
+            raise InputError(f'inputs.resize is {recipe.resize}, but input "{entry.name}" has the shape {entry}.')
+        dims[axis] = size
+    own = {name: value for name, value in shapes.items() if name == entry.name or name in dims}
+    chosen, defaults = choose_shapes([Declared(entry.name, entry.dtype, dims)], own)
+    notes += defaults
+    return chosen[entry.name]
+
+
+def _pixels(copy: str, path: str, mode: str, size: tuple[int, int]) -> Array:
+    try:
+        with Image.open(copy, formats=("PNG", "JPEG", "BMP", "WEBP", "TIFF", "PPM", "GIF")) as image:
+            upright = ImageOps.exif_transpose(image)
+            if upright.mode.startswith("I;16"):  # Pillow would clip sixteen bits to eight, not scale them.
+                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            resized = upright.convert(mode).resize(size, Image.Resampling.BILINEAR)
+    except (OSError, Image.DecompressionBombError):
+        raise InputError(f"{path} is not an image that can be read. Remove it, or save it as PNG or JPEG.") from None
+    return np.asarray(resized, np.float32).reshape(size[1], size[0], -1)

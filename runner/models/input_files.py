@@ -1,0 +1,94 @@
+"""Reading a user's arrays, and fitting them to the model's inputs. Nothing is ever unpickled."""
+
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from runner.errors import InputError, did_you_mean, listed
+from runner.models.generating import Array, numpy_type
+from runner.models.shapes import Declared, fits
+
+_POSITIONAL = re.compile(r"(?:arr|input)_([0-9]+)")
+
+
+def read_arrays(files: Mapping[str, str], inputs: list[Declared], notes: list[str]) -> dict[str, Array]:
+    """The arrays in `files` (copy -> the user's path) by input name: matched by name, else by position."""
+    arrays: dict[str, Array] = {}
+    for copy, path in files.items():
+        arrays |= _read(copy, path)
+    names, where = [entry.name for entry in inputs], listed(files.values(), 3)
+    matched = {name: array for name, array in arrays.items() if name in names}
+    for name, array in arrays.items():
+        position = _POSITIONAL.fullmatch(name)
+        if name in names:
+            continue
+        if len(arrays) == len(names) == 1 or (position and int(position[1]) < len(names)):
+            matched.setdefault(names[int(position[1]) if position and len(names) > 1 else 0], array)
+        elif hint := did_you_mean(name, set(names) - set(arrays)):
+            raise InputError(f'{where}: the model has no input "{name}"{hint}')
+        else:
+            notes.append(f'The array "{name}" is not an input of the model, and was not used.')
+    if not matched:
+        raise InputError(
+            f"{where}: found {listed(arrays) or 'no array'}, but the model's inputs are {listed(names)}. "
+            "Save a .npz file whose arrays have those names."
+        )
+    return matched
+
+
+def fit(array: Array, entry: Declared, batch: int | None, notes: list[str]) -> Array:
+    """In the input's type and shape. Of a set of samples, the first are taken."""
+    dims, shape = entry.dims, list(array.shape)
+    rows = dims[0] if dims and isinstance(dims[0], int) else batch
+    if dims is None or (fits(entry, shape) and (not shape or rows in (None, shape[0]))):
+        return _in_type(array, entry)
+    # A set of whole inputs; a set of samples; one sample without its batch axis; samples without a channel axis.
+    firsts = [array[0], array[:rows]] if array.ndim and len(array) else []
+    for form in (*firsts, array[None], *(first[:, None] for first in firsts[1:])):
+        if fits(entry, list(form.shape)) and (not form.ndim or rows in (None, len(form))):
+            if form.size < array.size:
+                notes.append(
+                    f'Of the {len(array):,} samples for "{entry.name}", the first was timed: {list(form.shape)}.'
+                )
+            return _in_type(form, entry)
+    raise InputError(f'input "{entry.name}" has the shape {entry}, but the array given for it has {shape}.')
+
+
+def _in_type(array: Array, entry: Declared) -> Array:
+    if entry.dtype == onnx.TensorProto.STRING:
+        if array.dtype.kind not in "USO":
+            raise InputError(f'input "{entry.name}" is text, but the array given for it is {array.dtype.name}.')
+        return array.astype(str)
+    dtype = numpy_type(entry)
+    if array.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            converted = np.array(array, dtype, order="C")
+        if dtype.kind == "f" or np.array_equal(converted, array):
+            return converted
+    raise InputError(
+        f'input "{entry.name}" is {dtype.name}, which cannot hold the {array.dtype.name} values given for it.'
+    )
+
+
+def _read(copy: str, path: str) -> dict[str, Array]:
+    stem, suffix = PurePosixPath(path).stem, PurePosixPath(path).suffix.lower()
+    try:
+        if suffix == ".pb":
+            tensor = onnx.load_tensor(copy)
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                raise ValueError("its data is in another file")
+            return {tensor.name or stem: onnx.numpy_helper.to_array(tensor)}
+        loaded = np.load(copy, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {stem: loaded}
+        with loaded:
+            return {name: loaded[name] for name in loaded.files if isinstance(loaded[name], np.ndarray)}
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, DecodeError) as error:
+        pickled = re.search("pickle|Python objects", str(error))
+        reason = "it is not plain arrays, and pickled objects are never loaded" if pickled else str(error)
+        raise InputError(f"{path} cannot be read: {reason}. Save it with numpy.save or numpy.savez.") from None

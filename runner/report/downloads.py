@@ -1,0 +1,45 @@
+"""A model's layers for other tools: a spreadsheet, and Perfetto."""
+
+import csv
+import io
+
+from runner.report import units
+from runner.results.benchmark import Benchmark
+from runner.results.record import to_json
+
+_COLUMNS = (
+    *("id", "op", "origin", "provider", "precision", "calls", "seconds", "macs", "operations", "parameters"),
+    *("bytes", "live_bytes", "ops_per_second", "utilisation", "bound"),
+)
+
+
+def layers_csv(benchmark: Benchmark) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(("order", *_COLUMNS, "seconds_q1", "seconds_q3", "nodes", "input_shapes", "output_shapes"))
+    for order, layer in enumerate(benchmark.layers, start=1):
+        shapes = (" ".join(map(units.shape, side)) for side in (layer.input_shapes, layer.output_shapes))
+        cells = (*(getattr(layer, name) for name in _COLUMNS), *layer.spread, "; ".join(layer.nodes), *shapes)
+        writer.writerow((order, *map(_kept_as_text, cells)))
+    return text.getvalue().encode("utf-8-sig")  # Excel reads UTF-8 only after a byte-order mark.
+
+
+def trace_json(benchmark: Benchmark) -> bytes:
+    """In the Trace Event format: each layer's median self time, end to end in execution order."""
+    name = {"name": f"{benchmark.name}: median self times"}
+    events: list[dict[str, object]] = [{"ph": "M", "name": "process_name", "pid": 1, "args": name}]
+    start = 0
+    for layer in benchmark.layers:
+        length = round(layer.seconds * 1e9)
+        details = {column: getattr(layer, column) for column in (*_COLUMNS[1:], "nodes")}
+        place = {"ph": "X", "pid": 1, "tid": 1, "ts": start / 1000, "dur": length / 1000}
+        events.append({"name": layer.id, "cat": layer.op, **place, "args": details})
+        start += length
+    return to_json({"traceEvents": events})
+
+
+def _kept_as_text(cell: object) -> object:
+    """A spreadsheet would take a name that starts with a sign for a formula."""
+    if isinstance(cell, str) and (cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in tuple("\t\r")):
+        return f"'{cell}"
+    return cell

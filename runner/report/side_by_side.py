@@ -1,0 +1,121 @@
+"""The variants and partitions of one benchmark in one table, aligned by source node."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from runner.report import families, units
+from runner.results.benchmark import Benchmark
+from runner.results.model import Layer
+from runner.results.run import JobResult
+
+INSERTED = "Inserted by the runtime"
+
+
+@dataclass(frozen=True)
+class Column:
+    label: str
+    anchor: str
+    benchmark: Benchmark
+    latency: float
+
+
+@dataclass(frozen=True)
+class AlignedRow:
+    """Source nodes that some column fuses. A cell is the sum of that column's layers, so no time is split."""
+
+    name: str
+    nodes: list[str]
+    family: str
+    cells: list[list[Layer]]
+
+    @property
+    def seconds(self) -> list[float | None]:
+        return [sum(layer.seconds for layer in cell) if cell else None for cell in self.cells]
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    columns: list[Column]
+
+    @property
+    def differences(self) -> dict[str, list[str]]:
+        """The settings in which the columns differ."""
+        settings = [_settings(column.benchmark) for column in self.columns]
+        rows = {name: [own.get(name, units.MISSING) for own in settings] for each in settings for name in each}
+        return {name: values for name, values in rows.items() if len(set(values)) > 1}
+
+    @property
+    def rows(self) -> list[AlignedRow]:
+        keys = _alignment([column.benchmark.layers for column in self.columns])
+        cells: dict[str, list[list[Layer]]] = defaultdict(lambda: [[] for _ in self.columns])
+        for index, column in enumerate(self.columns):
+            for layer, key in zip(column.benchmark.layers, keys[index], strict=True):
+                cells[key][index].append(layer)
+        rows = []
+        for key, row in cells.items():
+            layers = [layer for cell in row for layer in cell]
+            main = max(layers, key=lambda layer: layer.seconds)
+            nodes = list(dict.fromkeys(node for layer in layers for node in layer.nodes))
+            rows.append(AlignedRow(main.id if nodes else key[1:], nodes, families.family(main), row))
+        return sorted(rows, key=lambda row: -max(seconds or 0 for seconds in row.seconds))
+
+    def chart_data(self) -> dict[str, object]:
+        stacks: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(self.columns))
+        for index, column in enumerate(self.columns):
+            for layer in column.benchmark.layers:
+                stacks[families.family(layer)][index] += layer.seconds
+            if not column.benchmark.layers:
+                stacks["other"][index] = column.latency
+        ordered = [[key, name, stacks[key]] for key, name in families.NAMES.items() if key in stacks]
+        return {"columns": [column.label for column in self.columns], "stacks": ordered}
+
+
+def side_by_side(jobs: list[JobResult]) -> list[Group]:
+    """One group for each benchmark of a run that has results for several variants or partitions."""
+    columns = defaultdict(list)
+    for position, job in enumerate(jobs):
+        for number, benchmark in enumerate(job.benchmarks, start=1):
+            if benchmark.latency is None:
+                continue
+            variant = benchmark.name.removeprefix(f"{benchmark.variant_of}/") if benchmark.variant_of else ""
+            label = " on ".join(filter(None, [variant, job.partition if len(jobs) > 1 else ""]))
+            column = Column(label, f"{position}-b{number}", benchmark, benchmark.latency.median)
+            columns[benchmark.variant_of or benchmark.name].append(column)
+    return [Group(name, found) for name, found in columns.items() if len(found) > 1]
+
+
+def _alignment(sides: list[list[Layer]]) -> list[list[str]]:
+    """A key for each layer, equal for layers that are joined by a source node in any column."""
+    leader: dict[str, str] = {}
+
+    def find(node: str) -> str:
+        while (above := leader.setdefault(node, node)) != node:
+            leader[node] = leader[above]
+            node = leader[node]
+        return node
+
+    # A node that feeds several fused kernels would join them all into one row.
+    shared = {n for layers in sides for n, uses in Counter(n for x in layers for n in x.nodes).items() if uses > 1}
+    own = [[[n for n in layer.nodes if n not in shared] or layer.nodes for layer in layers] for layers in sides]
+    for nodes in (nodes for side in own for nodes in side):
+        for node in nodes[1:]:
+            leader[find(node)] = find(nodes[0])
+
+    def key(layer: Layer, nodes: list[str]) -> str:
+        return f"+{find(nodes[0])}" if nodes else f"-{INSERTED if layer.origin == 'inserted' else layer.id}"
+
+    return [list(map(key, layers, nodes)) for layers, nodes in zip(sides, own, strict=True)]
+
+
+def _settings(benchmark: Benchmark) -> dict[str, str]:
+    if benchmark.model is None:
+        return {"Command": benchmark.command or ""}
+    return {
+        "Model": benchmark.model.path,
+        "Threads": str(benchmark.threads),
+        "Inputs": ", ".join(dict.fromkeys(units.shape(tensor.shape) for tensor in benchmark.model.inputs)),
+        "Providers": ", ".join(benchmark.providers) or "CPU",
+        **benchmark.versions,
+        **benchmark.options,
+    }
