@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ("latency", "start_up", "tracing")
+NAMES = ("latency", "start_up", "tracing", "accounting", "large_model", "many_nodes", "large_page")
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:

@@ -52,8 +52,10 @@ def explain(model: Model, source: Graph, shapes: dict[str, Typed], run: Pass) ->
     weights.claim(node for node in source.nodes if not source.static.issuperset(node.outputs))
     model.parameters, model.weight_bytes = weights.parameters, weights.bytes
     _add_totals(model, layers)
+    ran = {node for timed in run.kernels.values() for node in timed.nodes}
+    idle = {node for kernel, nodes in run.trace.covers.items() if kernel.parent for node in nodes} - ran
     for entry, node in zip(model.nodes, source.nodes, strict=True):
-        entry.removed = run.trace.removed.get(node)
+        entry.removed = "not-taken" if node in idle else run.trace.removed.get(node)
     notes = [*_trace_notes(model, layers), *_precision_notes(layers, source, shapes)]
     return Explanation(model, layers, _placement(layers, source, run.trace), notes)
 

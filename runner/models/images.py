@@ -21,7 +21,7 @@ def read_images(
     entry = next((entry for entry in inputs if entry.dims and len(entry.dims) == 4), None)
     if entry is None or entry.dims is None:
         raise InputError(f"{recipe.path}: images need an input with four dimensions, and the model has none.")
-    last = recipe.layout == "nhwc" or (not recipe.layout and entry.dims[3] in _MODES and entry.dims[1] not in _MODES)
+    last = recipe.layout == "nhwc" if recipe.layout else _likeness(entry.dims[3]) > _likeness(entry.dims[1])
     shape = _shape(entry, last, recipe, shapes, notes)
     count, channels, height, width = (shape[0], shape[3], *shape[1:3]) if last else shape
     if channels not in _MODES:
@@ -38,6 +38,11 @@ def read_images(
     batch = (batch * scale - np.array(recipe.mean or [0])) / np.array(recipe.std or [1])
     batch = batch if dtype.kind == "f" else np.rint(batch)
     return {entry.name: batch if last else batch.transpose(0, 3, 1, 2)}
+
+
+def _likeness(dim: int | str) -> int:
+    """How much a dimension looks like the channels."""
+    return 2 if dim == 3 else int(dim in _MODES or "channel" in str(dim).lower())
 
 
 def _shape(entry: Declared, last: bool, recipe: Inputs, shapes: Given, notes: list[str]) -> list[int]:

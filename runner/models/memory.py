@@ -29,7 +29,8 @@ def live_bytes(steps: list[tuple[Node, Tensors]], graph: Graph) -> list[int]:
         for position, typed in tensors.outputs.items():
             name = kernel.outputs[position]
             if kernel.op in VIEWS and position == 0:
-                name = storage[name] = storage.get(kernel.inputs[0], kernel.inputs[0])
+                storage[name] = storage.get(kernel.inputs[0], kernel.inputs[0])
+                name = storage[name]
             else:
                 size[name], first[name] = typed.bytes, step
             until = last_inside[kernel.parent] if kernel.outputs[position] in graph.outputs else step

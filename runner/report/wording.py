@@ -21,6 +21,7 @@ REMOVED = {
     "no-op": "Removed: they change nothing, or cancel out",
     "duplicate": "Computed once, by an equal node",
     "unused": "Not needed for any output",
+    "not-taken": "In a branch that these inputs do not take",
 }
 _FINDINGS: dict[FindingKind, str] = {
     "layout": "Layout conversions take {stake} in {layers}. The operators beside them want another layout; "

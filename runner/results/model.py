@@ -27,7 +27,7 @@ class SourceNode(Record, kw_only=True):
     id: str
     op: str
     attributes: dict[str, str] = {}
-    removed: Literal["constant", "no-op", "duplicate", "unused"] | None = None
+    removed: Literal["constant", "no-op", "duplicate", "unused", "not-taken"] | None = None
     """Why no kernel covers it, if none does."""
 
 

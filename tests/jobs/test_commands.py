@@ -56,11 +56,12 @@ def test_one_failing_benchmark_does_not_cost_the_others(daisy, project, either_w
             "nowhere": {"command": "true", "cwd": "missing"},
             "no python": {"command": "true", "python": "venv/bin/python"},
             "hangs": {"command": "sleep 600", "timeout": 0.01},
-            "fine": "cat; yes | head -1",
+            "piped": "cat nothing | wc -l",
+            "fine": "cat; yes | head -1; yes | head -1",
         }
     )
     job = daisy.job(project, status=1)
-    assert [b["status"] for b in job["benchmarks"]] == [*["failed"] * 6, "timeout", "ok"]
+    assert [b["status"] for b in job["benchmarks"]] == [*["failed"] * 6, "timeout", "failed", "ok"]
     expected = [
         "status 3. Its output ends:\n  the reason",
         "SIGSEGV",

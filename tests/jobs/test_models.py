@@ -1,10 +1,16 @@
 import json
 import sys
 
+import msgspec
+import numpy as np
 import onnx
+import onnxruntime
 import pytest
+from PIL import Image
 
+import runner
 from tests.support import graphs
+from tests.support.needs import minilm
 
 
 @pytest.fixture
@@ -100,3 +106,63 @@ def test_the_benchmarks_python_measures_and_its_chatter_does_no_harm(daisy, proj
     assert wrapped["status"] == "ok"
     assert "chatter" in daisy.log(job["run"])
     assert "cannot import ONNX Runtime" in bare["error"]
+
+
+def test_a_runtime_that_crashes_or_hangs_costs_one_benchmark(daisy, project, cnn):
+    endless = graphs.model(
+        """g (float[1] x) => (float[1] y) {
+            y = Loop(count, yes, x) <body = b (int64 i, bool go, float[1] v) => (bool on, float[1] o) {
+                on = Identity(go)\n o = Sin(v) }>
+        }""",
+        count=np.array(2**62),
+        yes=np.array(True),
+    )
+    project.write("endless.onnx", endless.SerializeToString())
+    project.write("m.onnx", cnn.read_bytes())
+    project.write("vendor/onnxruntime/__init__.py", "import ctypes; ctypes.string_at(0)")
+    crashes, hangs = {"model": "m.onnx", "env": {"PYTHONPATH": "vendor"}}, {"model": "endless.onnx", "timeout": 0.1}
+    project.workflow({"crashes": crashes, "hangs": hangs, "fine": {"model": "m.onnx"}})
+    benchmarks = daisy.job(project, status=1)["benchmarks"]
+    assert [benchmark["status"] for benchmark in benchmarks] == ["failed", "timeout", "ok"]
+    assert "SIGSEGV" in benchmarks[0]["error"]
+
+
+def test_a_provider_that_takes_no_node_is_not_passed_off_as_having_run(daisy, cnn):
+    if "AzureExecutionProvider" not in onnxruntime.get_available_providers():
+        pytest.skip("this build of ONNX Runtime has no second provider")
+    # It only ever takes operators of its own, so with this model it does nothing at all.
+    done = daisy("profile", cnn, "--measurements", 1, "--provider", "AzureExecutionProvider")
+    assert "offloaded 0 of 5 nodes" in done.stdout
+    assert "fell back to the CPU" in done.stdout
+
+
+def test_inputs_come_from_a_folder_and_are_recorded(daisy, project, cnn, tmp_path, either_way):
+    project.write("m.onnx", cnn.read_bytes())
+    (tmp_path / "data/photos/cats").mkdir(parents=True)
+    Image.new("RGB", (9, 9)).save(tmp_path / "data/photos/cats/a.jpg")
+    (tmp_path / "data/photos/._a.jpg").write_text("left by a Mac")
+    project.workflow({"m": {"model": "m.onnx", "inputs": {"path": "/data/photos", "resize": 32, "channels": "BGR"}}})
+    [result] = daisy.job(project, "--data", "data")["benchmarks"]
+    assert [file["path"] for file in result["model"]["input_files"]] == ["/data/photos/cats/a.jpg"]
+
+
+def test_a_hub_model_is_recorded_by_revision(daisy):
+    revision = minilm("model_quantized.onnx").parents[1].name
+    daisy.env["HF_HUB_OFFLINE"] = "1"
+    result = daisy.json("profile", "hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx", "--measurements", 1)
+    assert result["model"]["revision"] == revision
+    assert "int8" in {layer["precision"] for layer in result["layers"]}
+    assert 0.01 < result["utilisation"]["share"] < 2
+    assert "could not be downloaded" in daisy("profile", "hf://Xenova/all-MiniLM-L6-v2/none.onnx", status=1).stderr
+    assert "not a hub address" in daisy("profile", "hf://Xenova", status=2).stderr
+
+
+def test_the_python_api_returns_the_records_of_the_command_line(daisy, cnn):
+    result = runner.profile(cnn, measurements=1, options={"enable_mem_pattern": False})
+    printed = msgspec.json.decode(daisy("profile", cnn, "--measurements", 1, "--json").stdout, type=runner.Benchmark)
+    assert result.model == printed.model
+    assert [(layer.id, layer.macs) for layer in result.layers] == [(layer.id, layer.macs) for layer in printed.layers]
+    with pytest.raises(runner.DaisyError, match=r"^threads: must be at least 1"):
+        runner.profile(cnn, threads=0)
+    with pytest.raises(runner.DaisyError, match="does not exist"):
+        runner.profile("nothing.onnx")

@@ -38,7 +38,11 @@ def test_the_home_stays_hidden_below_a_mount(daisy, project, tmp_path):
 def test_without_a_sandbox_steps_get_copies_and_are_told_about_data(daisy, project, stored):
     daisy.break_bubblewrap()
     project.workflow(
-        {"writes": "echo spoilt | tee $DAISY_DATA/*", "url": "echo a/data /database", "names": "cat /data/small"}
+        {
+            "writes": "echo spoilt | tee $DAISY_DATA/*",
+            "url": 'echo a/data /database "$PWD"/data/x',
+            "names": "cat /data/small",
+        }
     )
     writes, url, names = daisy.job(project, status=1)["benchmarks"]
     assert (writes["status"], url["status"]) == ("ok", "ok")

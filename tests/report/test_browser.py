@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import onnx
 import pytest
 
@@ -48,3 +50,38 @@ def test_tables_read_without_javascript(run, browser):
     page = browser.new_page(java_script_enabled=False)
     page.goto(f"file://{run['report']}")
     assert HOSTILE in shown(page)
+
+
+def test_every_view_draws_a_layer_has_a_link_and_variants_stand_side_by_side(daisy, project, page):
+    daisy.configure("partitions: {one: , two: {peak_tops: 0.5}}")
+    onnx.save(graphs.small_cnn(first=f"/stem/{HOSTILE}"), project.write("m.onnx", ""))
+    variants = {"fused": {}, "plain": {"options": {"graph_optimization_level": "disable"}}}
+    project.workflow({"net": {"model": "m.onnx", "variants": variants}}, partitions=["one", "two"])
+    [run] = daisy.json("run", project.path)["runs"]
+    assert run["jobs"][1]["benchmarks"][0]["utilisation"]["peak"]["ops_per_second"] == 0.5e12
+    page.goto(f"file://{run['report']}#r1-0-b1-1")
+
+    section = page.locator("#r1-0-b1")
+    panel = section.locator(".selected")
+    assert all(words in panel.inner_text() for words in (HOSTILE, "pads = [1, 1, 1, 1]", "1×3×32×32", "relu (Relu)"))
+    panel.get_by_role("link").first.click()
+    panel.get_by_role("link", name=f"/stem/{HOSTILE}").wait_for()
+    for view in ("Hierarchy", "Timeline", "Roofline", "Memory"):
+        section.get_by_role("button", name=view).click()
+        section.locator(f"[data-view={view}] .trace path").first.wait_for(state="attached")
+    assert page.locator("svg a").count() == 0
+    assert "of the latency" in section.inner_text()
+    for link in section.locator("a[download]").all():
+        assert Path(run["report"]).parent.joinpath(link.get_attribute("href")).stat().st_size > 100
+
+    beside = page.locator(".beside")
+    beside.scroll_into_view_if_needed()
+    beside.locator(".bars path").first.wait_for(state="attached")
+    assert beside.locator("th a").all_inner_texts() == [f"{v} on {p}" for p in ("one", "two") for v in variants]
+    assert "graph_optimization_level" in beside.inner_text()
+    assert "2 layers" in beside.locator("tr", has_text="/stem/").inner_text()
+
+
+def test_densenets_page_is_small(daisy):
+    result = daisy.json("profile", graphs.LIGHT / "light_densenet121.onnx", "--measurements", 1)
+    assert Path(result["report"]).stat().st_size < 500_000

@@ -217,3 +217,33 @@ def test_a_removed_repository_runs_no_more_and_keeps_its_reports(daisy, watched)
     watched.push()
     assert daisy.watch() == []
     assert Path(run["report"]).exists()
+
+
+def test_a_running_watcher_sees_new_partitions_and_requeues_its_job_on_sigterm(daisy, watched):
+    mark = f"602.{os.getpid()}"
+    watcher = daisy.start("watch", "--interval", 0.2)
+    watcher.stderr.readline()
+    daisy.configure("partitions: {late: {env: {WAIT: yes}}}")
+    watched.workflow({"once": f'test -z "$WAIT" || sleep {mark}'}, partitions=["late"])
+    watched.push()
+    wait_until(lambda: sleepers(mark))
+    watcher.terminate()
+    daisy.finish(watcher, 130)
+    daisy.configure("partitions: {late: }")
+    assert [(run["id"], run["status"]) for run in daisy.watch()] == [(1, "ok")]
+
+
+def test_neither_a_manual_run_nor_a_damaged_result_spoils_a_commit(daisy, watched, tmp_path):
+    watched.workflow({"tool": "$DAISY_DATA/tool"})
+    watched.push()
+    (tmp_path / "tool").write_text("#!/bin/sh\n")
+    (tmp_path / "tool").chmod(0o755)
+    daisy("storage", "put", "p", "tool")
+    daisy.watch()
+    (daisy.home / "results/1/0.json").write_text("")
+    daisy("runs", "retry", 1)
+    assert [run["status"] for run in daisy.watch()] == ["ok"]
+    (tmp_path / "empty").mkdir()
+    daisy.job(watched, "--data", "empty", status=1)
+    daisy("site", "build")
+    assert "badge failed" not in (daisy.home / "site/repositories/p/index.html").read_text()

@@ -51,6 +51,24 @@ def small_cnn(first="conv"):
     return proto
 
 
+def decoder():
+    """One attention block with a key-value cache, with the names and free dimensions that exporters give it."""
+    cache = "float[batch_size,2,past_sequence_length,8]"
+    return model(
+        f"""g (int64[batch_size,sequence_length] input_ids, int64[batch_size,total_sequence_length] attention_mask,
+               {cache} past_key, {cache} past_value) => (float[] logits, float[] present_key, float[] present_value) {{
+            x = Gather(table, input_ids)\n r = Reshape(x, heads)\n q = Transpose<perm=[0,2,1,3]>(r)
+            present_key = Concat<axis=2>(past_key, q)\n present_value = Concat<axis=2>(past_value, q)
+            k = Transpose<perm=[0,1,3,2]>(present_key)\n s = MatMul(q, k)
+            m = Cast<to=1>(attention_mask)\n masked = Mul(s, m)\n p = Softmax(masked)
+            mixed = MatMul(p, present_value)\n logits = MatMul(mixed, out)
+        }}""".replace("float[]", "float[?,?,?,?]"),
+        table=(50, 16),
+        heads=np.array([0, 0, 2, 8]),
+        out=(8, 50),
+    )
+
+
 def with_random_weights(name):
     """An architecture of the onnx wheel, whose weights are all one value, with seeded random ones instead."""
     proto = onnx.load(LIGHT / f"light_{name}.onnx")
@@ -70,19 +88,19 @@ def with_random_weights(name):
     return proto
 
 
-def prepare(source, folder, shapes=None):
+def prepare(source, folder, shapes=None, inputs=None, files=()):
     """`source` is a model or the path of one."""
     if isinstance(source, onnx.ModelProto):
         onnx.save(source, folder / "given.onnx")
         source = folder / "given.onnx"
     analysis = Analysis()
     analysis.load(str(source), "m.onnx")
-    return analysis, analysis.prepare(str(folder), shapes or {})
+    return analysis, analysis.prepare(str(folder), shapes or {}, inputs, {str(file): file.name for file in files})
 
 
-def explain(source, folder, shapes=None, options=None):
+def explain(source, folder, shapes=None, options=None, **real):
     """What the analysis process and the probe do for one profiled round."""
-    analysis, prepared = prepare(source, folder, shapes)
+    analysis, prepared = prepare(source, folder, shapes, **real)
     session = OnnxSession()
     session.load(str(folder / MODEL_FILE), str(folder / INPUTS_FILE), 1, [], options or {}, str(folder / "pass"))
     session.warm_up(0)

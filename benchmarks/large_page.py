@@ -1,0 +1,41 @@
+"""DenseNet-121's page in Chromium, beside SqueezeNet's (targets: under 500 kB, usable in 1.5 s, sorts in 100 ms)."""
+
+import shutil
+import statistics
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from benchmarks.alternating import compare, profile
+from tests.support.graphs import LIGHT
+
+# Each figure runs until the frame after the work has been painted.
+PAINTED = "await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));"
+SORT = f"""async (column) => {{
+    const started = performance.now();
+    document.querySelectorAll("table.layers th")[column].click();
+    {PAINTED} return performance.now() - started; }}"""
+
+
+def visit(browser, file):
+    """Seconds until the table works and the first charts are drawn, and for the median of its sorts."""
+    page = browser.new_page(viewport={"width": 1440, "height": 1300})
+    page.goto(Path(file).as_uri())
+    page.wait_for_selector("[data-chart=operators] .bars path")
+    usable = page.evaluate(f"async () => {{ {PAINTED} return performance.now(); }}")
+    sorts = [page.evaluate(SORT, column) for column in (0, 1, 2, 4, 6)]
+    page.close()
+    return usable / 1000, statistics.median(sorts) / 1000
+
+
+def main(folder):
+    large, small = (
+        profile(LIGHT / f"light_{name}.onnx", "--measurements", 1)["report"] for name in ("densenet121", "squeezenet")
+    )
+    print(f"  size: {Path(large).stat().st_size / 1000:.0f} kB against {Path(small).stat().st_size / 1000:.0f} kB")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic"])
+        visit(browser, small)
+        for index, label in enumerate(("usable, charts drawn", "sort")):
+            compare(label, lambda at=index: visit(browser, large)[at], lambda at=index: visit(browser, small)[at], 8)
+        browser.close()

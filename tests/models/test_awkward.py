@@ -1,0 +1,111 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from runner.models.profile import read_profile
+from runner.probe.protocol import RefusalError
+from tests.support import graphs
+
+
+def by_id(explanation):
+    assert all(layer.origin != "untraced" for layer in explanation.layers)
+    return {layer.id: layer for layer in explanation.layers}
+
+
+def test_bodies_have_their_own_time_calls_and_work(tmp_path):
+    proto = graphs.model(
+        """g (float[200,200] x, bool flag) => (float[200,200] y) {
+            [loop] y = Loop(five, yes, x) <
+              body = b (int64 i, bool go, float[200,200] v) => (bool on, float[200,200] o) {
+                on = Identity(go)
+                [choose] o = If(flag) <
+                    then_branch = t () => (float[200,200] r) { [heavy] m = MatMul(v, w)\n [squash] r = Tanh(m) },
+                    else_branch = e () => (float[200,200] r) { [other] m = Neg(v)\n r = Sin(m) }>
+            }>
+        }""",
+        five=np.array(5),
+        yes=np.array(True),
+        w=(200, 200),
+    )
+    explanation = graphs.explain(proto, tmp_path)
+    layers = by_id(explanation)
+    assert [layers[name].calls for name in ("loop", "choose", "heavy", "squash")] == [1, 5, 5, 5]
+    assert "other" not in layers
+    assert {node.id: node.removed for node in explanation.model.nodes}["other"] == "not-taken"
+    assert explanation.model.macs == layers["heavy"].macs == 5 * 200**3
+    assert max(layers["loop"].seconds, layers["choose"].seconds) < layers["heavy"].seconds
+
+
+def test_scan_counts_a_call_for_each_row(tmp_path):
+    proto = graphs.model(
+        """g (float[4] start, float[7,4] rows) => (float[4] last) {
+            last = Scan<num_scan_inputs=1, body = b (float[4] s, float[4] row) => (float[4] n) {
+                [mix] m = MatMul(s, w)\n [step] n = Sub(m, row) }>(start, rows)
+        }""",
+        w=(4, 4),
+    )
+    mix = by_id(graphs.explain(proto, tmp_path))["mix"]
+    assert (mix.calls, mix.macs) == (7, 7 * 16)
+
+
+def test_self_times_add_up_to_the_span_and_warm_up_is_left_out(tmp_path):
+    def node(name, op, start, length):
+        return {"cat": "Node", "name": f"{name}_kernel_time", "ts": start, "dur": length, "args": {"op_name": op}}
+
+    def inference(at, slow):
+        inner = [node("a", "Sin", at + 12, 10 * slow), node("if", "If", at + 11, 35), node("a", "Sin", at + 52, 20)]
+        rest = [node("if", "If", at + 51, 25), node("loop", "Loop", at + 10, 80)]
+        return [
+            node("before", "Neg", at, 10),
+            *inner,
+            *rest,
+            {"cat": "Session", "name": "model_run", "ts": at, "dur": 95},
+        ]
+
+    (tmp_path / "p").write_text(json.dumps([*inference(100, 3), *inference(200, 1)]))
+    times = {key[1]: (round(k.seconds[0] * 1e6), len(k.calls)) for key, k in read_profile(tmp_path / "p", [1]).items()}
+    assert times == {"before": (10, 1), "loop": (20, 1), "if": (30, 2), "a": (30, 2)}
+
+
+def test_functions_are_shown_as_their_nodes_for_each_call(tmp_path):
+    proto = graphs.model(
+        """g (float[2,4] x) => (float[2,4] y) { [first] a = local.Block(x, w)\n [second] y = local.Block(a, w) }
+        <domain: "local", opset_import: ["": 17, "local": 1]>
+        Block (p, q) => (r) { [mm] t = MatMul(p, q)\n [act] r = local.Wave(t) }
+        <domain: "local", opset_import: ["": 17]>
+        Wave (u) => (v) { v = Sin(u) }""",
+        w=(4, 4),
+    )
+    explanation = graphs.explain(proto, tmp_path)
+    assert list(by_id(explanation)) == ["first/mm", "first/act/v", "second/mm", "second/act/v"]
+    assert (explanation.model.macs, explanation.model.parameters) == (64, 16)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "new", "total"), [({}, 128, 128), ({"sequence_length": 1, "past_sequence_length": 40}, 1, 41)]
+)
+def test_a_decoder_starts_with_an_empty_cache_or_the_one_asked_for(shapes, new, total, tmp_path):
+    explanation = graphs.explain(graphs.decoder(), tmp_path, shapes)
+    past = [1, 2, total - new, 8]
+    assert [tensor.shape for tensor in explanation.model.inputs] == [[1, new], [1, total], past, past]
+    assert explanation.model.macs == 2 * new * (2 * total * 8 + 8 * 50)
+
+
+def test_text_inputs_are_generated(tmp_path):
+    proto = graphs.model("g (string[2] words) => (string[2] y) { y = StringConcat(words, words) }", opset=20)
+    assert graphs.explain(proto, tmp_path).model.inputs[0].dtype == "string"
+
+
+@pytest.mark.parametrize(("versions", "words"), [({"opset": 99}, "opset 99"), ({"ir": 99}, "IR version 99")])
+def test_a_model_that_is_too_new_names_both_versions(versions, words, tmp_path):
+    proto = graphs.model("g (float[2] x) => (float[2] y) { y = Sin(x) }", **versions)
+    with pytest.raises(RefusalError, match=rf"it has {words}, and ONNX Runtime [\d.]+ .* supports up to \d+"):
+        graphs.explain(proto, tmp_path)
+
+
+def test_the_copy_keeps_the_originals_versions(tmp_path):
+    graphs.prepare(graphs.model("g (float[2] x) => (float[2] y) { y = Sin(x) }", opset=9, ir=4), tmp_path)
+    copy = onnx.load(tmp_path / "daisy-model.onnx")
+    assert (copy.ir_version, copy.opset_import[0].version) == (4, 9)

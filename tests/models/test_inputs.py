@@ -1,0 +1,101 @@
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+from runner.errors import InputError
+from runner.models.exchange import INPUTS_FILE
+from runner.probe.onnx_session import read_inputs
+from tests.support import graphs
+
+TWO = graphs.model("g (float[N,3] data, int64[N] ids) => (float[N,3] y, int64[N] z) { y = Sin(data)\n z = Abs(ids) }")
+
+
+def single(declared):
+    return graphs.model(f"g ({declared} x) => ({declared} y) {{ y = Identity(x) }}")
+
+
+def feed(proto, *files, shapes=None, **recipe):
+    folder = files[0].parent
+    _, prepared = graphs.prepare(proto, folder, shapes, {"path": files[0].name, **recipe}, files)
+    return read_inputs(np, folder / INPUTS_FILE), " ".join(prepared.notes)
+
+
+def test_arrays_go_by_name_take_the_inputs_type_and_set_free_dimensions(tmp_path):
+    np.savez(tmp_path / "a.npz", data=np.full((5, 3), 0.5), labels=np.arange(5))
+    inputs, notes = feed(TWO, tmp_path / "a.npz")
+    assert (inputs["data"].dtype, inputs["data"].sum(), inputs["ids"].shape) == (np.float32, 7.5, (5,))
+    assert '"labels" is not an input' in notes
+    assert "no values for ids" in notes
+
+
+def test_onnx_test_data_goes_by_position(tmp_path):
+    files = [tmp_path / "input_0.pb", tmp_path / "input_1.pb"]
+    for file, array in zip(files, (np.ones((2, 3), np.float32), np.array([7, 8])), strict=True):
+        onnx.save_tensor(onnx.numpy_helper.from_array(array), file)
+    assert feed(TWO, *files)[0]["ids"].tolist() == [7, 8]
+
+
+@pytest.mark.parametrize(
+    ("declared", "stored", "shapes", "taken"),
+    [
+        ("float[1,1,4,4]", (50, 1, 4, 4), {}, (1, 1, 4, 4)),
+        ("float[1,1,4,4]", (50, 1, 1, 4, 4), {}, (1, 1, 4, 4)),
+        ("float[1,1,4,4]", (50, 4, 4), {}, (1, 1, 4, 4)),
+        ("float[N,3,4]", (3, 4), {}, (1, 3, 4)),
+        ("float[N,3]", (50, 3), {"N": 8}, (8, 3)),
+        ("float", (), {}, ()),
+    ],
+)
+def test_of_a_set_of_samples_the_first_are_timed(declared, stored, shapes, taken, tmp_path):
+    values = np.arange(np.prod(stored)).reshape(stored)
+    np.save(tmp_path / "v.npy", values)
+    array = feed(single(declared), tmp_path / "v.npy", shapes=shapes)[0]["x"]
+    assert (array.shape, array.ravel().tolist()) == (taken, list(range(array.size)))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "shapes", "words"),
+    [
+        ({"data": np.ones((2, 4))}, {}, r"has the shape \[N, 3\], but the array given for it has \[2, 4\]"),
+        ({"ids": np.array([0.5])}, {}, "int64, which cannot hold the float64"),
+        ({"date": np.ones((2, 3))}, {}, 'did you mean "data"'),
+        ({"other": np.ones(1)}, {}, "the model's inputs are data and ids"),
+        ({"data": np.array([{}])}, {}, "pickled objects are never loaded"),
+        ({"data": np.ones((2, 3))}, {"N": 9}, "has the shape|sets N"),
+    ],
+)
+def test_arrays_that_do_not_fit_are_refused_with_both_sides(arrays, shapes, words, tmp_path):
+    np.savez(tmp_path / "a.npz", **arrays)
+    with pytest.raises(InputError, match=words):
+        feed(TWO, tmp_path / "a.npz", shapes=shapes)
+
+
+def test_given_values_may_steer_shapes(tmp_path):
+    np.save(tmp_path / "size.npy", np.array([9]))
+    proto = graphs.model("g (float[1] x, int64[1] size) => (float[?] y) { y = Expand(x, size) }")
+    explanation = graphs.explain(proto, tmp_path, inputs={"path": "size.npy"}, files=[tmp_path / "size.npy"])
+    assert explanation.layers[0].output_shapes == [[9]]
+
+
+@pytest.mark.parametrize(
+    ("declared", "recipe", "shape", "pixel"),
+    [
+        ("float[1,3,4,6]", {}, (1, 3, 4, 6), [1, 0.4, 0]),
+        ("float[2,3,H,W]", {"resize": [2, 5], "mean": [0.5], "std": [0.5, 1, 2]}, (2, 3, 2, 5), [1, -0.1, -0.25]),
+        ("float[1,3,4,4]", {"scale": 1, "channels": "bgr"}, (1, 3, 4, 4), [0, 102, 255]),
+        ("uint8[N,4,6,3]", {}, (1, 4, 6, 3), [255, 102, 0]),
+        ("float[1,3,3,3]", {"layout": "nhwc"}, (1, 3, 3, 3), [1, 0.4, 0]),
+    ],
+)
+def test_images_follow_their_recipe(declared, recipe, shape, pixel, tmp_path):
+    Image.new("RGBA", (30, 20), (255, 102, 0, 255)).save(tmp_path / "a.PNG")
+    array = feed(single(declared), tmp_path / "a.PNG", **recipe)[0]["x"]
+    assert array.shape == shape
+    assert (array[-1, 0, 0] if shape[3] == 3 else array[-1, :, 0, 0]).tolist() == pytest.approx(pixel, abs=1e-6)
+
+
+def test_a_broken_image_is_named(tmp_path):
+    (tmp_path / "a.jpg").write_text("not a picture")
+    with pytest.raises(InputError, match=r"a\.jpg is not an image"):
+        feed(single("float[1,3,4,4]"), tmp_path / "a.jpg")
