@@ -25,6 +25,12 @@ schemas: .venv/installed
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
+# Another build of ONNX Runtime, for the tests of a provider that compiles.
+.venv/openvino: | $(BIN)/pip
+	$(PYTHON) -m venv --clear $@-partial
+	$@-partial/bin/pip install --quiet onnxruntime-openvino
+	mv $@-partial $@
+
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@

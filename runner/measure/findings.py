@@ -26,7 +26,7 @@ def find(result: Benchmark) -> list[Finding]:
         kind: {layer.id: layer.seconds for layer in layers if layer.op in ops} for kind, ops in _CONVERSIONS.items()
     }
     if set(result.providers) - {CPU}:
-        stakes["fallback"] = {layer.id: layer.seconds for layer in layers if layer.provider == CPU and layer.nodes}
+        stakes["fallback"] = {x.id: x.seconds for x in layers if x.provider == CPU and x.origin != "inserted"}
     if result.utilisation and (peak := result.utilisation.peak) and peak.bytes_per_second:
         gaps = ((layer, least_seconds(layer, peak)) for layer in _heavy(layers, total))
         stakes["below_roofline"] = {x.id: x.seconds - least for x, least in gaps if least < FAR_BELOW * x.seconds}

@@ -10,7 +10,7 @@ from runner.measure.rounds import Batch, Rounds, schedule
 from runner.measure.runtime import Runtime
 from runner.measure.side import Side
 from runner.measure.utilisation import add_utilisation
-from runner.results.benchmark import Benchmark, Peak
+from runner.results.benchmark import Benchmark
 from runner.workflow.spec import BenchmarkSpec
 
 RUNTIMES: dict[str, Callable[[str, BenchmarkSpec, Side], Runtime]] = {
@@ -39,10 +39,5 @@ def measure_model(path: str, spec: BenchmarkSpec, side: Side, result: Benchmark)
                 profiled.take(runtime.start(profiled=True), INFERENCES)
         result.latency, result.metrics = plain.latency(), plain.metrics()
         runtime.explain(result)
-
-        def calibrate() -> Peak | None:
-            side.progress(f"{spec.name}: measuring the partition's peak, once")
-            return runtime.calibrate()
-
-        add_utilisation(result, side.peaks.for_benchmark(result, calibrate))
+        add_utilisation(result, side.peaks.for_benchmark(result, runtime.calibrate))
     result.findings = find(result)

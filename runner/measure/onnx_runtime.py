@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import NoneType
+from typing import Literal
 
 import msgspec
 
@@ -28,7 +29,8 @@ class _Finished(Record):
     first_seconds: Seconds
     peak_memory: int | None
     timed_runs: list[int]
-    graph_saved: bool
+    graph: Literal["exact", "cpu-only"] | None
+    """Which optimised graph was saved."""
 
 
 class OnnxSampler:
@@ -125,6 +127,7 @@ class OnnxRuntime:
         spec = self._spec
         if set(spec.providers) - {CPU}:
             return None
+        self._side.progress(f"{spec.name}: measuring the partition's peak, once")
         best: dict[str, float] = {}
         with contextlib.closing(Probe(self._side, spec, "onnx-peak", self._side.environment(spec))) as probe:
             for yardstick in self._analyst.call("yardsticks", list[Yardstick], folder=str(self._folder)):
@@ -148,10 +151,10 @@ class OnnxRuntime:
         if remote is None:
             return
         profile, graph = self._folder / "profile.json", self._folder / "optimised.onnx"
-        for file in (profile, graph) if finished.graph_saved else (profile,):
+        for file in (profile, graph) if finished.graph else (profile,):
             self._side.workspace.get(f"{remote}/{file.name}", file)
-        saved = str(graph) if finished.graph_saved else None
-        self._analyst.call("add_profile", NoneType, profile=str(profile), graph=saved, runs=finished.timed_runs)
+        files = {"profile": str(profile), "graph": str(graph) if finished.graph else None}
+        self._analyst.call("add_profile", NoneType, **files, runs=finished.timed_runs, exact=finished.graph == "exact")
 
     @contextlib.contextmanager
     def _about_the_model(self) -> Iterator[None]:

@@ -60,15 +60,18 @@ class Analysis:
         self._model = Model(path=self.shown_as, opset=opset, inputs=tensors, nodes=source_nodes(self._source))
         return Prepared(self._model, notes + feed_notes)
 
-    def add_profile(self, profile: str, graph: str | None, runs: list[int]) -> None:
-        """Each pass is traced on its own: nothing promises that two sessions name their kernels alike."""
+    def add_profile(self, profile: str, graph: str | None, runs: list[int], exact: bool = True) -> None:
+        """Each pass is traced on its own: nothing promises that two sessions name their kernels alike.
+
+        A graph that is not `exact` is the one that the CPU alone would run.
+        """
         optimised, traced = Graph(), Trace({}, {}, {})
         if graph is not None:
             proto = onnx.load(graph, load_external_data=False).graph
             separate_scopes(proto)
             optimised = read_graph(proto)
             traced = trace(self._source, optimised)
-        kernels = identify(read_profile(Path(profile), runs), self._source, optimised, traced)
+        kernels = identify(read_profile(Path(profile), runs), self._source, optimised, traced, exact)
         if self._first is None:
             self._first = Pass(kernels, optimised, traced)
             return

@@ -46,6 +46,8 @@ def explain(model: Model, source: Graph, shapes: dict[str, Typed], run: Pass) ->
             _add_work(layer, timed, kernel, tensors, costing)
             feeders = (graph.producer.get(name) for name in kernel.inputs)
             layer.fed_by = list(dict.fromkeys(ids[feeder] for feeder in feeders if feeder and feeder in ids))
+        elif timed.origin == "inserted":
+            layer.macs = layer.operations = 0
     if layers and len(steps) == len(layers):
         for layer, live in zip(layers, live_bytes(steps, graph), strict=True):
             layer.live_bytes = live
@@ -97,7 +99,12 @@ def _add_totals(model: Model, layers: list[Layer]) -> None:
 
 
 def _placement(layers: list[Layer], source: Graph, traced: Trace) -> Placement | None:
-    """A provider that compiles does not say which nodes it took: it has those that the CPU did not run."""
+    """A provider that compiles does not say which nodes it took: it has those that the CPU did not run.
+
+    So the count is unknown if the CPU's own are not all known.
+    """
+    if any(layer.origin == "untraced" and layer.provider == CPU for layer in layers):
+        return None
     elsewhere = [layer for layer in layers if layer.provider != CPU]
     on_cpu = {node for layer in layers if layer.provider == CPU for node in layer.nodes}
     offloaded = {node for layer in elsewhere for node in layer.nodes} - on_cpu
@@ -117,9 +124,13 @@ def _trace_notes(model: Model, layers: list[Layer]) -> list[str]:
     untraced = sum(layer.seconds for layer in layers if layer.origin == "untraced")
     if untraced > UNTRACED_NOTE_SHARE * total:
         notes.append(f"{untraced / total:.0%} of the layers' time could not be traced to nodes of the model.")
-    if model.uncounted:
-        notes.append(f"Not counted, for want of a formula: {listed(model.uncounted)}. Totals of work are lower bounds.")
+    if no_formula := sorted({layer.op for layer in layers if layer.macs is None and layer.origin != "untraced"}):
+        notes.append(f"Not counted, for want of a formula: {listed(no_formula)}. Totals of work are lower bounds.")
+    elif model.uncounted:
+        notes.append("The work of untraced layers is not counted, so totals of work are lower bounds.")
     if devices := sorted({layer.provider for layer in layers} - {CPU}):
+        if any(layer.origin == "untraced" and layer.provider == CPU for layer in layers):
+            notes.append("How many nodes were offloaded is not known, since some layers on the CPU are untraced.")
         notes.append(
             f"Layer times on {listed(devices)} are taken on the host. If it works asynchronously, as a GPU does, "
             "they are launch times."

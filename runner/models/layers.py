@@ -6,7 +6,7 @@ from typing import Literal
 from runner.models.graph import Graph, Node
 from runner.models.profile import KernelKey, KernelTimes
 from runner.models.rewriting import Names
-from runner.models.tensor_map import namesake
+from runner.models.tensor_map import ALWAYS_INSERTED, namesake
 from runner.models.tracing import Trace, main_node
 
 
@@ -21,17 +21,20 @@ class TimedKernel:
 
 
 def identify(
-    profile: dict[KernelKey, KernelTimes], source: Graph, optimised: Graph, traced: Trace
+    profile: dict[KernelKey, KernelTimes], source: Graph, optimised: Graph, traced: Trace, exact: bool
 ) -> dict[str, TimedKernel]:
     """One pass's kernels by layer id. Ids come from the source, so they agree between passes and commits."""
     kernels = {(k.parent.name if k.parent else "", k.name): k for k in optimised.nodes}
-    nameless = [kernel for kernel in optimised.nodes if not kernel.name]
+    nameless = [kernel for kernel in optimised.nodes if not kernel.name and exact]
+    only_copy = set(ALWAYS_INSERTED) - {kernel.op for kernel, nodes in traced.covers.items() if nodes}
     found: list[tuple[str, TimedKernel]] = []
     for key, times in profile.items():
         name = key[1]
         kernel = kernels.get(key) or optimised.by_name.get(name) or _take_nameless(nameless, times.op)
+        if kernel and not exact and (kernel.op != times.op or kernel.op in ALWAYS_INSERTED):
+            kernel = None  # Those are numbered as they come, so the same name says nothing.
         stand_in = kernel or Node(name, times.op, "", [], [], {}, None, 0)
-        nodes = traced.covers.get(stand_in)
+        nodes = [] if kernel is None and times.op in only_copy else traced.covers.get(stand_in)
         if nodes is None and (node := namesake(stand_in, source)):
             nodes, kernel = [node], kernel or node
         if nodes:

@@ -13,9 +13,9 @@ NO_OPS = ("Identity", "Dropout")
 _PREFIXES = re.compile(r"^(?:InsertedPrecisionFreeCast_|InsertedCast_|_if_(?:then|else)_branch_)+")
 _TOKEN = re.compile(r"(?:_token_\d+|/duplicated)+$")
 _NCHWC = re.compile(r"(.+)_nchwc(?:_token_\d+)?")
-_ALWAYS_INSERTED = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
+ALWAYS_INSERTED = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
 # Operators that optimisers add around others, and that change only layout or type.
-HELPERS = (*_ALWAYS_INSERTED, "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "Identity")
+HELPERS = (*ALWAYS_INSERTED, "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "Identity")
 QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 _CLAMPS = ("Relu", "Clip")
 # Activations of the form x * f(x), which a kernel applies as one and exporters write as several nodes.
@@ -41,7 +41,7 @@ def map_tensors(source: Graph, optimised: Graph) -> dict[str, str]:
 
 def _only_copies(kernel: Node) -> bool:
     """With `channels_last`, a reordering kernel also does a Transpose of the model's."""
-    return kernel.op in _ALWAYS_INSERTED and not kernel.attributes.get("channels_last")
+    return kernel.op in ALWAYS_INSERTED and not kernel.attributes.get("channels_last")
 
 
 class _Mapper:
@@ -85,7 +85,7 @@ class _Mapper:
             return [self._after_gate(first, kernel.op)]
         if kernel.op in QUANTISERS or kernel.op.startswith("Nhwc"):
             return [self._next(first, (base_op(kernel.op),))]
-        if kernel.op in _ALWAYS_INSERTED and not _only_copies(kernel):
+        if kernel.op in ALWAYS_INSERTED and not _only_copies(kernel):
             return [self._next(first, ("Transpose",))]
         return [first] if kernel.op in HELPERS else []
 

@@ -1,5 +1,6 @@
 """Timing inferences of one ONNX Runtime session."""
 
+import contextlib
 import json
 import math
 import os
@@ -41,6 +42,8 @@ class OnnxSession:
         self._runs = 0
         self._timed: list[int] = []
 
+        self._graph = "exact" if profile else None
+
         def start(graph_folder: str | None) -> Any:
             settings, rest = session_options(ort, threads, options)
             if profile:
@@ -50,9 +53,18 @@ class OnnxSession:
                 _save_graph(settings, graph_folder)
             return open_session(ort, model, settings, providers or [CPU], rest)
 
+        def start_without_graph(folder: str) -> Any:
+            self._graph = None
+            with contextlib.suppress(Exception):  # The CPU may lack an operator that the provider has.
+                settings = session_options(ort, threads, options)[0]
+                _save_graph(settings, folder)
+                open_session(ort, model, settings, [CPU], {})
+                self._graph = "cpu-only"
+            return start(None)
+
         started = time.perf_counter()
         try:
-            self._session = _with_graph_if_possible(start, profile)
+            self._session = _with_graph_if_possible(start, start_without_graph, profile)
         except RefusalError:
             raise
         except Exception as error:
@@ -97,7 +109,7 @@ class OnnxSession:
             "first_seconds": self._first_seconds,
             "peak_memory": peak_memory(),
             "timed_runs": self._timed,
-            "graph_saved": bool(self._profile) and os.path.exists(f"{self._profile}/optimised.onnx"),
+            "graph": self._graph if os.path.exists(f"{self._profile}/optimised.onnx") else None,
         }
 
     def _run(self) -> float:
@@ -135,11 +147,11 @@ def _save_graph(settings: Any, folder: str) -> None:
     settings.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights.bin")
 
 
-def _with_graph_if_possible(start: Any, folder: str | None) -> Any:
+def _with_graph_if_possible(start: Any, otherwise: Any, folder: str | None) -> Any:
     try:
         return start(folder)
     except Exception as error:
         # A provider that compiles (TensorRT, OpenVINO) leaves a graph that cannot be saved.
         if folder and "compiled nodes" in str(error):
-            return start(None)
+            return otherwise(folder)
         raise

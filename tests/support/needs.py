@@ -2,6 +2,7 @@
 
 import functools
 import os
+import platform
 import shutil
 from pathlib import Path
 
@@ -26,6 +27,13 @@ def shared(name):
     if not path.exists():
         pytest.skip(f"../shared/{name} is not there; it is not part of the project")
     return path
+
+
+def openvino_python():
+    if platform.machine() != "x86_64":
+        pytest.skip("OpenVINO's build of ONNX Runtime is for x86-64")
+    python = ROOT / ".venv/openvino/bin/python"
+    return python if python.exists() else lacking('OpenVINO is not installed; "make .venv/openvino" does that')
 
 
 @functools.cache
