@@ -15,10 +15,11 @@ LAYERS, WIDTH = 25, 5000
 
 
 def write_model(folder):
-    block = (np.random.default_rng(0).random((WIDTH, WIDTH), np.float32) / WIDTH).tobytes()
+    random = np.random.default_rng(0)
     weights = []
     with (folder / "weights.bin").open("wb") as file:
         for index in range(LAYERS):
+            block = (random.random((WIDTH, WIDTH), np.float32) / WIDTH).tobytes()
             tensor = onnx.TensorProto(name=f"w{index}", dims=[WIDTH, WIDTH], data_type=1, raw_data=b"-")
             onnx.external_data_helper.set_external_data(tensor, "weights.bin", file.tell(), len(block))
             tensor.ClearField("raw_data")

@@ -8,7 +8,7 @@ from runner.config.home import Home
 from runner.config.loading import load_settings
 from runner.errors import DaisyError, InputError
 from runner.results.benchmark import Benchmark
-from runner.service.profiling import profile_model
+from runner.service.profiling import measure_one
 from runner.workflow.parse import benchmark_from
 from runner.workflow.spec import DEFAULT_TIMEOUT_MINUTES
 
@@ -48,7 +48,7 @@ def profile(
     spec = benchmark_from(Path(model).stem, {**keys, "inputs": inputs, "budget": budget, "timeout": timeout})
     home = Home.default()
     folder = None if output is None else Path(output)
-    job = profile_model(
+    job = measure_one(
         spec, home, load_settings(home), partition=partition, timeout=timeout, output=folder, progress=lambda _: None
     )
     [benchmark] = job.benchmarks

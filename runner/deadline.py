@@ -9,17 +9,38 @@ from runner.errors import CancelledError, TimedOutError
 POLL_SECONDS = 0.25
 
 
+class Stopwatch:
+    """The time that counts against one side. It stands while the other side works."""
+
+    def __init__(self) -> None:
+        self._before = 0.0
+        self._since: float | None = time.monotonic()
+
+    def read(self) -> float:
+        return self._before if self._since is None else self._before + time.monotonic() - self._since
+
+    def stop(self) -> None:
+        self._before, self._since = self.read(), None
+
+    def start(self) -> None:
+        self._before, self._since = self.read(), time.monotonic()
+
+
 @dataclass(frozen=True)
 class Deadline:
     seconds: float
     message: str
     cancelled: Callable[[], bool] = lambda: False
     outer: "Deadline | None" = None
-    started: float = field(default_factory=time.monotonic)
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+
+    def within(self, seconds: float, message: str) -> "Deadline":
+        """A shorter limit that starts now."""
+        return Deadline(self.stopwatch.read() + seconds, message, outer=self, stopwatch=self.stopwatch)
 
     @property
     def remaining(self) -> float:
-        own = self.started + self.seconds - time.monotonic()
+        own = self.seconds - self.stopwatch.read()
         return min(own, self.outer.remaining) if self.outer else own
 
     def check(self) -> None:

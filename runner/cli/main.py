@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from runner import __version__
-from runner.cli import measuring, repositories, runs, storage, watching, workflows
+from runner.cli import measuring, past, repositories, runs, storage, watching, workflows
 from runner.errors import DaisyError, Terminated
 
 INTERRUPTED = 130
@@ -29,8 +29,11 @@ for command in (
     workflows.init,
     workflows.check,
     measuring.profile,
+    measuring.compare,
     measuring.run,
     watching.watch,
+    past.bisect,
+    past.backfill,
 ):
     app.command()(command)
 app.add_typer(repositories.app, name="repo")

@@ -1,5 +1,6 @@
 """What several commands share. It is imported for --help, so it stays light."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,6 +9,7 @@ if TYPE_CHECKING:
     from runner.store.store import Store
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else, on stdout.")]
+DataFolder = Annotated[Path | None, typer.Option(metavar="DIR", help="A folder to use as /data.")]
 RepositoryName = Annotated[str, typer.Argument(metavar="NAME", help="The repository's name.")]
 RunId = Annotated[int, typer.Argument(metavar="RUN", help='A number from "daisy runs list".')]
 

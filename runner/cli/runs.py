@@ -78,6 +78,22 @@ def approve(run: RunId) -> None:
 
 
 @app.command()
+def accept(
+    run: RunId,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why it is intended. The report shows it.")],
+    benchmark: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Default: all that block.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who decided. Default: your login.")] = None,
+) -> None:
+    """Let a run pass although it is slower, or outside a limit."""
+    from runner.report.terminal import say
+    from runner.service import accepting
+
+    with open_store() as store:
+        names = accepting.accept(store, run, reason, benchmark or [], by)
+        say(f"Accepted {listed(names)}. The status of run {run} is now {store.runs.get(run).status}.")
+
+
+@app.command()
 def cancel(run: RunId) -> None:
     """Stop a run. Its finished benchmarks are kept."""
     from runner.service import admin

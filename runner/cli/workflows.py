@@ -14,7 +14,7 @@ def init(path: Annotated[Path, typer.Argument(metavar="[PATH]", help="The reposi
     """Write a workflow for the models in this repository."""
     from runner.files import write_file
     from runner.report.terminal import say
-    from runner.service.manual import project_root
+    from runner.service.origins import project_root
     from runner.store.checkout import working_files
     from runner.store.git import Git
     from runner.workflow.parse import FOLDER
@@ -43,7 +43,7 @@ def check(
     from runner.cli.output import print_json
     from runner.report.terminal import say
     from runner.report.units import count
-    from runner.service.manual import project_root
+    from runner.service.origins import project_root
     from runner.workflow.parse import FOLDER, read_workflow, workflow_paths
 
     paths = []

@@ -5,39 +5,52 @@ import time
 from runner import __version__
 from runner.config.settings import LOCAL
 from runner.errors import CancelledError, listed
-from runner.jobs.sides import open_side
+from runner.jobs.base_side import open_base
+from runner.jobs.rules import rules_for
+from runner.jobs.sides import Place, deadline_of, open_log, open_side
 from runner.jobs.spec import JobContext, JobSpec
 from runner.measure.benchmark import FAILURES, measure, not_yet_run, record_failure
+from runner.measure.gates import check_gates
+from runner.measure.log import Log
 from runner.partitions.machine_lock import machine_lock
-from runner.results.record import overall
 from runner.results.run import JobResult
 
 
 def execute(job: JobSpec, context: JobContext) -> JobResult:
     """Always returns a result: after a failure, a timeout or Ctrl-C it holds the benchmarks that finished."""
-    workflow, started = job.workflow, time.time()
+    workflow, started = job.head.workflow, time.time()
     result = JobResult(
         run=job.run,
         partition=job.partition,
         status="running",
-        notes=[*_partition_notes(job, context), *workflow.notes],
+        notes=[*_partition_notes(job, context), *job.notes, *workflow.notes],
         started=started,
         versions={"daisy-runner": __version__},
-        data=job.data,
+        data=job.head.data,
+        base=job.chosen,
         benchmarks=[not_yet_run(spec) for spec in workflow.benchmarks],
     )
     try:
-        partition = context.settings.partition(job.partition)
-        with machine_lock(lambda: _wait(context)), open_side(job, partition, context, result) as side:
-            if workflow.build:
-                side.build(workflow.build)
-            for spec, benchmark in zip(workflow.benchmarks, result.benchmarks, strict=True):
-                measure(spec, side, benchmark)
-        result.status = overall([benchmark.status for benchmark in result.benchmarks])
+        place = Place(job, context.settings.partition(job.partition), context)
+        with machine_lock(lambda: _wait(context)), open_log(context.log) as log:
+            _run(place, log, result)
+        result.settle()
     except FAILURES as error:
         record_failure(result, error)
     result.seconds = time.time() - started
     return result
+
+
+def _run(place: Place, log: Log, result: JobResult) -> None:
+    job, workflow = place.job, place.job.head.workflow
+    with open_side(place, job.head, deadline_of(job.head, place.context), log, result) as head:
+        if workflow.build:
+            head.build(workflow.build)
+        with open_base(place, head, result) as base:
+            for spec, benchmark in zip(workflow.benchmarks, result.benchmarks, strict=True):
+                rules = rules_for(spec, job, benchmark.notes)
+                measure(spec, head, benchmark, base.against(spec, rules) if base else None)
+                check_gates(benchmark, rules)
 
 
 def _wait(context: JobContext) -> None:
@@ -49,6 +62,6 @@ def _wait(context: JobContext) -> None:
 def _partition_notes(job: JobSpec, context: JobContext) -> list[str]:
     if context.settings.partitions or job.run is None:
         return []
-    asked = [name for name in job.workflow.partitions if name != LOCAL]
+    asked = [name for name in job.head.workflow.partitions if name != LOCAL]
     instead = f", not on {listed(asked)}" if asked else ""
     return [f'No partitions are configured, so this ran on the runner\'s own machine as "{LOCAL}"{instead}.']

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from runner.config.home import Home
@@ -9,7 +10,7 @@ from runner.config.settings import Partition
 from runner.deadline import Deadline
 from runner.errors import DaisyError
 from runner.files import remove_tree
-from runner.jobs.spec import JobContext, JobSpec
+from runner.jobs.spec import JobContext, JobSpec, SideSpec
 from runner.measure.log import Log
 from runner.measure.peaks import Peaks
 from runner.measure.probe_link import install_probe
@@ -23,20 +24,39 @@ from runner.store.checkout import check_out
 from runner.store.lease import Lease, is_held
 
 
-@contextlib.contextmanager
-def open_side(job: JobSpec, partition: Partition, context: JobContext, result: JobResult) -> Iterator[Side]:
-    """Check out the source and open a workspace on it. What is learnt on the way goes into `result`."""
-    minutes = job.workflow.timeout
+@dataclass(frozen=True)
+class Place:
+    """What both sides of a job share."""
+
+    job: JobSpec
+    partition: Partition
+    context: JobContext
+
+
+def deadline_of(spec: SideSpec, context: JobContext) -> Deadline:
+    minutes = spec.workflow.timeout
     message = f'The job was not finished after {minutes:g} minutes. Raise "timeout" if it needs longer.'
-    deadline = Deadline(minutes * 60, message, context.cancelled)
-    with _job_folder(context.home) as folder, _open_log(context.log) as log:
+    return Deadline(minutes * 60, message, context.cancelled)
+
+
+@contextlib.contextmanager
+def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result: JobResult) -> Iterator[Side]:
+    """Check out the source and open a workspace on it. What is learnt on the way goes into `result`."""
+    job, partition, context = place.job, place.partition, place.context
+    typed = spec.source is None and any(benchmark.command for benchmark in spec.workflow.benchmarks)
+    with _job_folder(context.home) as folder:
         checkout = folder / "checkout"
         checkout.mkdir()
-        if job.source is not None:
+        if spec.source is not None:
             context.progress("checking out")
-            result.notes += check_out(job.source, checkout, deadline, leave_out=context.home.root)
+            result.notes += check_out(spec.source, checkout, deadline, leave_out=context.home.root)
         request = WorkspaceRequest(
-            partition, folder / "workspace", checkout, _data(job, context.home), context.home.root
+            partition,
+            folder / "workspace",
+            Path.cwd() if typed else checkout,
+            _data(spec, context.home),
+            context.home.root,
+            as_the_user=typed,
         )
         with contextlib.closing(open_workspace(request)) as workspace:
             result.hardware, result.isolated = workspace.hardware, workspace.isolates
@@ -48,18 +68,16 @@ def open_side(job: JobSpec, partition: Partition, context: JobContext, result: J
                 )
             result.notes += workspace.notes
             install_probe(workspace)
-            stored = [file.path for file in job.data]
-            peaks = Peaks(context.home.peaks, partition, workspace.hardware, trusted=not fork)
             yield Side(
                 workspace,
-                _variables(job),
+                _variables(job, spec),
                 log,
                 deadline,
                 context.progress,
                 folder,
-                peaks,
-                stored=stored,
-                files_on_host=job.source is None,
+                Peaks(context.home.peaks, partition, workspace.hardware, trusted=not fork),
+                stored=[file.path for file in spec.data],
+                files_on_host=spec.source is None,
             )
 
 
@@ -79,7 +97,7 @@ def _job_folder(home: Home) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _open_log(path: Path) -> Iterator[Log]:
+def open_log(path: Path) -> Iterator[Log]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         log = Log(file)
@@ -89,15 +107,15 @@ def _open_log(path: Path) -> Iterator[Log]:
             log.end_section()
 
 
-def _data(job: JobSpec, home: Home) -> dict[str, DataFile]:
+def _data(spec: SideSpec, home: Home) -> dict[str, DataFile]:
     blobs = Blobs(home.blobs)
     return {
-        f.path: DataFile(Path(job.data_folder, f.path) if job.data_folder else blobs.path(f.sha256), f.executable)
-        for f in job.data
+        f.path: DataFile(Path(spec.data_folder, f.path) if spec.data_folder else blobs.path(f.sha256), f.executable)
+        for f in spec.data
     }
 
 
-def _variables(job: JobSpec) -> dict[str, str]:
+def _variables(job: JobSpec, spec: SideSpec) -> dict[str, str]:
     variables = {"CI": "true", "DAISY_PARTITION": job.partition, "ORT_DISABLE_TELEMETRY": "1"}
     variables[machine_lock.VARIABLE] = machine_lock.OFF
     if job.run:
@@ -105,7 +123,7 @@ def _variables(job: JobSpec) -> dict[str, str]:
         variables |= {
             "DAISY_REPOSITORY": event.repository,
             "DAISY_EVENT": event.kind,
-            "DAISY_COMMIT": event.commit.sha,
+            "DAISY_COMMIT": job.chosen.commit.sha if job.chosen and spec is job.base else event.commit.sha,
             "DAISY_REF": event.ref,
             "DAISY_PULL_REQUEST": str(event.pull_request or ""),
             "DAISY_RUN": str(job.run.id),

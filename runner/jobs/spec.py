@@ -3,26 +3,39 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from runner.config.home import Home
 from runner.config.settings import Settings
 from runner.measure.side import Progress
 from runner.results.model import StoredFile
 from runner.results.record import Record
-from runner.results.run import JobResult, RunInfo
+from runner.results.run import Base, JobResult, RunInfo
 from runner.store.checkout import Source
 from runner.workflow.spec import Workflow
 
 
-class JobSpec(Record, kw_only=True):
-    run: RunInfo | None
+class SideSpec(Record, kw_only=True):
     workflow: Workflow
-    partition: str
     source: Source | None
-    """None: there is no checkout, and benchmarks name files of this machine."""
+    """None: there is no checkout, and benchmarks are what the user typed on this machine's command line."""
     data: list[StoredFile] = []
     data_folder: str | None = None
     """Where the files of `data` are, if not among the blobs."""
+
+
+class JobSpec(Record, kw_only=True):
+    run: RunInfo | None
+    partition: str
+    head: SideSpec
+    base: SideSpec | None = None
+    chosen: Base | None = None
+    """Which commit `base` is."""
+    gates: Literal["head", "base", "none"] = "head"
+    """Whose workflow sets them."""
+    partitions: int = 1
+    """How many jobs the run has. Their comparisons share one risk of a false alarm."""
+    notes: list[str] = []
 
 
 @dataclass(frozen=True)

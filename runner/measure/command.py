@@ -1,19 +1,16 @@
-"""Measuring a `command:` benchmark."""
+"""A `command:` benchmark."""
 
-import contextlib
 from types import NoneType
 
 from runner.errors import DaisyError
 from runner.measure.probe_link import Probe
-from runner.measure.rounds import Batch, Rounds, schedule
+from runner.measure.rounds import Batch, Rounds
 from runner.measure.running import how_it_ended
-from runner.measure.sampler import Reading, Sample, Seconds
+from runner.measure.sampler import Reading, Sample, Sampler, Seconds
 from runner.measure.side import Side
 from runner.results.benchmark import Benchmark
 from runner.results.record import Record
 from runner.workflow.spec import BenchmarkSpec
-
-ONE_RUN = Batch(least=1, most=1)
 
 
 class _Outcome(Record):
@@ -26,11 +23,17 @@ class _Outcome(Record):
 class CommandSampler:
     """Each run of a command is a fresh process already, so one probe serves every round."""
 
+    steady = False
+
     def __init__(self, probe: Probe, side: Side, warm_up_runs: int) -> None:
         self._probe = probe
         self._side = side
         self._warm_up_runs = warm_up_runs
         self._peak_memory: int | None = None
+
+    def settle(self, core: int | None) -> int | None:
+        """A command may use every core, so it is not pinned."""
+        return None
 
     def warm_up(self) -> None:
         for _ in range(self._warm_up_runs):
@@ -51,12 +54,29 @@ class CommandSampler:
         """The probe belongs to the benchmark, and it has ended what the command left running."""
 
 
-def measure_command(command: str, spec: BenchmarkSpec, side: Side, result: Benchmark) -> None:
-    side.require_real_paths("The command", command)
-    env = side.environment(spec)
-    rounds = Rounds()
-    with contextlib.closing(Probe(side, spec, "command", env)) as probe:
-        probe.call("load", NoneType, command=command, env=env)
-        for index in schedule(spec, side, rounds, result.notes):
-            rounds.take(CommandSampler(probe, side, (spec.warmup or 0) if index == 0 else 0), ONE_RUN)
-    result.latency, result.metrics = rounds.latency(), rounds.metrics()
+class CommandSubject:
+    batch = Batch(least=1, most=1)
+    has_layers = False
+
+    def __init__(self, command: str, spec: BenchmarkSpec, side: Side, result: Benchmark) -> None:
+        side.require_real_paths("The command", command)
+        self.result, self.rounds = result, Rounds()
+        self._command, self._side = command, side
+        self._warm_up_runs = spec.warmup or 0
+        self._env = side.environment(spec)
+        self._probe = Probe(side, spec, "command", self._env)
+
+    def prepare(self) -> None:
+        self._probe.call("load", NoneType, command=self._command, env=self._env)
+
+    def start(self, *, profiled: bool, paired: bool) -> Sampler:
+        return CommandSampler(self._probe, self._side, 0 if self.rounds.samples else self._warm_up_runs)
+
+    def fingerprint(self) -> str | None:
+        return None
+
+    def conclude(self, *, in_full: bool) -> None:
+        self.result.latency, self.result.metrics = self.rounds.latency(), self.rounds.metrics()
+
+    def close(self) -> None:
+        self._probe.close()

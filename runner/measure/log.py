@@ -29,6 +29,11 @@ class Log:
             self._size += len(chunk)
             self._tail = (self._tail + chunk)[-TAIL_BYTES:]
 
+    def append(self, title: str, content: bytes) -> None:
+        """Another log, whole: it has been cut already."""
+        self.section(title)
+        self._file.write(content)
+
     def last_lines(self, count: int = 6) -> str:
         """The end of this section's output, to follow an error's first sentence."""
         with self._lock:

@@ -3,7 +3,7 @@
 import contextlib
 import posixpath
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from types import NoneType
 from typing import Literal
@@ -23,6 +23,8 @@ from runner.results.model import CPU
 from runner.results.record import Record
 from runner.workflow.spec import BenchmarkSpec
 
+_STOP_SPINNING = {"session.force_spinning_stop": "1"}
+
 
 class _Finished(Record):
     load_seconds: Seconds
@@ -34,12 +36,21 @@ class _Finished(Record):
 
 
 class OnnxSampler:
-    def __init__(self, probe: Probe, warmup: int | None, on_finish: Callable[[_Finished], None]) -> None:
+    def __init__(
+        self, probe: Probe, spec: BenchmarkSpec, load: Callable[[], None], on_finish: Callable[[_Finished], None]
+    ) -> None:
+        self.steady = spec.threads == 1 and set(spec.providers) <= {CPU}
         self._probe = probe
-        self._warmup = warmup
+        self._warmup = spec.warmup
+        self._load = load
         self._on_finish = on_finish
 
+    def settle(self, core: int | None) -> int | None:
+        chosen = self._probe.call("settle", object, pin=self.steady, core=core)
+        return chosen if isinstance(chosen, int) else None
+
     def warm_up(self) -> None:
+        self._load()
         self._probe.call("warm_up", NoneType, runs=self._warmup)
 
     def sample(self) -> Sample:
@@ -96,25 +107,26 @@ class OnnxRuntime:
         result.model = msgspec.structs.replace(prepared.model, **self._origin)
         result.notes += prepared.notes
 
-    def start(self, *, profiled: bool) -> Sampler:
+    def start(self, *, profiled: bool, paired: bool) -> Sampler:
         spec = self._spec
         self._passes += 1
         profile = f"{self._remote}/pass-{self._passes}" if profiled else None
+        # An idle pool of threads that still spins doubles the other side's time.
+        options = _STOP_SPINNING | spec.options if paired and spec.threads > 1 else spec.options
         probe = Probe(self._side, spec, "onnx", self._side.environment(spec))
-        with contextlib.ExitStack() as on_failure, self._about_the_model():
-            on_failure.callback(probe.close)
-            self._versions = probe.call(
-                "load",
-                dict[str, str],
-                model=f"{self._remote}/model/{MODEL_FILE}",
-                inputs=f"{self._remote}/model/{INPUTS_FILE}",
-                threads=spec.threads,
-                providers=spec.providers,
-                options=spec.options,
-                profile=profile,
-            )
-            on_failure.pop_all()
-        return OnnxSampler(probe, spec.warmup, lambda finished: self._keep_profile(profile, finished))
+        return OnnxSampler(
+            probe,
+            spec,
+            lambda: self._load(probe, options, profile),
+            lambda finished: self._keep_profile(profile, finished),
+        )
+
+    def fingerprint(self) -> str | None:
+        spec = self._spec
+        with contextlib.closing(Probe(self._side, spec, "onnx", self._side.environment(spec))) as probe:
+            self._load(probe, spec.options, None)
+            digest = probe.call("fingerprint", object, options=spec.options)
+        return f"{digest} {self._versions}" if digest else None
 
     def explain(self, result: Benchmark) -> None:
         explanation = self._analyst.call("explain", Explanation)
@@ -156,11 +168,19 @@ class OnnxRuntime:
         files = {"profile": str(profile), "graph": str(graph) if finished.graph else None}
         self._analyst.call("add_profile", NoneType, **files, runs=finished.timed_runs, exact=finished.graph == "exact")
 
-    @contextlib.contextmanager
-    def _about_the_model(self) -> Iterator[None]:
-        """The runtime's messages name our prepared copy; the user knows the model by its own path."""
+    def _load(self, probe: Probe, options: dict[str, str], profile: str | None) -> None:
+        model = f"{self._remote}/model/{MODEL_FILE}"
         try:
-            yield
+            self._versions = probe.call(
+                "load",
+                dict[str, str],
+                model=model,
+                inputs=f"{self._remote}/model/{INPUTS_FILE}",
+                threads=self._spec.threads,
+                providers=self._spec.providers,
+                options=options,
+                profile=profile,
+            )
         except InputError as error:
-            message = str(error).replace(f"{self._remote}/model/{MODEL_FILE}", self._path)
-            raise InputError(f"{self._path}: {message}") from None
+            # The runtime's messages name our prepared copy; the user knows the model by its own path.
+            raise InputError(f"{self._path}: {str(error).replace(model, self._path)}") from None

@@ -10,7 +10,7 @@ from runner.measure.sampler import Reading, Sample, Sampler
 from runner.measure.side import Side
 from runner.results.benchmark import Latency, Metric
 from runner.stats.summary import is_stable, quartiles
-from runner.workflow.spec import BenchmarkSpec
+from runner.workflow.spec import DEFAULT_BUDGET_SECONDS, BenchmarkSpec
 
 MOST_ROUNDS = 100
 
@@ -23,6 +23,14 @@ class Batch:
     most: int
     seconds: float = 0.0
 
+    def turns(self, step: int = 1) -> Iterator[int]:
+        """Yields once for each sample to take. It stops only at a multiple of `step`, or at `most`."""
+        until = time.monotonic() + self.seconds
+        for index in range(self.most):
+            if index >= self.least and index % step == 0 and time.monotonic() >= until:
+                return
+            yield index
+
 
 @dataclass
 class Rounds:
@@ -32,11 +40,9 @@ class Rounds:
     def take(self, sampler: Sampler, batch: Batch) -> None:
         with contextlib.closing(sampler):
             sampler.warm_up()
-            until = time.monotonic() + batch.seconds
-            samples = [sampler.sample() for _ in range(batch.least)]
-            while len(samples) < batch.most and time.monotonic() < until:
-                samples.append(sampler.sample())
-            readings = sampler.finish()
+            self.add([sampler.sample() for _ in batch.turns()], sampler.finish())
+
+    def add(self, samples: list[Sample], readings: dict[str, Reading]) -> None:
         self.samples.append(samples)
         self.readings.append({"cpu_time": Reading("s", statistics.median(s.cpu_seconds for s in samples)), **readings})
 
@@ -67,8 +73,8 @@ def schedule(
     clock: Callable[[], float] = time.monotonic,
 ) -> Iterator[int]:
     """Yields the index of each round to take: as many as asked, else until stable or out of time."""
-    started = clock()
-    for index in range(spec.measurements or MOST_ROUNDS):
+    started, taken = clock(), len(rounds.samples)
+    for index in range(taken, spec.measurements or max(MOST_ROUNDS, taken + 1)):
         side.progress(f"{spec.name}: round {index + 1}" + (f" of {spec.measurements}" if spec.measurements else ""))
         yield index
         if spec.measurements:
@@ -76,8 +82,8 @@ def schedule(
         if is_stable(rounds.figures):
             return
         spent = clock() - started
-        another = spent / (index + 1)
-        if spent + another > spec.budget or 2 * another > side.deadline.remaining:
+        another = spent / (index + 1 - taken)
+        if spent + another > (spec.budget or DEFAULT_BUDGET_SECONDS) or 2 * another > side.deadline.remaining:
             break
     if not spec.measurements:
         count = len(rounds.samples)

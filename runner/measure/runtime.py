@@ -12,8 +12,14 @@ class Runtime(Protocol):
     def prepare(self, result: Benchmark) -> None:
         """Get the model ready in the workspace, and put what is known without running it into `result`."""
 
-    def start(self, *, profiled: bool) -> Sampler:
-        """A fresh process. The runtime keeps the raw profile of a profiled one when it finishes."""
+    def start(self, *, profiled: bool, paired: bool) -> Sampler:
+        """A fresh process. The runtime keeps the raw profile of a profiled one when it finishes.
+
+        A `paired` one must leave the CPU alone between its samples.
+        """
+
+    def fingerprint(self) -> str | None:
+        """Equal on two sides only if the same code would run the model; None if that cannot be known."""
 
     def explain(self, result: Benchmark) -> None:
         """Turn the profiles kept so far into the layers of `result`."""

@@ -24,6 +24,13 @@ class Reading(Record):
 class Sampler(Protocol):
     """One round of one side."""
 
+    steady: bool
+    """It computes on one thread of the CPU and never waits, so wall time beyond its CPU time is not its own."""
+
+    def settle(self, core: int | None) -> int | None:
+        """Only in a pair: wait until its process has started. If steady, stay on `core`, or for None on the
+        present one, and return that."""
+
     def warm_up(self) -> None: ...
 
     def sample(self) -> Sample: ...

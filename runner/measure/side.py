@@ -95,7 +95,7 @@ class Side:
 
     def require_real_paths(self, what: str, script: str) -> None:
         """Refuse a script that names /data or /workspace where those would be the host's own, or nothing."""
-        if self.workspace.data == DATA:
+        if self.workspace.data == DATA or self.files_on_host:
             return
         for line in script.splitlines():
             for fixed in _FIXED_PATH.findall(re.sub(r"(^|\s)#.*", "", line)):

@@ -1,6 +1,7 @@
 """One model's way through the analysis process: load, prepare, collect profiles, explain."""
 
 import posixpath
+import statistics
 from pathlib import Path
 
 import msgspec
@@ -57,7 +58,8 @@ class Analysis:
         (place / MODEL_FILE).write_bytes(proto.SerializeToString())
         self._shapes = infer_shapes(proto, self._source, tensors)
         del self._proto
-        self._model = Model(path=self.shown_as, opset=opset, inputs=tensors, nodes=source_nodes(self._source))
+        nodes = source_nodes(self._source, self._shapes)
+        self._model = Model(path=self.shown_as, opset=opset, inputs=tensors, nodes=nodes)
         return Prepared(self._model, notes + feed_notes)
 
     def add_profile(self, profile: str, graph: str | None, runs: list[int], exact: bool = True) -> None:
@@ -72,11 +74,12 @@ class Analysis:
             optimised = read_graph(proto)
             traced = trace(self._source, optimised)
         kernels = identify(read_profile(Path(profile), runs), self._source, optimised, traced, exact)
-        if self._first is None:
-            self._first = Pass(kernels, optimised, traced)
-            return
+        self._first = self._first or Pass(kernels, optimised, traced)
         for layer_id in kernels.keys() & self._first.kernels.keys():
-            self._first.kernels[layer_id].times.seconds += kernels[layer_id].times.seconds
+            kept, new = self._first.kernels[layer_id], kernels[layer_id]
+            kept.rounds.append(round(statistics.median(new.times.seconds), 9))
+            if kept is not new:
+                kept.times.seconds += new.times.seconds
 
     def explain(self) -> Explanation:
         return explain(self._model, self._source, self._shapes, self._first or Pass({}, Graph(), Trace({}, {}, {})))

@@ -29,8 +29,17 @@ class Pass:
     trace: Trace
 
 
-def source_nodes(source: Graph) -> list[SourceNode]:
-    return [SourceNode(id=node.name, op=node.op, attributes=_attributes(node)) for node in source.nodes]
+def source_nodes(source: Graph, shapes: dict[str, Typed]) -> list[SourceNode]:
+    return [
+        SourceNode(
+            id=node.name,
+            op=node.op,
+            attributes=_attributes(node),
+            fed_by=[source.producer[name].name for name in node.inputs if name in source.producer],
+            weights=[shapes[name].shape for name in node.inputs if name in source.static and name in shapes],
+        )
+        for node in source.nodes
+    ]
 
 
 def explain(model: Model, source: Graph, shapes: dict[str, Typed], run: Pass) -> Explanation:
@@ -76,6 +85,7 @@ def _timed_layer(layer_id: str, timed: TimedKernel) -> Layer:
         output_shapes=[shape for _, shape in times.calls[0].outputs],
         seconds=median,
         spread=quartiles(times.seconds) or (median, median),
+        samples=timed.rounds,
         calls=len(times.calls),
     )
 

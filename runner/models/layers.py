@@ -1,6 +1,6 @@
 """Telling which layer each kernel of a profile is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from runner.models.graph import Graph, Node
@@ -18,6 +18,8 @@ class TimedKernel:
     times: KernelTimes
     kernel: Node | None
     """In the optimised graph or, where that could not be saved, the source node that it is named after."""
+    rounds: list[float] = field(default_factory=list)
+    """Its median in each pass."""
 
 
 def identify(

@@ -37,8 +37,8 @@ class LocalWorkspace:
         obstacle = 'the partition has "sandbox: false"' if partition.sandbox is False else sandbox.why_unavailable()
         if obstacle and partition.sandbox:
             raise DaisyError(f"Partition {partition.name} needs a sandbox, but {obstacle}. {sandbox.INSTALL}.")
-        self.isolates = obstacle is None
-        self.notes = [] if self.isolates else [f"The steps were not isolated from this machine: {obstacle}."]
+        self.isolates = obstacle is None and not request.as_the_user
+        self.notes = [f"The steps were not isolated from this machine: {obstacle}."] if obstacle else []
 
         scratch, data = request.folder / "scratch", request.folder / "data"
         for folder in (scratch / "home", scratch / "tmp", data):
@@ -54,7 +54,8 @@ class LocalWorkspace:
         named = partition.python and (shutil.which(partition.python) or partition.python)
         self.python = named or f"{self.scratch}/python/bin/python"
         self._shared = [*partition.mounts, *(interpreter_folders(named) if named else own_folders())]
-        self.env = self._clean_env() | {name: os.path.expandvars(value) for name, value in partition.env.items()}
+        env = dict(os.environ) if request.as_the_user else self._clean_env()
+        self.env = env | {name: os.path.expandvars(value) for name, value in partition.env.items()}
         writable = {CHECKOUT: request.checkout, SCRATCH: scratch, "/tmp": scratch / "tmp"}
         self._sandbox = sandbox.command_line(self._shared, writable, {DATA: data} | mounted, request.hidden)
 

@@ -29,6 +29,8 @@ class WorkspaceRequest:
     """The files of /data. The workspace must not change the host's."""
     hidden: Path
     """DAISY_HOME."""
+    as_the_user: bool = False
+    """The commands were typed in a shell of this machine: they expect its variables and files, and no sandbox."""
 
 
 class Process(Protocol):

@@ -1,6 +1,7 @@
 """What this machine and this process are."""
 
 import contextlib
+import hashlib
 import os
 import platform
 import re
@@ -25,6 +26,32 @@ def peak_memory() -> int | None:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     found = re.search(r"VmHWM:\s*(\d+) kB", _read("/proc/self/status"))
     return int(found[1]) * 1024 if found else None
+
+
+def stay_on(core: int | None) -> int | None:
+    """Pin the calling thread to `core` or, for None, to the one that it is on. Returns it; None if that failed."""
+    with contextlib.suppress(OSError, IndexError):
+        if sys.platform == "linux":
+            core = int(_read("/proc/self/stat").rpartition(")")[2].split()[36]) if core is None else core
+            os.sched_setaffinity(0, {core})
+            return core
+    return None
+
+
+def loaded_code() -> str | None:
+    """A digest of the content of every program and library in this process; None if that cannot be known."""
+    paths = set(re.findall(r"^\S+ ..x. \S+ \S+ \d+ +(/.*)$", _read("/proc/self/maps"), re.MULTILINE))
+    digests = []
+    try:
+        for path in paths:
+            digest = hashlib.sha256()
+            with open(path, "rb") as file:
+                while chunk := file.read(1 << 20):
+                    digest.update(chunk)
+            digests.append(digest.digest())
+    except OSError:
+        return None
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest() if digests else None
 
 
 def _cpu_name() -> str:

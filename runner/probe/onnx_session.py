@@ -9,7 +9,7 @@ import re
 import time
 from typing import Any
 
-from .machine import peak_memory
+from .machine import loaded_code, peak_memory, stay_on
 from .onnx_options import CPU, import_runtime, open_session, session_options
 from .protocol import RefusalError
 
@@ -24,6 +24,17 @@ _TOO_NEW = {
 
 
 class OnnxSession:
+    def __init__(self) -> None:
+        with contextlib.suppress(RefusalError):  # `load` tells of it. Importing now lets both sides do so at once.
+            import_runtime()
+
+    def settle(self, pin: bool, core: int | None) -> int | None:
+        return stay_on(core) if pin else None
+
+    def fingerprint(self, options: dict[str, str]) -> str | None:
+        """Of the runtime, once it has loaded the model. None if an option names a file, which may hold anything."""
+        return None if any(os.path.exists(value) for value in options.values()) else loaded_code()
+
     def load(
         self,
         model: str,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from runner.report import wording
 from runner.results.record import Status, overall
-from runner.results.run import Event, Run
+from runner.results.run import Event, Headline, Run
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class Entry:
         return list(dict.fromkeys(wording.event_title(run.info.event) for run in reversed(self.runs)))
 
     @property
-    def headlines(self) -> list[tuple[str, float]]:
+    def headlines(self) -> list[tuple[str, Headline]]:
         jobs = [job for run in reversed(self.deciding) for job in run.jobs]
         several = len({job.partition for job in jobs}) > 1
-        named = {f"{n} on {job.partition}" if several else n: value for job in jobs for n, value in job.headlines}
-        return list(named.items())[:3]
+        named = {f"{h.name} on {job.partition}" if several else h.name: h for job in jobs for h in job.headlines}
+        return sorted(named.items(), key=lambda item: item[1].verdict not in ("slower", "faster"))[:3]
 
     @property
     def error(self) -> str:

@@ -9,7 +9,7 @@ import jinja2
 
 from runner import __version__
 from runner.files import copy_file, write_file
-from runner.report import downloads, listing, units, wording
+from runner.report import downloads, listing, units, verdicts, wording
 from runner.report.model_view import ModelView
 from runner.report.side_by_side import side_by_side
 from runner.resources import resource_folder
@@ -129,6 +129,6 @@ def _environment() -> jinja2.Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals |= {"units": units, "wording": wording, "ModelView": ModelView, "page_of": page_of}
-    environment.globals |= {"version": __version__, "side_by_side": side_by_side}
+    environment.globals |= {"version": __version__, "side_by_side": side_by_side, "verdicts": verdicts}
     environment.filters["shape"] = units.shape
     return environment

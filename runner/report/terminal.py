@@ -8,9 +8,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from runner.report import units, wording
+from runner.report import units, verdicts, wording
 from runner.report.model_view import ModelView
 from runner.results.benchmark import Benchmark
+from runner.results.comparison import Comparison
 from runner.results.record import Status
 from runner.results.run import RunResults
 
@@ -45,7 +46,11 @@ def status_text(status: Status) -> Text:
 
 def print_benchmark(benchmark: Benchmark, partition: str, top: int) -> None:
     say(plain(benchmark.name, "bold") + plain(f" {wording.headline(benchmark, partition)}", "not bold"))
-    if top and benchmark.layers:
+    for kind, text in verdicts.remarks(benchmark):
+        say(f"  {text}", "red" if kind == "failed" else "yellow")
+    if top and (comparison := benchmark.comparison) and (comparison.layers or comparison.differences):
+        _print_changes(comparison, top)
+    elif top and benchmark.layers:
         rows = ModelView(benchmark).rows
         say()
         table(
@@ -84,7 +89,28 @@ def print_run(results: RunResults, report: str, top: int = 0) -> None:
             print_benchmark(benchmark, job.partition, top)
         repeated = any(benchmark.error == job.error for benchmark in job.benchmarks)
         _print_remarks(None if repeated else job.error, job.notes, job.partition)
+    if any(gate.blocks for job in results.jobs for benchmark in job.benchmarks for gate in benchmark.gates):
+        say(f'If that is intended: daisy runs accept {run.info.id} --reason "..."')
     say(f"Report: {report}\n")
+
+
+def _print_changes(comparison: Comparison, top: int) -> None:
+    if comparison.layers:
+        say()
+        rows = (
+            (
+                *(change.id, verdicts.CHANGES[change.change], units.seconds(change.base_seconds)),
+                *(units.seconds(change.head_seconds), verdicts.signed_seconds(change.delta_seconds)),
+                verdicts.details(change),
+            )
+            for change in comparison.layers[:top]
+        )
+        table(("Layer", "Change", "Base>", "Head>", "Difference>", "Details"), rows)
+    if comparison.differences:
+        say()
+        sides = ((d.name, verdicts.value(d, d.base), verdicts.value(d, d.head)) for d in comparison.differences)
+        table(("Also differs", "Base", "Head"), sides)
+    say()
 
 
 def _print_remarks(error: str | None, notes: list[str], subject: str) -> None:

@@ -1,6 +1,6 @@
 """The sentences that pages and the terminal share."""
 
-from runner.report import units
+from runner.report import units, verdicts
 from runner.results.benchmark import Benchmark, Finding, FindingKind
 from runner.results.model import CPU
 from runner.results.record import Status
@@ -44,7 +44,7 @@ def event_title(event: Event) -> str:
         return f"pull request #{event.pull_request}"
     if event.kind == "push":
         return f"tag {event.ref_name}" if event.ref.startswith("refs/tags/") else f"push to {event.ref_name}"
-    return f"{event.kind} run" + (f" of {event.ref_name}" if event.ref else "")
+    return (event.purpose or f"{event.kind} run") + (f" of {event.ref_name}" if event.ref else "")
 
 
 def commit_title(event: Event) -> str:
@@ -64,6 +64,8 @@ def headline(benchmark: Benchmark, partition: str) -> str:
         return f"did not run on {partition}."
     if benchmark.latency is None or benchmark.status != "ok":
         return f"{'was ' if benchmark.status == 'cancelled' else ''}{STATUS[benchmark.status]} on {partition}."
+    if benchmark.comparison:
+        return verdicts.sentence(benchmark, partition)
     sentence = f"takes {units.seconds(benchmark.latency.median)} on {partition}"
     if total := layer_seconds(benchmark):
         slowest = max(benchmark.layers, key=lambda layer: layer.seconds)

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from runner.results.comparison import Comparison, Creep, Gate
 from runner.results.model import Layer, Model
 from runner.results.record import Record, Status
 
@@ -85,4 +86,9 @@ class Benchmark(Record, kw_only=True):
     report: str | None = None
     """The page of a model that was profiled on its own."""
     accuracy: None = None
-    comparison: None = None
+    comparison: Comparison | None = None
+    """None without a base, or when the base could not be measured; a note then says why."""
+    gates: list[Gate] = []
+    """One that blocks fails the job. The benchmark's own status only says whether it was measured."""
+    creep: Creep | None = None
+    """On a branch: a gradual slowdown that ends at this commit."""

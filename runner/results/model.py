@@ -27,6 +27,10 @@ class SourceNode(Record, kw_only=True):
     id: str
     op: str
     attributes: dict[str, str] = {}
+    fed_by: list[str] = []
+    """The nodes whose outputs it reads, in the order of its inputs."""
+    weights: list[Shape] = []
+    """The shapes of its constant inputs."""
     removed: Literal["constant", "no-op", "duplicate", "unused", "not-taken"] | None = None
     """Why no kernel covers it, if none does."""
 
@@ -73,6 +77,8 @@ class Layer(Record, kw_only=True):
     """Median self time."""
     spread: tuple[float, float]
     """The lower and upper quartile of that time."""
+    samples: list[float] = []
+    """Its median in each profiled round."""
     calls: int
     macs: int | None = None
     operations: int | None = None

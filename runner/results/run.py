@@ -3,8 +3,9 @@
 from typing import Literal
 
 from runner.results.benchmark import Benchmark
+from runner.results.comparison import Verdict
 from runner.results.model import StoredFile
-from runner.results.record import FORMAT, Record, Status
+from runner.results.record import FORMAT, Record, Status, overall
 
 EventKind = Literal["push", "pull_request", "schedule", "manual"]
 
@@ -15,6 +16,8 @@ class Commit(Record, kw_only=True):
     message: str = ""
     author: str = ""
     time: float | None = None
+    depth: int = 0
+    """How many commits its history has, itself included; so it is larger than any ancestor's."""
 
 
 class Event(Record, kw_only=True):
@@ -33,6 +36,10 @@ class Event(Record, kw_only=True):
     """The commit may come from somebody who cannot push to the repository."""
     uncommitted: float | None = None
     """When a working tree that differs from the commit was taken, if one was measured."""
+    purpose: Literal["backfill", "bisect"] | None = None
+    """What a manual run was part of."""
+    workflow_from: str | None = None
+    """The commit that the workflow was taken from, if not the measured one."""
 
     @property
     def ref_name(self) -> str:
@@ -56,6 +63,13 @@ class Hardware(Record, kw_only=True):
     """The cores that the job was pinned to."""
 
 
+class Base(Record, kw_only=True):
+    """What a job was compared with."""
+
+    commit: Commit
+    chosen_as: Literal["merge base", "previous tip", "first parent", "given"]
+
+
 class JobResult(Record, kw_only=True):
     format: int = FORMAT
     run: RunInfo | None = None
@@ -73,15 +87,28 @@ class JobResult(Record, kw_only=True):
     versions: dict[str, str] = {}
     data: list[StoredFile] = []
     """Exactly the files that were at /data."""
+    base: Base | None = None
     benchmarks: list[Benchmark] = []
+
+    def settle(self) -> None:
+        """Set the status of a job that ran to its end, from its benchmarks and their gates."""
+        blocked = any(gate.blocks for benchmark in self.benchmarks for gate in benchmark.gates)
+        self.status = "failed" if blocked else overall([benchmark.status for benchmark in self.benchmarks])
+
+
+class Headline(Record):
+    name: str
+    seconds: float
+    verdict: Verdict | None = None
+    ratio: float | None = None
 
 
 class JobState(Record):
     partition: str
     status: Status
     error: str | None
-    headlines: list[tuple[str, float]]
-    """The name and latency of its first few benchmarks."""
+    headlines: list[Headline]
+    """A few of its benchmarks, those that changed first."""
 
 
 class Run(Record):

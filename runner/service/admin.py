@@ -80,7 +80,7 @@ def retry(store: Store, settings: Settings, run_id: int) -> int:
     run = store.runs.get(run_id)
     event = run.info.event
     if event.kind == "manual":
-        raise InputError(f'Run {run_id} came from "daisy run". Give that command again.')
+        raise InputError(f'Run {run_id} came from "daisy {event.purpose or "run"}". Give that command again.')
     if run.status in UNFINISHED:
         raise InputError(f'Run {run_id} is still {run.status}. Wait for it, or "daisy runs cancel {run_id}".')
     new = add_run(store, settings, event, workflow_of(store, run.info))

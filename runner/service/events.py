@@ -20,7 +20,7 @@ def find_events(name: str, git: Git, forge: Forge, fetched: Fetched, seen: Refs)
     default = f"{HEADS}{fetched.default_branch}"
     for ref, sha in sorted(fetched.refs.items(), key=lambda item: (item[0] != default, item[0])):
         if ref.startswith((HEADS, "refs/tags/")) and seen.get(ref) != sha and (commit := git.commit(sha)):
-            yield Event(kind="push", repository=name, commit=commit, ref=ref, before=seen.get(ref))
+            yield Event(kind="push", repository=name, commit=git.with_depth(commit), ref=ref, before=seen.get(ref))
     for pull in forge.pull_requests(fetched, seen):
         if commit := git.commit(pull.sha):
             yield Event(

@@ -1,4 +1,4 @@
-"""`daisy profile`: one model, no repository."""
+"""`daisy profile` and `daisy compare`: one benchmark, no repository."""
 
 import re
 import tempfile
@@ -8,14 +8,14 @@ from pathlib import Path
 from runner.config.home import Home
 from runner.config.settings import Settings
 from runner.jobs.execute import execute
-from runner.jobs.spec import JobContext, JobSpec
+from runner.jobs.spec import JobContext, JobSpec, SideSpec
 from runner.measure.side import Progress
 from runner.report.site import Site
 from runner.results.run import JobResult
 from runner.workflow.spec import BenchmarkSpec, Workflow
 
 
-def profile_model(
+def measure_one(
     spec: BenchmarkSpec,
     home: Home,
     settings: Settings,
@@ -24,15 +24,19 @@ def profile_model(
     timeout: float,
     output: Path | None,
     progress: Progress,
+    base: BenchmarkSpec | None = None,
 ) -> JobResult:
     """The job that measured it. Its one benchmark holds any failure, and the path of the page."""
     name = settings.partition(partition or settings.partitions_for([])[0]).name
     site = Site(output or home.profiles)
     site.write_assets()
-    workflow = Workflow(path="", timeout=timeout, benchmarks=[spec])
+
+    def side(benchmark: BenchmarkSpec) -> SideSpec:
+        return SideSpec(workflow=Workflow(path="", timeout=timeout, benchmarks=[benchmark]), source=None)
+
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
-        job = JobSpec(run=None, workflow=workflow, partition=name, source=None)
+        job = JobSpec(run=None, partition=name, head=side(spec), base=side(base) if base else None)
         result = execute(job, JobContext(home, settings, log, progress))
         [benchmark] = result.benchmarks
         if benchmark.status == "skipped":

@@ -1,23 +1,24 @@
 """Taking jobs from the queue, one at a time, and recording what comes of them."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from runner.config.settings import Settings
-from runner.errors import InputError, Terminated
+from runner.errors import Terminated
 from runner.jobs.execute import execute
 from runner.jobs.spec import Execute, JobContext, JobSpec
 from runner.measure.benchmark import FAILURES, INTERRUPTED, TERMINATED, record_failure
 from runner.measure.side import Progress
 from runner.report.wording import run_title
-from runner.results.run import JobResult, Run, RunInfo
-from runner.service.events import workflow_of
+from runner.results.run import Event, JobResult, Run, RunInfo
+from runner.service.accepting import carry_acceptances
+from runner.service.events import add_run
 from runner.service.publishing import publish
-from runner.store.checkout import CommitSource
-from runner.store.git import is_local
+from runner.service.trends import notice_creep
+from runner.store.lease import Lease
 from runner.store.store import Store
 from runner.workflow.parse import WorkflowFile
-from runner.workflow.spec import Workflow
 
 Plan = Callable[[RunInfo, str], JobSpec]
 
@@ -43,7 +44,10 @@ class Scheduler:
         result = JobResult(run=info, partition=partition, status="running")
         try:
             publish(store, [info.id])
-            result = self.execute(plan(info, partition), context)
+            job = plan(info, partition)
+            job.partitions = len(run.jobs)
+            result = self.execute(job, context)
+            self._set_against_the_past(result, info.event)
         except FAILURES as error:
             record_failure(result, error)
         if result.error == TERMINATED and info.event.kind != "manual":
@@ -53,21 +57,25 @@ class Scheduler:
         if result.error in (INTERRUPTED, TERMINATED):
             raise KeyboardInterrupt
 
+    def work_now(self, event: Event, files: list[WorkflowFile], plan: Plan, on_run: Callable[[Run], None]) -> None:
+        """Record a run for each workflow and do them here, whatever else is queued."""
+        store = self.store
+        with contextlib.closing(Lease(store.home.locks)) as lease:
+            runs = [add_run(store, self.settings, event, file, lease.token) for file in files]
+            try:
+                while claimed := store.queue.claim(lease.token, only_own=True):
+                    self.work_on(*claimed, plan)
+            except KeyboardInterrupt:
+                for run_id in runs:
+                    store.queue.end(run_id, "cancelled", "Interrupted before it started.")
+                publish(store, runs)
+                raise
+            finally:
+                for run_id in runs:
+                    on_run(store.runs.get(run_id))
 
-def plan_from_mirror(store: Store, info: RunInfo, partition: str) -> JobSpec:
-    repository, sha = store.repositories.get(info.event.repository), info.event.commit.sha
-    mirror, file = store.mirror(repository), workflow_of(store, info)
-    source = CommitSource(
-        git_folder=str(mirror.git.folder),
-        sha=sha,
-        url=repository.url,
-        local_submodules=is_local(repository.url),
-    )
-    data = store.storage(repository.name).seen_by(info.id)
-    return JobSpec(run=info, workflow=valid_workflow(file), partition=partition, source=source, data=data)
-
-
-def valid_workflow(file: WorkflowFile) -> Workflow:
-    if file.workflow is None:
-        raise InputError(file.error)
-    return file.workflow
+    def _set_against_the_past(self, result: JobResult, event: Event) -> None:
+        notice_creep(self.store, result)
+        for repository in self.store.repositories.all():
+            if repository.name == event.repository and event.kind != "manual":
+                carry_acceptances(self.store, self.store.mirror(repository).git, result)

@@ -10,9 +10,10 @@ from runner.config.loading import load_settings
 from runner.errors import DaisyError
 from runner.results.record import UNFINISHED
 from runner.results.run import Run
+from runner.service.planning import plan_from_mirror
 from runner.service.polling import poll
 from runner.service.publishing import publish
-from runner.service.scheduler import Scheduler, plan_from_mirror
+from runner.service.scheduler import Scheduler
 from runner.store.lease import Lease
 
 QUEUE_SECONDS = 1.0

@@ -30,7 +30,14 @@ CREATE TABLE jobs (
     run INTEGER REFERENCES runs, position INTEGER, partition TEXT NOT NULL, status TEXT NOT NULL,
     error TEXT, headlines BLOB NOT NULL DEFAULT '[]', lease TEXT, cancel INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (run, position));
-CREATE INDEX jobs_by_status ON jobs (status)
+CREATE INDEX jobs_by_status ON jobs (status);
+CREATE INDEX runs_by_ref ON runs (repository, ref, workflow, id);
+CREATE TABLE series (name TEXT PRIMARY KEY, repository TEXT NOT NULL, updated INTEGER NOT NULL, about BLOB NOT NULL);
+CREATE INDEX series_by_repository ON series (repository, updated);
+CREATE TABLE points (series TEXT, depth INTEGER, sha TEXT, point BLOB NOT NULL, PRIMARY KEY (series, depth, sha));
+CREATE TABLE acceptances (
+    repository TEXT, workflow TEXT, partition TEXT, benchmark TEXT, sha TEXT, gate TEXT, record BLOB NOT NULL,
+    PRIMARY KEY (repository, workflow, partition, benchmark, sha, gate))
 """
 
 

@@ -7,6 +7,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from runner.deadline import POLL_SECONDS, Deadline
 from runner.errors import DaisyError
 from runner.results.run import Commit
@@ -68,6 +70,14 @@ class Git:
         fields = self.text("log", "-1", "--no-show-signature", "--format=%an%x00%ct%x00%B", sha, "--")
         author, time, message = fields.split("\0", 2)
         return Commit(sha=sha, author=author, time=float(time or 0), message=message.strip()[:MAX_MESSAGE])
+
+    def with_depth(self, commit: Commit) -> Commit:
+        """Counting walks the whole history, so it is done only for commits that go into a branch's chart."""
+        return msgspec.structs.replace(commit, depth=int(self.text("rev-list", "--count", commit.sha, "--")))
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        """A commit counts as its own ancestor."""
+        return self.maybe("merge-base", "--is-ancestor", older, newer) is not None
 
     def files(self, sha: str, folder: str, most_bytes: int) -> dict[str, bytes]:
         """The files directly in a folder of a commit. One that is too large reads as `most_bytes` + 1 spaces."""

@@ -48,7 +48,14 @@ class Mirror:
         return bool(self.git.maybe("for-each-ref", "--count=1", "--contains", sha, HEADS))
 
     def is_merged(self, sha: str, branch: str) -> bool:
-        return self.git.maybe("merge-base", "--is-ancestor", sha, HEADS + branch) is not None
+        return self.git.is_ancestor(sha, HEADS + branch)
+
+    def not_on(self, branch: str, shas: list[str]) -> set[str]:
+        """Those of these commits that a force push took off the branch; none if the branch itself is gone."""
+        if not (self.git.folder / "HEAD").exists() or self.git.maybe("show-ref", "--verify", HEADS + branch) is None:
+            return set()
+        listing = self.git.maybe("rev-list", "--ignore-missing", *shas, "--not", HEADS + branch, "--") or ""
+        return set(listing.split()) & set(shas)
 
     def changed_files(self, event: Event, default_branch: str | None) -> list[str] | None:
         """None when there is nothing to compare with."""

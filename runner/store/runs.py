@@ -5,10 +5,13 @@ from collections import defaultdict
 
 import msgspec
 
-from runner.errors import InputError
+from runner.errors import InputError, listed
+from runner.results.benchmark import Benchmark
 from runner.results.record import Status, overall, to_json
-from runner.results.run import Event, JobResult, JobState, Run, RunInfo
+from runner.results.run import Event, Headline, JobResult, JobState, Run, RunInfo
+from runner.store.acceptances import Acceptances
 from runner.store.database import Database
+from runner.store.history import History
 from runner.store.results import Results
 
 HEADLINES = 3
@@ -22,6 +25,7 @@ class Runs:
     def __init__(self, database: Database, results: Results) -> None:
         self._database = database
         self._results = results
+        self._history, self._acceptances = History(database), Acceptances(database)
 
     def add(self, event: Event, workflow: str, partitions: list[str], status: Status, lease: str | None = None) -> int:
         """With a `lease`, its jobs are left to the holder."""
@@ -34,7 +38,8 @@ class Runs:
 
     def finish(self, run: int, position: int, result: JobResult) -> None:
         self._results.save(run, position, result)
-        self._index(run, position, result)
+        with self._database.transaction():
+            self._index(run, position, result)
 
     def index_results(self) -> None:
         """Enter the results that the database does not know, as after it was lost."""
@@ -66,6 +71,16 @@ class Runs:
         pages = "SELECT page FROM pages WHERE repository = ? AND number BETWEEN ? AND ?"
         return self._select(f"repository = ? AND page IN ({pages})", repository, repository, first, last)
 
+    def pushes_before(self, info: RunInfo, sha: str) -> list[Run]:
+        """The workflow's runs for pushes of `sha`, those to the same ref first; then its last few on that ref."""
+        event = info.event
+        pushes = "repository = ? AND kind = 'push' AND workflow = ?"
+        of_sha = self._select(f"{pushes} AND page = ?", event.repository, info.workflow, sha)
+        recent = f"SELECT id FROM runs WHERE {pushes} AND ref = ? AND id < ? AND page != ? AND data NOT NULL"
+        values = (event.repository, info.workflow, event.ref, info.id, event.commit.sha)
+        earlier = self._select(f"id IN ({recent} ORDER BY id DESC LIMIT 3)", *values)
+        return sorted(of_sha, key=lambda run: run.info.event.ref != event.ref) + earlier
+
     def page_number(self, run: Run) -> int:
         statement = "SELECT number FROM pages WHERE repository = ? AND page = ?"
         return int(self._database.query(statement, run.info.event.repository, run.page)[0][0])
@@ -87,8 +102,16 @@ class Runs:
         return int(inserted)
 
     def _index(self, run: int, position: int, result: JobResult) -> None:
-        headlines = [(b.name, b.latency.median) for b in result.benchmarks if b.latency][:HEADLINES]
-        error = result.error or next((f"{b.name}: {b.error}" for b in result.benchmarks if b.error), None)
+        figures = [
+            Headline(b.name, b.latency.median, *((c.verdict, c.ratio) if (c := b.comparison) else ()))
+            for b in result.benchmarks
+            if b.latency
+        ]
+        headlines = sorted(figures, key=lambda headline: headline.verdict not in ("slower", "faster"))[:HEADLINES]
+        errors = (f"{b.name}: {why}" for b in result.benchmarks if (why := b.error or _blocked(b)))
+        error = result.error or next(errors, None)
+        self._history.index(result)
+        self._acceptances.index(result)
         self._database.query(
             "REPLACE INTO jobs (run, position, partition, status, error, headlines) VALUES (?, ?, ?, ?, ?, ?)",
             *(run, position, result.partition, result.status, error, to_json(headlines)),
@@ -104,7 +127,7 @@ class Runs:
             *values,
         ):
             rows[row[0]] = row
-            figures = msgspec.json.decode(headlines, type=list[tuple[str, float]])
+            figures = msgspec.json.decode(headlines, type=list[Headline])
             jobs[row[0]].append(JobState(partition, status, error, figures))
         return [
             Run(
@@ -116,3 +139,8 @@ class Runs:
             )
             for run, page, workflow, event, created, replaced in rows.values()
         ]
+
+
+def _blocked(benchmark: Benchmark) -> str:
+    names = (gate.name for gate in benchmark.gates if gate.blocks)
+    return listed("slower than the base" if name == "slowdown" else f"outside its limit on {name}" for name in names)

@@ -4,8 +4,10 @@ import filelock
 
 from runner.config.home import Home
 from runner.results.run import Repository
+from runner.store.acceptances import Acceptances
 from runner.store.blobs import Blobs
 from runner.store.database import Database
+from runner.store.history import History
 from runner.store.mirror import Mirror
 from runner.store.queue import Queue
 from runner.store.repositories import Repositories
@@ -26,6 +28,7 @@ class Store:
             if self.database.is_new:
                 self.runs.index_results()
         self.repositories = Repositories(self.database)
+        self.history, self.acceptances = History(self.database), Acceptances(self.database)
         self.queue = Queue(self.database, self.runs, home.locks)
 
     def storage(self, repository: str) -> Storage:

@@ -10,16 +10,19 @@ from runner.documents.problems import Key
 from runner.documents.reading import Document
 from runner.errors import InputError
 from runner.workflow import unsupported
+from runner.workflow.limits import parse_limits
 from runner.workflow.shapes import parse_shape
 from runner.workflow.spec import BenchmarkSpec, Inputs
 
-_MERGED = ("env", "tags", "shapes", "options")
+_MERGED = ("env", "tags", "shapes", "options", "limits")
 _PLAIN = (
     "command",
     "model",
     "measurements",
     "warmup",
     "budget",
+    "threshold",
+    "gate",
     "timeout",
     "cwd",
     "python",
@@ -72,6 +75,7 @@ def _benchmark(document: Document, name: str, key: Key, section: dict[str, Any])
     tags = _texts(section, "tags")
     if tags.get("baseline", "").lower() == "true":
         notes.append('"tags.baseline" is not acted on: variants are not compared with a baseline.')
+    limits, unchecked = parse_limits(document, (*key, "limits"), section.get("limits", {}), model="model" in section)
     return BenchmarkSpec(
         name=name,
         variant_of=str(key[2]) if len(key) > 3 else None,
@@ -82,7 +86,8 @@ def _benchmark(document: Document, name: str, key: Key, section: dict[str, Any])
         providers=as_list(section.get("providers")),
         shapes=_shapes(document, (*key, "shapes"), section.get("shapes", {})),
         ignored=ignored,
-        notes=notes,
+        limits=limits,
+        notes=notes + unchecked,
         **{field: section[field] for field in _PLAIN if field in section},
     )
 

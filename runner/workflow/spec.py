@@ -6,6 +6,7 @@ from runner.results.record import Record
 
 DEFAULT_TIMEOUT_MINUTES = 20
 DEFAULT_BUDGET_SECONDS = 30.0
+DEFAULT_THRESHOLD = 0.02
 DEFAULT_PULL_REQUEST_TYPES = ("opened", "synchronize", "reopened")
 
 
@@ -47,6 +48,13 @@ class Inputs(Record, kw_only=True):
     layout: str | None = None
 
 
+class Limit(Record, kw_only=True):
+    """In SI units."""
+
+    min: float | None = None
+    max: float | None = None
+
+
 class BenchmarkSpec(Record, kw_only=True):
     """One entry of `steps.run`, or one of its variants. Exactly one of `command` and `model` is set."""
 
@@ -56,7 +64,10 @@ class BenchmarkSpec(Record, kw_only=True):
     model: str | None = None
     measurements: int | None = None
     warmup: int | None = None
-    budget: float = DEFAULT_BUDGET_SECONDS
+    budget: float | None = None
+    threshold: float = DEFAULT_THRESHOLD
+    gate: bool = True
+    limits: dict[str, Limit] = {}
     timeout: float | None = None
     """Minutes."""
     env: dict[str, str] = {}

@@ -3,7 +3,6 @@
 from typing import Any
 
 _WHOLE_COMMAND = "the whole command was timed"
-_NO_BASE = "results are not compared with a base"
 
 PARAMETERS = {
     "container": "the steps ran directly on the partition, not in that image",
@@ -11,9 +10,6 @@ PARAMETERS = {
     "docc_version": "Daisytuner's compiler is not installed by this program",
 }
 BENCHMARK = {
-    "threshold": _NO_BASE,
-    "gate": _NO_BASE,
-    "limits": "no limit was checked",
     "profiler": "no profile was collected",
     "energy": "energy was not measured",
     "metrics": "no counters were collected",
@@ -36,4 +32,4 @@ def ignored_keys(section: dict[str, Any], reasons: dict[str, str]) -> tuple[dict
 
 def _is_default(key: str, value: object) -> bool:
     """Whether the value asks for what happens anyway."""
-    return value is None or (value is False and key != "gate") or (key, value) == ("mode", "automatic")
+    return value is None or value is False or (key, value) == ("mode", "automatic")

@@ -1,0 +1,77 @@
+"""What differs between two sides, apart from time."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from runner.results.benchmark import Benchmark
+from runner.results.comparison import Difference
+from runner.results.model import Shape, StoredFile
+from runner.workflow.spec import BenchmarkSpec
+
+MOST_FILES = 20
+# A process's peak memory varies by less than this between equal runs.
+MEMORY_SHARE, MEMORY_BYTES = 0.03, 1_000_000
+
+
+def differences(base: Benchmark, theirs: BenchmarkSpec, head: Benchmark, ours: BenchmarkSpec) -> list[Difference]:
+    found = unequal(_counts(base), _counts(head)) + unequal(_sizes(base), _sizes(head), "B")
+    if "peak_memory" in base.metrics and "peak_memory" in head.metrics:
+        before, after = (each.metrics["peak_memory"].median for each in (base, head))
+        if abs(after - before) > max(MEMORY_SHARE * before, MEMORY_BYTES):
+            found.append(Difference("Peak memory", before, after, "B"))
+    return found + unequal(_settings(base, theirs), _settings(head, ours))
+
+
+def stored_differences(base: list[StoredFile], head: list[StoredFile]) -> list[Difference]:
+    before, after = ({f"/data/{file.path}": file.sha256[:12] for file in files} for files in (base, head))
+    found = unequal(before, after)
+    if len(found) > MOST_FILES:
+        found[MOST_FILES:] = [Difference("More files in /data", None, f"{len(found) - MOST_FILES} differ")]
+    return found
+
+
+def unequal(
+    base: Mapping[str, str | float | None], head: Mapping[str, str | float | None], unit: str = ""
+) -> list[Difference]:
+    names = dict.fromkeys([*head, *base])
+    return [
+        Difference(name, base.get(name), head.get(name), unit) for name in names if base.get(name) != head.get(name)
+    ]
+
+
+def shapes_text(shapes: list[Shape]) -> str:
+    return ", ".join("×".join(map(str, shape)) or "scalar" for shape in shapes)
+
+
+def _counts(result: Benchmark) -> dict[str, float | None]:
+    model = result.model
+    return {"MACs": model.macs, "Parameters": model.parameters, "Nodes": len(model.nodes)} if model else {}
+
+
+def _sizes(result: Benchmark) -> dict[str, float | None]:
+    model = result.model
+    return {"Weights": model.weight_bytes, "Activations": model.activation_bytes} if model else {}
+
+
+def _settings(result: Benchmark, spec: BenchmarkSpec) -> dict[str, str | None]:
+    def digests(files: list[StoredFile]) -> str:
+        return ", ".join(file.sha256[:12] for file in files[:3]) + (f", … ({len(files)})" if len(files) > 3 else "")
+
+    settings = {"Command": spec.command, "Folder": spec.cwd, **{f"env.{k}": v for k, v in spec.env.items()}}
+    if model := result.model:
+        recipe = msgspec.structs.asdict(spec.inputs) if spec.inputs else {}
+        settings |= {
+            "Model": model.path,
+            "Model's SHA-256": digests(model.files),
+            "Opset": str(model.opset),
+            "Inputs": ", ".join(f"{tensor.dtype} {shapes_text([tensor.shape])}" for tensor in model.inputs),
+            "Input files": digests(model.input_files) or "generated",
+            **{f"inputs.{key}": str(value) for key, value in recipe.items() if value},
+            "Threads": str(spec.threads),
+            "Runtime": spec.runtime,
+            "Providers": ", ".join(spec.providers) or "CPU",
+            **{f"options.{key}": value for key, value in spec.options.items()},
+            **{f"Version of {name}": version for name, version in result.versions.items()},
+        }
+    return settings

@@ -1,0 +1,134 @@
+"""Which layers changed, and which of them explain the verdict."""
+
+import statistics
+
+from runner.blame.differences import shapes_text, unequal
+from runner.blame.groups import Group, group_layers, main_node
+from runner.blame.nodes import Matches, match_nodes
+from runner.results.benchmark import Benchmark
+from runner.results.comparison import Change, Difference, LayerChange, Verdict
+from runner.results.model import Layer, SourceNode
+from runner.stats.verdict import estimate
+
+# Among hundreds of layers some are significant by chance, so a change must also be large: beside the
+# model, and for a layer that is built as before, beside its own time.
+ALPHA = 0.05
+SHARE_OF_MODEL = 0.005
+SHARE_OF_OWN = 0.10
+LEAST_ROUNDS = 4
+
+_Nodes = dict[str, SourceNode]
+
+
+def changed_layers(base: Benchmark, head: Benchmark, verdict: Verdict) -> list[LayerChange]:
+    if not (base.model and head.model and base.layers and head.layers):
+        return []
+    matches = match_nodes(base.model.nodes, head.model.nodes)
+    nodes = {node.id: node for node in base.model.nodes}, {node.id: node for node in head.model.nodes}
+    least = SHARE_OF_MODEL * min(sum(layer.seconds for layer in each.layers) for each in (base, head))
+    direction = {"slower": 1, "faster": -1}.get(verdict, 0)
+    listed: list[LayerChange] = []
+    sources: dict[str, LayerChange] = {}
+    for group in group_layers(base.layers, head.layers, matches):
+        deltas = _deltas(group)
+        change = _describe(group, matches, nodes, deltas)
+        _trace_cause(change, group, sources)
+        size = abs(change.delta_seconds)
+        large = size >= least and (change.change != "same" or size >= SHARE_OF_OWN * (change.base_seconds or 0))
+        real = large and (not (group.base and group.head) or _beyond_noise(deltas))
+        change.blamed = real and direction * change.delta_seconds > 0
+        if real or change.change != "same":
+            listed.append(change)
+    return _ranked(listed, direction)
+
+
+def _deltas(group: Group) -> list[float]:
+    """Head's time less base's in each profiled round; none if a layer is missing from some round."""
+    signed = [(1, layer.samples) for layer in group.head] + [(-1, layer.samples) for layer in group.base]
+    counts = {len(samples) for _, samples in signed}
+    return [sum(sign * samples[at] for sign, samples in signed) for at in range(min(counts))] * (len(counts) == 1)
+
+
+def _beyond_noise(deltas: list[float]) -> bool:
+    """By a t test or, since one disturbed round ruins that, by five or more rounds that all agree."""
+    if len(deltas) < LEAST_ROUNDS:
+        return False
+    found = estimate(deltas)
+    agree = len(deltas) > LEAST_ROUNDS and (min(deltas) > 0 or max(deltas) < 0)
+    return agree or abs(found.centre) > found.margin(ALPHA)
+
+
+def _describe(group: Group, matches: Matches, nodes: tuple[_Nodes, _Nodes], deltas: list[float]) -> LayerChange:
+    layers = group.head or group.base
+    main = max(layers, key=lambda layer: layer.seconds)
+    before, after = (sum(layer.seconds for layer in side) if side else None for side in (group.base, group.head))
+    kind, found = _kind(group, matches, nodes)
+    return LayerChange(
+        id=main.id,
+        nodes=list(dict.fromkeys(node for layer in layers for node in layer.nodes)),
+        op=main.op,
+        change=kind,
+        delta_seconds=statistics.median(deltas) if deltas else (after or 0) - (before or 0),
+        base_seconds=before,
+        head_seconds=after,
+        base_layers=[layer.id for layer in group.base],
+        head_layers=[layer.id for layer in group.head],
+        differences=found,
+    )
+
+
+def _kind(group: Group, matches: Matches, nodes: tuple[_Nodes, _Nodes]) -> tuple[Change, list[Difference]]:
+    if not (group.base and group.head):
+        return "added" if group.head else "removed", []
+
+    def kernels(layers: list[Layer], known: _Nodes) -> dict[str, str]:
+        return {"kernels": "; ".join(" + ".join(known[n].op for n in x.nodes) or x.op for x in layers)}
+
+    fusion = unequal(kernels(group.base, nodes[0]), kernels(group.head, nodes[1]))
+    if len(group.base) > 1 or len(group.head) > 1:
+        return "fused", fusion
+    old, new = group.base[0], group.head[0]
+    theirs = nodes[0].get(matches.get(main_node(new), "")) if new.nodes else None
+    ours = nodes[1][main_node(new)] if theirs else None
+    shapes = unequal(_shapes(old, theirs), _shapes(new, ours))
+    settings = unequal(_settings(old, theirs), _settings(new, ours))
+    if shapes:
+        return "reshaped", [*shapes, *settings, *fusion]
+    return "fused" if fusion else "changed" if settings else "same", [*fusion, *settings]
+
+
+def _shapes(layer: Layer, node: SourceNode | None) -> dict[str, str]:
+    weights = [shape for shape in node.weights if len(shape) > 1] if node else []
+    named = {"input": layer.input_shapes[:1], "weights": weights, "output": layer.output_shapes}
+    return {name: shapes_text(shapes) for name, shapes in named.items()} | {"calls": str(layer.calls)}
+
+
+def _settings(layer: Layer, node: SourceNode | None) -> dict[str, str]:
+    own = {"kernel": layer.op, "precision": layer.precision or "", "provider": layer.provider}
+    return (own if layer.origin != "untraced" else {}) | (node.attributes if node else {})
+
+
+def _trace_cause(change: LayerChange, group: Group, sources: dict[str, LayerChange]) -> None:
+    """`sources` has, for each layer of head whose output has a new shape, the change that began that."""
+    differs = {difference.name for difference in change.differences}
+    cause = next((sources[name] for layer in group.head for name in layer.fed_by if name in sources), None)
+    if cause and change.change == "reshaped":
+        change.follows = cause.id
+    if change.change == "reshaped" and "output" in differs and (cause or "input" not in differs):
+        sources[change.id] = cause or change
+
+
+def _ranked(changes: list[LayerChange], direction: int) -> list[LayerChange]:
+    """A layer that was widened answers for those that it feeds, even if they lose more time than it does."""
+    by_id = {change.id: change for change in changes if change.head_layers}
+    stake = {id(change): change.delta_seconds for change in changes}
+    for change in changes:
+        if change.follows and change.blamed:
+            cause = by_id[change.follows]
+            cause.blamed = True
+            stake[id(cause)] = direction * max(direction * stake[id(cause)], 1e-12) + change.delta_seconds
+
+    def rank(change: LayerChange) -> tuple[bool, float]:
+        return not change.blamed, -direction * stake[id(change)] if direction else -abs(change.delta_seconds)
+
+    return sorted(changes, key=rank)

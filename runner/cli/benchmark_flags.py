@@ -1,0 +1,91 @@
+"""A benchmark's keys as flags."""
+
+import re
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from runner.workflow.spec import BenchmarkSpec, Inputs
+
+
+def _positive(value: float | None) -> float | None:
+    if value is not None and not 0 < value < float("inf"):
+        raise typer.BadParameter("must be more than 0.")
+    return value
+
+
+def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
+    for text in texts or []:
+        if "=" not in text:
+            raise typer.BadParameter(f'"{text}" must be NAME=VALUE.', param_hint=flag)
+    return dict(text.split("=", 1) for text in texts or [])
+
+
+def _inputs(path: str | None, recipe: dict[str, str]) -> "Inputs | None":
+    from runner.workflow.spec import Inputs
+
+    if not recipe:
+        return None if path is None else Inputs(path=path)
+    if path is None:
+        raise typer.BadParameter("it needs --inputs.", param_hint="--image")
+    from runner.workflow.parse import benchmark_from
+
+    values = {name: re.split("[,x]", text) if re.search("[0-9][,x]", text) else text for name, text in recipe.items()}
+    return benchmark_from("", {"model": "-", "inputs": values | {"path": path}}).inputs
+
+
+def _not_negative(value: float | None) -> float | None:
+    if value is not None and not 0 <= value < float("inf"):
+        raise typer.BadParameter("must be 0 or more; 0.02 is 2%.")
+    return value
+
+
+Measurements = Annotated[int | None, typer.Option(min=1, help="Rounds. Default: as many as it takes.")]
+Warmup = Annotated[int | None, typer.Option(min=0, help="Untimed runs first.")]
+Threads = Annotated[int, typer.Option(min=1, max=1024, help="Threads for the model's operators.")]
+Shapes = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="A dimension (height=224) or an input (x=1x3x224x224).")
+]
+InputFile = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Real inputs: .npz, .npy, .pb, an image, or a folder.")
+]
+Image = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="How to prepare images, such as mean=0.5,0.5,0.5.")
+]
+Runtime = Annotated[str, typer.Option(metavar="NAME", help="The runtime.")]
+Providers = Annotated[list[str] | None, typer.Option(metavar="NAME", help="An execution provider.")]
+Options = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A session or provider option.")]
+Threshold = Annotated[
+    float | None, typer.Option(metavar="X", callback=_not_negative, help="The change that counts. Default: 0.02.")
+]
+Budget = Annotated[
+    float | None, typer.Option(metavar="SECONDS", callback=_positive, help="The time for rounds. Default: 30.")
+]
+Timeout = Annotated[float, typer.Option(metavar="MINUTES", callback=_positive, help="When to give up.")]
+Partition = Annotated[str | None, typer.Option(metavar="NAME", help="A partition from config.yml.")]
+Top = Annotated[int, typer.Option(min=0, help="How many layers to print.")]
+
+
+def model_spec(
+    threads: int,
+    shape: Shapes,
+    inputs: InputFile,
+    image: Image,
+    runtime: str,
+    provider: Providers,
+    option: Options,
+) -> "BenchmarkSpec":
+    """With the keys that only models have; it has no name or model yet."""
+    from runner.workflow.shapes import parse_shape
+    from runner.workflow.spec import BenchmarkSpec
+
+    return BenchmarkSpec(
+        name="",
+        threads=threads,
+        shapes={name: parse_shape(value) for name, value in _pairs("--shape", shape).items()},
+        inputs=_inputs(inputs, _pairs("--image", image)),
+        runtime=runtime,
+        providers=provider or [],
+        options=_pairs("--option", option),
+    )

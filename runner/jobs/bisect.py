@@ -1,0 +1,20 @@
+"""Searching a row of commits for the first slow one."""
+
+from collections.abc import Callable
+from typing import Literal
+
+Outcome = Literal["good", "bad", "skipped"]
+
+
+def narrow(count: int, test: Callable[[int], Outcome]) -> tuple[int, int]:
+    """Of `count` commits the first is good and the last bad. Returns the last good and the first bad one that
+    were found; any between them had to be skipped."""
+    good, bad = 0, count - 1
+    skipped: set[int] = set()
+    while untested := [index for index in range(good + 1, bad) if index not in skipped]:
+        middle = untested[len(untested) // 2]
+        outcome = test(middle)
+        if outcome == "skipped":
+            skipped.add(middle)
+        good, bad = middle if outcome == "good" else good, middle if outcome == "bad" else bad
+    return good, bad

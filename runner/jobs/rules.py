@@ -1,0 +1,29 @@
+"""Whose gates a benchmark must pass."""
+
+import msgspec
+
+from runner.errors import listed
+from runner.jobs.spec import JobSpec
+from runner.workflow.spec import DEFAULT_BUDGET_SECONDS, BenchmarkSpec
+
+_KEYS = ("threshold", "gate", "limits", "budget", "measurements")
+
+
+def rules_for(spec: BenchmarkSpec, job: JobSpec, notes: list[str]) -> BenchmarkSpec:
+    """A pull request gets its base's gates, and no fewer rounds: too few would make any slowdown inconclusive."""
+    if job.gates == "none":
+        return msgspec.structs.replace(spec, gate=False, limits={})
+    theirs = (
+        next((other for other in job.base.workflow.benchmarks if other.name == spec.name), None) if job.base else None
+    )
+    if job.gates == "head" or theirs is None:
+        return spec
+    rules = msgspec.structs.replace(spec, threshold=theirs.threshold, gate=theirs.gate, limits=theirs.limits)
+    if theirs.gate:
+        if spec.budget and spec.budget <= (theirs.budget or DEFAULT_BUDGET_SECONDS):
+            rules.budget = theirs.budget
+        if spec.model is None and spec.measurements:
+            rules.measurements = theirs.measurements and max(spec.measurements, theirs.measurements)
+    if kept := [f'"{key}"' for key in _KEYS if getattr(rules, key) != getattr(spec, key)]:
+        notes.append(f"A pull request is judged by its base's rules: its own {listed(kept)} will apply once merged.")
+    return rules

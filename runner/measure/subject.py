@@ -1,0 +1,29 @@
+"""One benchmark on one side. Models and commands both provide it, so rounds and pairing are written once."""
+
+from typing import Protocol
+
+from runner.measure.rounds import Batch, Rounds
+from runner.measure.sampler import Sampler
+from runner.results.benchmark import Benchmark
+
+PROFILED_ROUNDS = 10
+
+
+class Subject(Protocol):
+    result: Benchmark
+    rounds: Rounds
+    """The unprofiled ones so far."""
+    batch: Batch
+    has_layers: bool
+
+    def prepare(self) -> None: ...
+
+    def start(self, *, profiled: bool, paired: bool) -> Sampler: ...
+
+    def fingerprint(self) -> str | None:
+        """Of the code that would run it. None if that cannot be known, as for any command."""
+
+    def conclude(self, *, in_full: bool) -> None:
+        """Put the figures into `result`. A base needs only those that are compared."""
+
+    def close(self) -> None: ...

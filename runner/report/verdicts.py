@@ -1,0 +1,138 @@
+"""Comparisons, gates and creep in words, for pages and the terminal."""
+
+from runner.report import units
+from runner.results.benchmark import Benchmark
+from runner.results.comparison import Change, Comparison, Creep, Difference, Gate, LayerChange
+
+CHANGES: dict[Change, str] = {
+    "added": "added",
+    "removed": "removed",
+    "reshaped": "reshaped",
+    "fused": "fused differently",
+    "changed": "changed",
+    "same": "built the same",
+}
+_LAYER: dict[Change, str] = {
+    "added": "the new layer {}",
+    "removed": "the removal of {}",
+    "reshaped": "the reshaped layer {}",
+    "fused": "the different fusion of {}",
+    "changed": "the changed layer {}",
+    "same": "the layer {}",
+}
+_LIMITS = {"latency": "Latency", "memory": "Peak memory", "macs": "MACs", "size": "Size", "offloaded": "Offloaded"}
+EXPLAINS_IT = 0.7
+
+
+def signed(ratio: float | None) -> str:
+    if ratio is None:
+        return units.MISSING
+    text = f"{100 * (ratio - 1):+,.{1 if ratio < 2 else 0}f}%"
+    return "0.0%" if text[1:] == "0.0%" else text.replace("-", "−")
+
+
+def signed_seconds(seconds: float) -> str:
+    return ("+" if seconds > 0 else "−") + units.seconds(abs(seconds)) if seconds else "0"
+
+
+def amount(ratio: float | None) -> str:
+    """Such as "3.1% slower"; always the change in time, as a share of the base's."""
+    return f"{signed(ratio).lstrip('+−')} {'faster' if ratio and ratio < 1 else 'slower'}"
+
+
+def interval(comparison: Comparison) -> str:
+    return " to ".join(map(signed, comparison.interval)) if comparison.interval else "no interval"
+
+
+def sentence(benchmark: Benchmark, partition: str) -> str:
+    """What follows the benchmark's name: "is 3.1% slower on tansy (...); the new layer conv_extra explains it"."""
+    comparison = benchmark.comparison
+    if comparison is None or benchmark.latency is None:
+        return f"has no verdict on {partition}."
+    takes = f"takes {units.seconds(benchmark.latency.median)}"
+    if comparison.identical:
+        return f"is unchanged on {partition} and {takes}: its files, inputs, options and runtime are those of the base."
+    if comparison.verdict == "unchanged":
+        return f"is unchanged on {partition} ({interval(comparison)}) and {takes}."
+    if comparison.verdict == "inconclusive":
+        figures = f"{signed(comparison.ratio)}, {interval(comparison)}"
+        return f"{takes} on {partition}; the comparison is inconclusive ({figures})."
+    why = f"; {explanation(comparison)}" if benchmark.layers else ""
+    return f"is {amount(comparison.ratio)} on {partition} ({interval(comparison)}){why}."
+
+
+def explanation(comparison: Comparison) -> str:
+    blamed = [change for change in comparison.layers if change.blamed]
+    whole = ((comparison.ratio or 1) - 1) * (comparison.base_seconds or 0)
+    if not blamed or not whole:
+        return "no single layer explains it"
+    first = blamed[0]
+    fed = [change for change in blamed if change.follows == first.id]
+    share = sum(change.delta_seconds for change in (first, *fed)) / whole
+    name = _LAYER[first.change].format(first.id)
+    if fed:
+        name += f", with the {units.count(len(fed), 'layer')} after it,".replace("the 1 layer", "the layer")
+    if share >= EXPLAINS_IT:
+        return f"{name} explains it"
+    others = len(blamed) - len(fed) - 1
+    more = f", and {units.count(others, 'other layer')} changed too" if others else ""
+    return f"{name} explains {max(share, 0.01):.0%} of it{more}"
+
+
+def details(change: LayerChange) -> str:
+    parts = [f"{each.name} {value(each, each.base)} → {value(each, each.head)}" for each in change.differences[:4]]
+    if change.base_layers and change.head_layers and change.base_layers != change.head_layers:
+        parts.append(f"was {', '.join(change.base_layers[:3])}")
+    return "; ".join(parts)
+
+
+def value(difference: Difference, side: str | float | None) -> str:
+    """Figures that three digits would show as equal are given in full."""
+    if not isinstance(side, int | float):
+        return side or "none"
+    both = {
+        units.quantity(x, difference.unit) for x in (difference.base, difference.head) if isinstance(x, int | float)
+    }
+    alike = len(both) == 1 and None not in (difference.base, difference.head)
+    return f"{side:,.0f} {difference.unit}".strip() if alike else units.quantity(side, difference.unit)
+
+
+def remarks(benchmark: Benchmark) -> list[tuple[str, str]]:
+    """What a reader must know beyond the verdict; each with its kind: failed, accepted or notice."""
+    found = [("failed" if gate.blocks else "accepted", _gate(gate)) for gate in benchmark.gates if gate.tripped]
+    if comparison := benchmark.comparison:
+        if comparison.verdict == "slower" and not any(gate.name == "slowdown" for gate in benchmark.gates):
+            found.append(("notice", "No gate applies, so the slowdown does not fail the check."))
+        if comparison.reason:
+            found.append(("notice", comparison.reason))
+        if any(difference.name.startswith("/data/") for difference in comparison.differences):
+            found.append(("notice", "The stored data changed since the base was measured."))
+    if benchmark.creep:
+        found.append(("notice", creep(benchmark.creep)))
+    return found
+
+
+def creep(found: Creep) -> str:
+    return (
+        f"Creep: {amount(found.ratio)} over the {found.commits} measured commits since {found.since[:10]}, "
+        "in changes too small for a verdict each."
+    )
+
+
+def _gate(gate: Gate) -> str:
+    def shown(figure: float | None) -> str:
+        return units.percent(figure) if gate.unit == "share" else units.quantity(figure, gate.unit)
+
+    if gate.name == "slowdown":
+        text = f"The slowdown is over the threshold of {100 * ((gate.max or 1) - 1):.3g}%."
+    else:
+        low = gate.min is not None and (gate.value or 0) < gate.min
+        bound = gate.min if low else gate.max
+        figures = [shown(gate.value), shown(bound)]
+        if figures[0] == figures[1]:
+            figures = [f"{figure:,.12g} {gate.unit.replace('share', '')}".strip() for figure in (gate.value, bound)]
+        name, side = _LIMITS.get(gate.name, gate.name), "under" if low else "over"
+        text = f"{name}: {figures[0]} is {side} the limit of {figures[1]}."
+    if accepted := gate.accepted:
+        return f"{text} Accepted by {accepted.by} for run {accepted.run}: “{accepted.reason}”"
+    return f"{text} That fails the check."

@@ -1,0 +1,98 @@
+"""A benchmark set against its base, and the gates that it had to pass."""
+
+from typing import Literal
+
+from runner.results.record import Record
+
+Verdict = Literal["slower", "faster", "unchanged", "inconclusive"]
+Change = Literal["added", "removed", "reshaped", "fused", "changed", "same"]
+
+
+class Difference(Record):
+    """Something other than time in which the sides differ. None: that side does not have it."""
+
+    name: str
+    base: str | float | None
+    head: str | float | None
+    unit: str = ""
+
+
+class LayerChange(Record, kw_only=True):
+    """The layers of head and base that do the same part of the model: one of each, unless they fuse differently."""
+
+    id: str
+    """In head; for a removed layer, in base."""
+    nodes: list[str]
+    op: str
+    change: Change
+    """`fused`: fused differently. `changed`: another kernel, attribute, precision or provider."""
+    delta_seconds: float
+    """The median over the profiled rounds of head's time less base's."""
+    base_seconds: float | None
+    head_seconds: float | None
+    base_layers: list[str]
+    head_layers: list[str]
+    blamed: bool = False
+    """It changed beyond noise, in the direction of the verdict."""
+    follows: str | None = None
+    """The layer whose new output is the reason for this one's change."""
+    differences: list[Difference] = []
+
+
+class Comparison(Record, kw_only=True):
+    verdict: Verdict
+    ratio: float | None
+    """Head's time over base's."""
+    interval: tuple[float, float] | None
+    """Holds the true ratio with 99% confidence, for all comparisons of the run together."""
+    threshold: float
+    reason: str | None = None
+    """Why it is inconclusive, and what would help."""
+    identical: bool = False
+    """Both sides have the same files, inputs, options and runtime, so they were not paired."""
+    rounds: list[float] = []
+    """Each round's ratio."""
+    standard_error: float | None = None
+    """Of the ratio's logarithm."""
+    raw_ratio: float | None = None
+    """With no pair left out for having been preempted."""
+    base_seconds: float | None = None
+    """Base's latency, measured beside head."""
+    base_raw: list[list[float]] = []
+    """Base's samples, in pairs with head's `latency.raw`."""
+    layers: list[LayerChange] = []
+    """Those that differ in structure or, beyond noise, in time. The likeliest cause is first."""
+    differences: list[Difference] = []
+
+
+class Acceptance(Record, kw_only=True):
+    reason: str
+    by: str
+    time: float
+    run: int
+    """The run for which it was given."""
+
+
+class Gate(Record, kw_only=True):
+    name: str
+    """`slowdown`, or the name of a limit."""
+    value: float | None
+    """None if it was not measured; such a gate does not trip."""
+    unit: str
+    min: float | None = None
+    max: float | None = None
+    tripped: bool
+    accepted: Acceptance | None = None
+
+    @property
+    def blocks(self) -> bool:
+        return self.tripped and self.accepted is None
+
+
+class Creep(Record, kw_only=True):
+    """A slowdown that built up over commits, none of which was a step."""
+
+    ratio: float
+    commits: int
+    since: str
+    """The last commit before it."""

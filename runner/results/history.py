@@ -1,0 +1,91 @@
+"""A benchmark's results along a branch."""
+
+import hashlib
+import re
+
+from runner.results.benchmark import Benchmark
+from runner.results.comparison import Creep, Verdict
+from runner.results.record import Record, to_json
+from runner.results.run import JobResult
+
+_HEADS = "refs/heads/"
+
+
+class Series(Record, kw_only=True):
+    repository: str
+    branch: str
+    workflow: str
+    partition: str
+    benchmark: str
+
+    @property
+    def name(self) -> str:
+        """Safe as a file name, and unique."""
+        words = re.sub(r"[^a-z0-9]+", "-", f"{self.branch[:20]} {self.benchmark[:30]}".lower()).strip("-")
+        key = (self.repository, self.branch, self.workflow, self.partition, self.benchmark)
+        return f"{words}-{hashlib.sha256(to_json(key)).hexdigest()[:12]}".lstrip("-")
+
+
+class Point(Record, kw_only=True):
+    sha: str
+    depth: int
+    subject: str = ""
+    seconds: float
+    base_sha: str | None = None
+    base_depth: int = 0
+    verdict: Verdict | None = None
+    ratio: float | None = None
+    interval: tuple[float, float] | None = None
+    error: float | None = None
+    """The standard error of the ratio's logarithm."""
+    threshold: float | None = None
+    setting: dict[str, str] = {}
+    """Hardware, runtime, options and data; a change in any is marked."""
+    layers: dict[str, float] = {}
+    creep: Creep | None = None
+
+
+def series_of(job: JobResult, benchmark: Benchmark) -> Series | None:
+    """Only pushes to a branch and backfills count: somebody's own try may have had other data."""
+    if job.run is None or benchmark.status != "ok" or benchmark.latency is None or benchmark.latency.median <= 0:
+        return None
+    event = job.run.event
+    if not (event.ref.startswith(_HEADS) and (event.kind == "push" or event.purpose == "backfill")):
+        return None
+    place = {"repository": event.repository, "branch": event.ref_name, "workflow": job.run.workflow}
+    return Series(**place, partition=job.partition, benchmark=benchmark.name)
+
+
+def entry_of(job: JobResult, benchmark: Benchmark) -> tuple[Series, Point] | None:
+    series = series_of(job, benchmark)
+    if series is None or job.run is None or benchmark.latency is None:
+        return None
+    commit = job.run.event.commit
+    point = Point(
+        sha=commit.sha,
+        depth=commit.depth,
+        subject=commit.message.partition("\n")[0][:100],
+        seconds=benchmark.latency.median,
+        setting=_setting(job, benchmark),
+        layers={layer.id: float(f"{layer.seconds:.3g}") for layer in benchmark.layers},
+        creep=benchmark.creep,
+    )
+    if job.base and (comparison := benchmark.comparison):
+        point.base_sha, point.base_depth = job.base.commit.sha, job.base.commit.depth
+        point.verdict, point.ratio, point.interval = comparison.verdict, comparison.ratio, comparison.interval
+        point.error, point.threshold = 0.0 if comparison.identical else comparison.standard_error, comparison.threshold
+    return series, point
+
+
+def _setting(job: JobResult, benchmark: Benchmark) -> dict[str, str]:
+    """A model's data is the stored files that it read; a command may have read any."""
+    hardware, model = job.hardware, benchmark.model
+    read = {file.sha256 for file in (*model.files, *model.input_files)} if model else None
+    data = sorted(file.sha256 for file in job.data if read is None or file.sha256 in read)
+    parts = {
+        "hardware": hardware and (hardware.cpu, hardware.architecture, hardware.cores, hardware.cpus),
+        "runtime": (hardware and hardware.system, sorted(benchmark.versions.items()), benchmark.providers),
+        "options": (benchmark.threads, sorted(benchmark.options.items())),
+        "data": (data, model and model.revision),
+    }
+    return {name: hashlib.sha256(to_json(part)).hexdigest()[:12] for name, part in parts.items()}

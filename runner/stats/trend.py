@@ -1,0 +1,121 @@
+"""Steps and creep in a benchmark's history. docs/history.md has the rules and their reasons."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runner.results.comparison import Creep
+from runner.results.history import Point
+
+LEVEL_POINTS, LEAST_LEVEL_POINTS = 5, 3
+STEP_ERRORS = 5
+CREEP_COMMITS, LEAST_CREEP_COMMITS = 30, 3
+CREEP_ERRORS = 3
+# Two jobs on equal work differ by about this much, however many rounds they take.
+LEAST_ERROR = 0.003
+# For normal noise, the median absolute difference of two values is 0.954 standard deviations.
+_DIFFERENCE_TO_DEVIATION = 1 / 0.954
+
+
+@dataclass(frozen=True)
+class Trend:
+    points: Sequence[Point]
+    """In commit order."""
+    threshold: float
+
+    def marks(self, index: int) -> list[str]:
+        """What changed around the benchmark since the point before: hardware, runtime, options or data."""
+        before = self.points[max(index - 1, 0)].setting
+        return [name for name, value in self.points[index].setting.items() if before.get(name, value) != value]
+
+    def steps(self) -> dict[int, float]:
+        """The ratio of each lasting change, by the index of its first point."""
+        spikes = {at + end for at in range(1, len(self.points) - 1) if self._is_undone(at) for end in (0, 1)}
+        paired = {
+            at: math.exp(change)
+            for at, point in enumerate(self.points)
+            if at not in spikes and point.verdict in ("slower", "faster") and (change := self._paired(at))
+        }
+        found = dict(paired)
+        for first, end in self._stretches():
+            for at, change in _level_shifts([math.log(p.seconds) for p in self.points[first:end]], self.threshold):
+                if not any(abs(first + at - other) <= 1 for other in paired) and not self._refuted(first + at, change):
+                    found[first + at] = math.exp(change)
+        return dict(sorted(found.items()))
+
+    def creep(self) -> Creep | None:
+        """The clearest gradual slowdown that reaches to the last point."""
+        steps, last = self.steps(), len(self.points) - 1
+        best, found = math.log1p(self.threshold), None
+        for count in range(LEAST_CREEP_COMMITS, min(CREEP_COMMITS, last) + 1):
+            links = [at for at in range(last - count + 1, last + 1) if at not in steps]
+            changes = [self._change(at) for at in links]
+            if len(links) < LEAST_CREEP_COMMITS or sum(changes) - max(changes) < 2 * math.log1p(self.threshold):
+                continue
+            least = sum(changes) - CREEP_ERRORS * self._error_of_sum(links, statistics.stdev(changes))
+            if least > best + 1e-9:
+                best = least
+                found = Creep(ratio=math.exp(sum(changes)), commits=count, since=self.points[last - count].sha)
+        return found
+
+    def still_creeping(self) -> bool:
+        count = len(self.points)
+        return sum(self._change(at) for at in range(max(1, count - LEAST_CREEP_COMMITS), count)) > 0
+
+    def _paired(self, at: int) -> float | None:
+        """The log ratio to its base, unless that lies before the previous point and so counts a change twice."""
+        point = self.points[at]
+        return math.log(point.ratio) if at and point.ratio and point.base_depth >= self.points[at - 1].depth else None
+
+    def _change(self, at: int) -> float:
+        if (paired := self._paired(at)) is not None:
+            return paired
+        moved = {"hardware", "runtime"}.intersection(self.marks(at))
+        return 0.0 if moved else math.log(self.points[at].seconds / self.points[at - 1].seconds)
+
+    def _error_of_sum(self, links: list[int], deviation: float) -> float:
+        """In a row of unpaired points each one's noise cancels, but for that of the two ends."""
+        variance = 0.0
+        for paired, row in itertools.groupby(links, key=lambda at: self._paired(at) is not None):
+            errors = [self.points[at].error for at in row] if paired else [None]
+            known = [deviation if error is None else error for error in errors if error != 0]
+            variance += sum(max(error, LEAST_ERROR) ** 2 for error in known)
+        return math.sqrt(variance)
+
+    def _is_undone(self, at: int) -> bool:
+        change = self._paired(at)
+        if not change or self.points[at].verdict not in ("slower", "faster"):
+            return False
+        return abs(change + self._change(at + 1)) < max(min(self.threshold, abs(change) / 2), abs(change) / 4)
+
+    def _refuted(self, at: int, change: float) -> bool:
+        """Measured beside the commit before it, the commit did not do that; the machine did."""
+        point = self.points[at]
+        if point.base_sha != self.points[at - 1].sha or point.interval is None:
+            return False
+        return not point.interval[0] <= math.exp(change) <= point.interval[1]
+
+    def _stretches(self) -> list[tuple[int, int]]:
+        """Times from different hardware are never set against each other."""
+        starts = [at for at in range(len(self.points)) if at == 0 or "hardware" in self.marks(at)]
+        return list(itertools.pairwise([*starts, len(self.points)]))
+
+
+def _level_shifts(logs: list[float], threshold: float) -> list[tuple[int, float]]:
+    """Where the median of a few points jumps, at once, and by much more than neighbours differ."""
+    if len(logs) < 2 * LEAST_LEVEL_POINTS:
+        return []
+    noise = _DIFFERENCE_TO_DEVIATION * statistics.median(abs(b - a) for a, b in itertools.pairwise(logs))
+    shifts = []
+    for at in range(LEAST_LEVEL_POINTS, len(logs) - LEAST_LEVEL_POINTS + 1):
+        before, after = logs[max(0, at - LEVEL_POINTS) : at], logs[at : at + LEVEL_POINTS]
+        low = statistics.median(before)
+        change = statistics.median(after) - low
+        error = noise * math.sqrt(1 / len(before) + 1 / len(after))
+        if abs(change) > max(math.log1p(threshold), STEP_ERRORS * error):
+            shares = [(value - low) / change for value in logs[at - 2 : at + 2]]
+            if max(shares[:2]) < 0.5 < min(shares[2:]) and shares[2] - shares[1] > 0.5:
+                shifts.append((at, change))
+    return shifts

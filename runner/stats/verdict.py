@@ -1,0 +1,77 @@
+"""From paired rounds to a verdict. docs/comparing.md has the method and its reasons."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runner.results.comparison import Verdict
+
+ALPHA = 0.01
+LEAST_ROUNDS = 4
+TRIMMED_SHARE = 0.25
+TRIM_FROM_ROUNDS = 8
+# Looking again and again gives chance more tries, so each look gets a small and shrinking part of ALPHA.
+# tests/stats/test_verdict.py checks by simulation that all looks together stay within it.
+_LOOK_SHARE = 0.1
+_EARLY_ROUNDS = 20
+
+
+@dataclass(frozen=True)
+class Estimate:
+    centre: float
+    error: float
+    """The standard error; infinite for a single value."""
+    freedom: int
+
+    def margin(self, alpha: float) -> float:
+        """Half the width of the two-sided interval."""
+        from scipy.special import stdtrit  # It takes longer to import than most commands take.
+
+        return self.error * float(stdtrit(self.freedom, 1 - alpha / 2)) if self.freedom else math.inf
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    ratio: float | None = None
+    interval: tuple[float, float] | None = None
+    error: float | None = None
+
+
+def estimate(values: Sequence[float]) -> Estimate:
+    """The trimmed mean, with the standard error of Tukey and McLaughlin (1963), so that bursts of noise do
+    not decide. Few values are not trimmed: it would cost most of their degrees of freedom."""
+    ordered, count = sorted(values), len(values)
+    cut = 0 if count < TRIM_FROM_ROUNDS else min(int(TRIMMED_SHARE * count), (count - TRIM_FROM_ROUNDS + 4) // 4)
+    kept = ordered[cut : count - cut]
+    if count == 1:
+        return Estimate(kept[0], math.inf, 0)
+    winsorised = [*[kept[0]] * cut, *kept, *[kept[-1]] * cut]
+    mean = statistics.fmean(winsorised)
+    squares = math.fsum((value - mean) ** 2 for value in winsorised)
+    return Estimate(statistics.fmean(kept), math.sqrt(squares / len(kept) / (len(kept) - 1)), len(kept) - 1)
+
+
+def judge(log_ratios: Sequence[float], threshold: float, *, comparisons: int = 1, repeated: bool = True) -> Judgement:
+    """`comparisons` share ALPHA (Bonferroni). `repeated`: the caller may add rounds and ask again."""
+    count = len(log_ratios)
+    if not count or not all(map(math.isfinite, log_ratios)):
+        return Judgement("inconclusive")
+    found = estimate(log_ratios)
+    ratio = math.exp(found.centre)
+    if count < LEAST_ROUNDS:
+        return Judgement("inconclusive", ratio, error=found.error if count > 1 else None)
+    share = _LOOK_SHARE * math.sqrt(min(1.0, _EARLY_ROUNDS / count)) if repeated else 1.0
+    margin = found.margin(ALPHA * share / comparisons)
+    if not margin < 100:
+        return Judgement("inconclusive", ratio)
+    low, high = ratio / math.exp(margin), ratio * math.exp(margin)
+    verdict: Verdict = "inconclusive"
+    if ratio > 1 + threshold and low > 1 + threshold / 2:
+        verdict = "slower"
+    elif 1 / ratio > 1 + threshold and 1 / high > 1 + threshold / 2:
+        verdict = "faster"
+    elif max(high, 1 / low) < 1 + threshold:
+        verdict = "unchanged"
+    return Judgement(verdict, ratio, (low, high), found.error)
