@@ -1,5 +1,6 @@
 """`python -m benchmarks [NAME...]` runs all of them, or those named."""
 
+import compileall
 import importlib
 import os
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 NAMES = ("latency", "start_up", "tracing", "accounting", "large_model", "many_nodes", "large_page")
 
+compileall.compile_dir(Path(__file__).parents[1] / "runner", quiet=1)  # As an installed copy is.
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:
         sys.exit(f"Unknown benchmark {name}. Known: {', '.join(NAMES)}.")

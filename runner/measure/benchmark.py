@@ -10,7 +10,7 @@ from runner.measure.comparing import Against, compare
 from runner.measure.model import ModelSubject
 from runner.measure.rounds import Rounds, schedule
 from runner.measure.side import Side
-from runner.measure.subject import PROFILED_ROUNDS, Subject
+from runner.measure.subject import PROFILED_BATCH, PROFILED_ROUNDS, Subject
 from runner.measure.turns import BaseFailedError
 from runner.results.benchmark import Benchmark
 from runner.results.record import Status
@@ -111,5 +111,5 @@ def _alone(subject: Subject, spec: BenchmarkSpec, side: Side) -> None:
     for index in schedule(spec, side, subject.rounds, subject.result.notes):
         subject.rounds.take(subject.start(profiled=False, paired=False), subject.batch)
         if subject.has_layers and index < PROFILED_ROUNDS:
-            Rounds().take(subject.start(profiled=True, paired=False), subject.batch)
+            Rounds().take(subject.start(profiled=True, paired=False), PROFILED_BATCH)
     subject.conclude(in_full=True)

@@ -81,9 +81,12 @@ class OnnxRuntime:
         self._versions: dict[str, str] = {}
         self._origin: dict[str, object] = {}
         self._passes = 0
+        self._early: list[Probe] = []
 
     def prepare(self, result: Benchmark) -> None:
         spec, source = self._spec, self._folder / "source.onnx"
+        for _ in ("plain", "profiled"):  # The first round's processes start while the model is read.
+            self._early.append(self._spawn())
         fetcher = ModelFiles(self._side, spec.cwd, self._analyst)
         files = [fetcher.fetch(self._path, source)]
         for name in self._analyst.call("load", list[str], file=str(source), shown_as=self._path):
@@ -113,7 +116,7 @@ class OnnxRuntime:
         profile = f"{self._remote}/pass-{self._passes}" if profiled else None
         # An idle pool of threads that still spins doubles the other side's time.
         options = _STOP_SPINNING | spec.options if paired and spec.threads > 1 else spec.options
-        probe = Probe(self._side, spec, "onnx", self._side.environment(spec))
+        probe = self._fresh_probe()
         return OnnxSampler(
             probe,
             spec,
@@ -123,7 +126,7 @@ class OnnxRuntime:
 
     def fingerprint(self) -> str | None:
         spec = self._spec
-        with contextlib.closing(Probe(self._side, spec, "onnx", self._side.environment(spec))) as probe:
+        with contextlib.closing(self._fresh_probe()) as probe:
             self._load(probe, spec.options, None)
             digest = probe.call("fingerprint", object, options=spec.options)
         return f"{digest} {self._versions}" if digest else None
@@ -155,9 +158,19 @@ class OnnxRuntime:
 
     def close(self) -> None:
         self._analyst.close()
+        for probe in self._early:
+            probe.close()
         remove_tree(self._folder)
         with contextlib.suppress(DaisyError):
             self._side.run(["rm", "-rf", self._remote])
+
+    def _spawn(self) -> Probe:
+        return Probe(self._side, self._spec, "onnx", self._side.environment(self._spec))
+
+    def _fresh_probe(self) -> Probe:
+        for probe in self._early:  # None may still be starting while another is timed.
+            probe.call("settle", object, pin=False, core=None)
+        return self._early.pop() if self._early else self._spawn()
 
     def _keep_profile(self, remote: str | None, finished: _Finished) -> None:
         if remote is None:

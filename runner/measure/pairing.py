@@ -10,26 +10,25 @@ from runner.measure.rounds import Batch, Rounds
 from runner.measure.sampler import Sample, Sampler
 from runner.measure.side import Progress
 from runner.measure.stopping import Plan, why_inconclusive
-from runner.measure.subject import PROFILED_ROUNDS, Subject
+from runner.measure.subject import PROFILED_BATCH, PROFILED_ROUNDS, Subject
 from runner.measure.turns import BaseSampler, Turns
 from runner.results.comparison import Comparison
 from runner.stats.pairs import clean_figure, raw_figure
 from runner.stats.verdict import Judgement, judge
 
-PROFILED_PAIRS = Batch(least=3, most=10, seconds=1.0)
-ALWAYS_PROFILED = 2
 PROFILED_FOR_BLAME = 5
 
 
 def take_pairs(samplers: tuple[Sampler, Sampler], rounds: tuple[Rounds, Rounds], batch: Batch) -> None:
-    """One round, in ABBA order. The first side leads."""
+    """One round. The first side leads, and they alternate strictly: in ABBA order every other sample follows
+    its own side and finds warmer caches, which made a round's figure four times as noisy."""
     leader, follower = samplers
     follower.settle(leader.settle(None))
     leader.warm_up()
     follower.warm_up()
     samples: tuple[list[Sample], list[Sample]] = [], []
-    for index in batch.turns(step=2):
-        for side in (1, 0) if index % 2 else (0, 1):
+    for _ in batch.turns():
+        for side in (0, 1):
             samples[side].append(samplers[side].sample())
     readings = leader.finish(), follower.finish()
     for side in (0, 1):
@@ -56,7 +55,7 @@ class Pairing:
         while True:
             self._take_plain()
             count = len(self._figures)
-            if self.head.has_layers and count <= min(max(ALWAYS_PROFILED, plan.measurements or 0), PROFILED_ROUNDS):
+            if self.head.has_layers and count <= min(plan.measurements or 1, PROFILED_ROUNDS):
                 self._take_profiled()
             if not plan.looks_after(count):
                 continue
@@ -94,7 +93,7 @@ class Pairing:
     def _take_profiled(self) -> None:
         if len(self._figures) > self._profiled + 1:
             self.progress(f"round {self._profiled + 1} for the layers")
-        self._take(self._profiled, (Rounds(), Rounds()), PROFILED_PAIRS, profiled=True)
+        self._take(self._profiled, (Rounds(), Rounds()), PROFILED_BATCH, profiled=True)
         self._profiled += 1
 
     def _take(self, index: int, rounds: tuple[Rounds, Rounds], batch: Batch, *, profiled: bool) -> None:

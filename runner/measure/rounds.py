@@ -23,11 +23,11 @@ class Batch:
     most: int
     seconds: float = 0.0
 
-    def turns(self, step: int = 1) -> Iterator[int]:
-        """Yields once for each sample to take. It stops only at a multiple of `step`, or at `most`."""
+    def turns(self) -> Iterator[int]:
+        """Yields once for each sample to take."""
         until = time.monotonic() + self.seconds
         for index in range(self.most):
-            if index >= self.least and index % step == 0 and time.monotonic() >= until:
+            if index >= self.least and time.monotonic() >= until:
                 return
             yield index
 

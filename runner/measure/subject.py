@@ -7,6 +7,7 @@ from runner.measure.sampler import Sampler
 from runner.results.benchmark import Benchmark
 
 PROFILED_ROUNDS = 10
+PROFILED_BATCH = Batch(least=3, most=10, seconds=1.0)
 
 
 class Subject(Protocol):

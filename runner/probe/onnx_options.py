@@ -22,6 +22,8 @@ def import_runtime() -> Any:
     # The probe ignores PYTHONPATH, so that nothing shadows its imports; a folder that holds a runtime is meant to.
     entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     sys.path[:0] = [path for path in entries if os.path.isfile(os.path.join(path, "onnxruntime", "__init__.py"))]
+    # numpy only holds the inputs here, and its own threads would spin for a tenth of a second as they start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         import onnxruntime
     except ImportError as error:

@@ -13,10 +13,13 @@ from .machine import loaded_code, peak_memory, stay_on
 from .onnx_options import CPU, import_runtime, open_session, session_options
 from .protocol import RefusalError
 
-WARM_UP_SECONDS = 0.05
+WARM_UP_SECONDS = 0.025
 # A sample is a burst of inferences at least this long. Between samples the probe waits for the runner, and a
 # model of a few microseconds would otherwise always be timed with cold caches.
 BURST_SECONDS = 0.004
+# Meanwhile the other side of a comparison has had the caches, which costs a 5 ms model 7%. So an untimed
+# inference comes first, unless the model is so slow that refilling them is no share of its time.
+REWARM_BELOW_SECONDS = 0.1
 _TOO_NEW = {
     "IR version": r"Unsupported model IR version: (\d+), max supported IR version: (\d+)",
     "opset": r"Opset (\d+) is under development.*till opset (\d+)",
@@ -98,9 +101,10 @@ class OnnxSession:
         while self._runs <= runs if runs is not None else self._runs < 2 or time.perf_counter() < until:
             last = self._run()
         self._burst = math.ceil(BURST_SECONDS / max(last, 1e-6))
+        self._rewarm = last < REWARM_BELOW_SECONDS
 
     def sample(self) -> dict[str, float]:
-        if self._burst > 1:
+        if self._rewarm:
             self._run()
         self._timed += range(self._runs, self._runs + self._burst)
         cpu_started = time.process_time()

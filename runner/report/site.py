@@ -1,5 +1,6 @@
 """The static site: where each page lives, and writing it."""
 
+import contextlib
 import functools
 import importlib.util
 from collections.abc import Mapping
@@ -118,6 +119,14 @@ def _plotly_script() -> Path:
     return Path(spec.origin if spec and spec.origin else "plotly").parent / "package_data" / "plotly.min.js"
 
 
+class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
+    """Compiling takes longer than rendering. This keeps the result in a temporary folder of the user's own."""
+
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with contextlib.suppress(OSError):
+            super().dump_bytecode(bucket)
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -127,6 +136,8 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    with contextlib.suppress(OSError, RuntimeError):  # There is no such folder to be had.
+        environment.bytecode_cache = _CompiledTemplates(pattern=f"daisy-{__version__}-%s.cache")
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals |= {"units": units, "wording": wording, "ModelView": ModelView, "page_of": page_of}
     environment.globals |= {"version": __version__, "side_by_side": side_by_side, "verdicts": verdicts}

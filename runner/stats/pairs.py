@@ -1,5 +1,6 @@
 """From the pairs of samples in one round to that round's figure."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ class Timed(Protocol):
 
 def raw_figure(base: Sequence[Timed], head: Sequence[Timed]) -> float:
     """The median log ratio of the wall times; NaN if a clock read zero."""
-    return _median_log_ratio([(b.seconds, h.seconds) for b, h in zip(base, head, strict=True)])
+    return statistics.median(_log_ratios([(b.seconds, h.seconds) for b, h in zip(base, head, strict=True)]))
 
 
 def clean_figure(base: Sequence[Timed], head: Sequence[Timed]) -> float:
@@ -27,12 +28,17 @@ def clean_figure(base: Sequence[Timed], head: Sequence[Timed]) -> float:
     pairs = list(zip(base, head, strict=True))
     clean = [pair for pair in pairs if all(each.seconds <= PREEMPTED * each.cpu_seconds for each in pair)]
     if len(clean) >= LEAST_CLEAN_SHARE * len(pairs):
-        return _median_log_ratio([(b.seconds, h.seconds) for b, h in clean])
-    by_cpu = _median_log_ratio([(b.cpu_seconds, h.cpu_seconds) for b, h in pairs])
+        return _centre(_log_ratios([(b.seconds, h.seconds) for b, h in clean]))
+    by_cpu = _centre(_log_ratios([(b.cpu_seconds, h.cpu_seconds) for b, h in pairs]))
     return by_cpu if math.isfinite(by_cpu) else raw_figure(base, head)
 
 
-def _median_log_ratio(pairs: list[tuple[float, float]]) -> float:
+def _log_ratios(pairs: list[tuple[float, float]]) -> list[float]:
     if not all(base > 0 and head > 0 for base, head in pairs):
-        return math.nan
-    return statistics.median(math.log(head / base) for base, head in pairs)
+        return [math.nan]
+    return [math.log(head / base) for base, head in pairs]
+
+
+def _centre(values: list[float]) -> float:
+    """Hodges and Lehmann (1963): the median of all means of two. It needs a third fewer values than the median."""
+    return statistics.median(a + b for a, b in itertools.combinations_with_replacement(values, 2)) / 2
