@@ -16,6 +16,9 @@ ALPHA = 0.05
 SHARE_OF_MODEL = 0.005
 SHARE_OF_OWN = 0.10
 LEAST_ROUNDS = 4
+# A change moves its neighbours' memory, and so their times a little. Beside layers that were changed, one
+# that is built as before is a cause only if it has this much of their difference.
+SHARE_OF_CHANGED = 0.5
 
 _Nodes = dict[str, SourceNode]
 
@@ -39,6 +42,9 @@ def changed_layers(base: Benchmark, head: Benchmark, verdict: Verdict) -> list[L
         change.blamed = real and direction * change.delta_seconds > 0
         if real or change.change != "same":
             listed.append(change)
+    changed = sum(abs(change.delta_seconds) for change in listed if change.blamed and change.change != "same")
+    for change in listed:
+        change.blamed &= change.change != "same" or abs(change.delta_seconds) >= SHARE_OF_CHANGED * changed
     return _ranked(listed, direction)
 
 

@@ -63,12 +63,14 @@ def demo(
 
     folder = (folder or Path(tempfile.mkdtemp(prefix="daisy-demo-"))).resolve()
     with Store(demo_home(folder)) as store:
-        printer = RunPrinter(store, as_json, top=5)
+        printer = RunPrinter(store, as_json, top=3)
         watcher = Watcher(Scheduler(store, Settings(), printer.progress), printer)
         play(folder, watcher, lambda text: say(text, "bold", stderr=True))
         printer.finish()
         say(f"Open {store.home.site / 'index.html'} in a browser.", "bold", stderr=as_json)
-        raise typer.Exit(0 if printer.all_well else 1)
+        # The pull request is meant to be blocked, so only what could not be measured is a failure.
+        jobs = [job for run in printer.runs for job in store.results.of(run).jobs]
+        raise typer.Exit(1 if any(job.error or any(each.error for each in job.benchmarks) for job in jobs) else 0)
 
 
 @site_app.command()

@@ -29,9 +29,9 @@ NAMES = {key: name for key, name, _ in _FAMILIES} | {"other": "Other"}
 
 
 def family(layer: Layer) -> str:
-    return _of_op(layer.op)
+    return of_op(layer.op)
 
 
 @functools.cache
-def _of_op(op: str) -> str:
+def of_op(op: str) -> str:
     return next((key for key, _, pattern in _FAMILIES if re.search(pattern, op)), "other")

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from runner.report import wording
+from runner.results.history import Series
 from runner.results.record import Status, overall
 from runner.results.run import Event, Headline, Run
 
@@ -41,7 +42,7 @@ class Entry:
     @property
     def error(self) -> str:
         errors = (job.error for run in self.deciding for job in run.jobs if job.error)
-        return next(errors, "").partition("\n")[0]
+        return wording.first_line(next(errors, ""))
 
 
 def by_commit(runs: list[Run]) -> list[Entry]:
@@ -60,3 +61,13 @@ def by_pull_request(runs: list[Run]) -> list[Entry]:
         if run.info.event.pull_request is not None:
             pulls[run.info.event.pull_request].append(run)
     return [by_commit(group)[0] for group in pulls.values()]
+
+
+def by_branch(series: list[Series]) -> dict[str, list[tuple[str, Series]]]:
+    """Each with a label that tells it from the others."""
+    partitions, workflows = {each.partition for each in series}, {each.workflow for each in series}
+    branches: dict[str, list[tuple[str, Series]]] = {each.branch: [] for each in series}
+    for each in sorted(series, key=lambda each: (each.workflow, each.benchmark, each.partition)):
+        label = each.benchmark + f" on {each.partition}" * (len(partitions) > 1)
+        branches[each.branch].append((label + f" ({each.workflow.rpartition('/')[2]})" * (len(workflows) > 1), each))
+    return branches

@@ -10,14 +10,17 @@ import jinja2
 
 from runner import __version__
 from runner.files import copy_file, write_file
-from runner.report import downloads, listing, units, verdicts, wording
+from runner.report import comparison_view, downloads, listing, units, verdicts, wording
+from runner.report.history_view import HistoryView
 from runner.report.model_view import ModelView
 from runner.report.side_by_side import side_by_side
 from runner.resources import resource_folder
+from runner.results.history import Series, series_of
 from runner.results.record import UNFINISHED, to_json
 from runner.results.run import JobResult, Repository, Run, RunResults
 
 COMMITS_PER_LIST = 100
+DEPTHS_PER_PART = 200
 LOG_EXCERPT_BYTES = 20_000
 
 
@@ -25,6 +28,10 @@ def page_of(run: Run) -> str:
     """A run is shown on its commit's page until a later one replaces it there; then it gets its own."""
     name = f"runs/{run.info.id}" if run.replaced else f"commits/{run.page}"
     return f"repositories/{run.info.event.repository}/{name}.html"
+
+
+def history_page(series: Series, part: int | None = None) -> str:
+    return f"repositories/{series.repository}/history/{series.name}{'' if part is None else f'-{part + 1}'}.html"
 
 
 class Site:
@@ -45,13 +52,18 @@ class Site:
         names = sorted({*watched, *latest})
         self._render("index.html", "index.html", names=names, watched=watched, entries=entries, counts=counts)
 
-    def write_repository(self, name: str, runs: list[Run], count: int) -> None:
+    def write_repository(self, name: str, runs: list[Run], count: int, series: list[Series]) -> None:
         older = (count - COMMITS_PER_LIST - 1) // COMMITS_PER_LIST
-        self._list(f"repositories/{name}/index.html", name, runs, older, pulls=listing.by_pull_request(runs))
+        self._list(f"repositories/{name}/index.html", name, runs, older, listing.by_pull_request(runs), series)
+
+    def write_history(self, view: HistoryView, part: int | None, parts: list[int]) -> None:
+        """`part` is None for the latest commits. `parts` are those to link to."""
+        path = history_page(view.series, part)
+        self._render("history.html", path, view=view, part=part, parts_before=parts, depths=DEPTHS_PER_PART)
 
     def write_older(self, name: str, part: int, runs: list[Run]) -> None:
         """Parts are counted from the oldest commit, so a new commit changes only the last."""
-        self._list(f"repositories/{name}/commits-{part + 1}.html", name, runs, part - 1, pulls=[])
+        self._list(f"repositories/{name}/commits-{part + 1}.html", name, runs, part - 1, pulls=[], series=[])
 
     def write_commit(self, current: list[RunResults], replaced: list[Run]) -> None:
         self._runs_page(current, replaced=replaced)
@@ -69,10 +81,20 @@ class Site:
         files = self._write_files(name if name != "index" else "result", result, log)
         return self._render("profile.html", f"{name}.html", job=result, files=files)
 
-    def _list(self, path: str, name: str, runs: list[Run], older: int, pulls: list[listing.Entry]) -> None:
+    def _list(
+        self, path: str, name: str, runs: list[Run], older: int, pulls: list[listing.Entry], series: list[Series]
+    ) -> None:
         older_page = f"commits-{older + 1}.html" if older >= 0 else None
         commits = listing.by_commit(runs)
-        self._render("repository.html", path, name=name, commits=commits, pulls=pulls, older=older_page)
+        self._render(
+            "repository.html",
+            path,
+            name=name,
+            commits=commits,
+            pulls=pulls,
+            older=older_page,
+            series=listing.by_branch(series),
+        )
 
     def _runs_page(self, shown: list[RunResults], replaced: list[Run]) -> None:
         files = {
@@ -141,5 +163,6 @@ def _environment() -> jinja2.Environment:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals |= {"units": units, "wording": wording, "ModelView": ModelView, "page_of": page_of}
     environment.globals |= {"version": __version__, "side_by_side": side_by_side, "verdicts": verdicts}
+    environment.globals |= {"comparison_view": comparison_view, "series_of": series_of, "history_page": history_page}
     environment.filters["shape"] = units.shape
     return environment

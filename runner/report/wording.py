@@ -74,6 +74,10 @@ def headline(benchmark: Benchmark, partition: str) -> str:
     return f"{sentence}."
 
 
+def first_line(error: str) -> str:
+    return error.partition("\n")[0].removesuffix(" Its output ends:")
+
+
 def layer_seconds(benchmark: Benchmark) -> float:
     return sum(layer.seconds for layer in benchmark.layers)
 

@@ -10,7 +10,7 @@ import msgspec
 from runner.errors import DaisyError, InputError, unknown
 from runner.jobs.bisect import Outcome, narrow
 from runner.jobs.spec import JobSpec
-from runner.report import verdicts
+from runner.report import verdicts, wording
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Comparison
 from runner.results.record import FORMAT, Record
@@ -63,7 +63,7 @@ class _Found:
         comparison = self.benchmark.comparison
         notes = [note for note in (*self.benchmark.notes, *self.job.notes) if "no verdict" in note]
         text = self.job.error or self.benchmark.error or (comparison and comparison.reason) or "".join(notes[:1])
-        return text.partition("\n")[0].removesuffix(" Its output ends:")
+        return wording.first_line(text)
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""`daisy demo`: a real repository, a push and a pull request, through the real watcher."""
+"""`daisy demo`: a real repository, its pushes and a pull request, through the real watcher."""
 
 from pathlib import Path
 
@@ -26,11 +26,13 @@ steps:
   run:
     squeezenet:
       model: models/squeezenet.onnx
-      measurements: 3
     checksum:
       command: python -c "import hashlib; hashlib.sha256(open('$DAISY_DATA/samples.bin', 'rb').read())"
-      measurements: 5
+      threshold: 0.1
+      gate: false
+      budget: 5
 """
+_LATER = (("Start the notes", 5), ("Shrink the first convolution from 5x5 to 3x3", 3), ("Note the release", 3))
 # The user's own git settings (signing, hooks, a missing name) must not get in the way.
 _GIT = ("-c", "user.name=daisy demo", "-c", "user.email=demo@example.invalid", "-c", "commit.gpgSign=false")
 _NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
@@ -76,7 +78,12 @@ def play(folder: Path, watcher: Watcher, say: Progress) -> None:
 
     say("Pushing SqueezeNet and a workflow to main.")
     (project / ".daisy/benchmark-onnx.yml").write_text(_WORKFLOW)
-    push("Add SqueezeNet 1.1", 3, "refs/heads/main")
+    push("Add SqueezeNet", 5, "refs/heads/main")
+    say("Pushing three more commits, so that main has a history.")
+    for message, first_kernel in _LATER:
+        with (project / "NOTES.md").open("a") as notes:
+            print(f"- {message}", file=notes)
+        push(message, first_kernel, "refs/heads/main")
 
     say("Opening pull request 1, which changes the layer conv1.")
     git.text(*_NO_HOOKS, "checkout", "--quiet", "-b", "wider-stem")

@@ -30,6 +30,16 @@ class Trend:
         before = self.points[max(index - 1, 0)].setting
         return [name for name, value in self.points[index].setting.items() if before.get(name, value) != value]
 
+    def levels(self) -> list[float]:
+        """Each point's time as the paired changes alone give it, and so without the machine's good and bad days."""
+        levels: list[float] = []
+        for first, end in self._stretches():
+            logs = list(itertools.accumulate(map(self._change, range(first + 1, end)), initial=0.0))
+            offsets = (math.log(point.seconds) - log for point, log in zip(self.points[first:end], logs, strict=True))
+            offset = statistics.median(offsets)
+            levels += [math.exp(log + offset) for log in logs]
+        return levels
+
     def steps(self) -> dict[int, float]:
         """The ratio of each lasting change, by the index of its first point."""
         spikes = {at + end for at in range(1, len(self.points) - 1) if self._is_undone(at) for end in (0, 1)}

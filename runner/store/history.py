@@ -30,12 +30,19 @@ class History:
         statement = "SELECT 1 FROM points WHERE (series, depth, sha) = (?, ?, ?)"
         return bool(self._database.query(statement, series.name, commit.depth, commit.sha))
 
-    def count(self, series: Series, below_depth: int = 2**62) -> int:
-        statement = "SELECT count(*) FROM points WHERE series = ? AND depth < ?"
-        return int(self._database.query(statement, series.name, below_depth)[0][0])
+    def parts(self, series: Series, size: int) -> list[int]:
+        """Each n for which it has a point of a depth from n * size up to (n + 1) * size, oldest first."""
+        statement = "SELECT min(depth) FROM points WHERE series = ? AND depth >= ?"
+        parts: list[int] = []
+        depth = self._database.query(statement, series.name, 0)[0][0]
+        while depth is not None:
+            parts.append(depth // size)
+            depth = self._database.query(statement, series.name, (parts[-1] + 1) * size)[0][0]
+        return parts
 
-    def latest(self, series: Series, most: int, *, skip: int = 0, below_depth: int = 2**62) -> list[Point]:
+    def latest(self, series: Series, most: int, *, from_depth: int = 0, below_depth: int = 2**62) -> list[Point]:
         """In commit order, oldest first."""
-        statement = "SELECT point FROM points WHERE series = ? AND depth < ? ORDER BY depth DESC, sha DESC"
-        rows = self._database.query(f"{statement} LIMIT ? OFFSET ?", series.name, below_depth, most, skip)
+        statement = "SELECT point FROM points WHERE series = ? AND depth >= ? AND depth < ?"
+        values = (series.name, from_depth, below_depth, most)
+        rows = self._database.query(f"{statement} ORDER BY depth DESC, sha DESC LIMIT ?", *values)
         return [msgspec.json.decode(row[0], type=Point) for row in reversed(rows)]

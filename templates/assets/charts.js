@@ -15,7 +15,7 @@ async function draw(chart) {
   if (!width) return;
   drawnAt.set(chart, width);
   const section = chart.closest("section");
-  const [traces, layout] = FIGURES[chart.dataset.chart](dataOf(section), width);
+  const [traces, layout] = FIGURES[chart.dataset.chart](dataOf(section), width, section);
   const theme = {
     width,
     showlegend: false,
@@ -30,7 +30,9 @@ async function draw(chart) {
   chart.removeAllListeners(event);
   chart.on(event, ({ points }) => {
     if (!points[0].customdata) return true;
-    location.hash = `${section.id}-${points[0].customdata}`;
+    const { customdata } = points[0];
+    if (typeof customdata === "string") location.href = customdata;
+    else location.hash = `${chart.closest(".benchmark").id}-${customdata}`;
     return false;
   });
 }

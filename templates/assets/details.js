@@ -6,7 +6,7 @@ const sectionData = new WeakMap();
 // The layers of a benchmark's section, unpacked from the arrays that keep the page small.
 function dataOf(section) {
   if (!sectionData.has(section)) {
-    const data = JSON.parse(section.querySelector("script[type='application/json']").textContent);
+    const data = JSON.parse(section.querySelector(":scope > script").textContent);
     data.layers &&= data.layers.map(([id, seconds, macs, operations, parameters, bytes, live, fedBy, texts, nodes], index) => {
       const [op, family, provider, precision, bound, inputs, outputs] = texts.map((text) => data.texts[text]);
       const sources = nodes.map(([name, kind, attributes]) => [name, data.texts[kind], data.texts[attributes]]);

@@ -1,5 +1,5 @@
 // What each chart shows: from a section's data and the width to Plotly's traces and layout.
-// A point's `customdata` is the number of the layer that a click on it selects.
+// A point's `customdata` is the number of the layer that a click on it selects, or the address that it opens.
 "use strict";
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();

@@ -44,15 +44,16 @@ def test_the_demo_works_from_the_wheel_outside_the_checkout(daisy, tmp_path):
     # The dependencies are borrowed, to stay offline. A plain path does not bring the editable checkout along.
     next(tmp_path.glob("env/lib/*/site-packages")).joinpath("borrowed.pth").write_text(site.getsitepackages()[0])
     assert run("env/bin/python", "-c", "import runner; print(runner.__file__)").startswith(str(tmp_path))
-    push, pull = json.loads(run("env/bin/daisy", "demo", "--dir", "demo", "--json"))["runs"]
-    assert [(r["event"], r["status"]) for r in (push, pull)] == [("push", "ok"), ("pull_request", "ok")]
-    before, after = (
-        {x["id"]: x["output_shapes"] for x in r["jobs"][0]["benchmarks"][0]["layers"]} for r in (push, pull)
-    )
-    assert before == after
+    *pushes, pull = json.loads(run("env/bin/daisy", "demo", "--dir", "demo", "--json"))["runs"]
+    assert [(push["event"], push["status"]) for push in pushes] == [("push", "ok")] * 4
+    comparison = pull["jobs"][0]["benchmarks"][0]["comparison"]
+    assert (pull["event"], pull["status"], comparison["verdict"]) == ("pull_request", "failed", "slower")
+    assert comparison["layers"][0]["id"] == "conv1"
+    [history] = tmp_path.glob(f"demo/home/site/repositories/*/history/main-squeezenet-{'?' * 12}.html")
+    assert all(push["commit"] in history.read_text() for push in pushes)
     assert "<b>conv1</b>" in Path(pull["report"]).read_text()
     assert not daisy.home.exists()
-    jsonschema.validate(json.loads((tmp_path / "demo/home/results/1/0.json").read_text()), json.loads(result_schema()))
+    jsonschema.validate(json.loads((tmp_path / "demo/home/results/5/0.json").read_text()), json.loads(result_schema()))
 
 
 def test_the_demo_removes_nothing_of_the_users(daisy, project, tmp_path):

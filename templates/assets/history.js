@@ -1,0 +1,48 @@
+// A benchmark's time, or one layer's, along a branch.
+"use strict";
+
+FIGURES.history = ({ commits, spans }, width, section) => {
+  const chosen = section.querySelector("select")?.value;
+  const [first, micros] = chosen ? spans[chosen] : [];
+  const ofLayer = (at) => (typeof micros[at - first] === "number" ? micros[at - first] / 1e6 : null);
+  const x = [...commits.keys()];
+  const y = commits.map((commit, at) => (chosen ? ofLayer(at) : commit.seconds));
+  const describe = (commit, at) =>
+    [`${commit.sha.slice(0, 10)} · ${asTime(y[at])}`, literal(shortened(commit.subject, 60)), ...commit.remarks].join("<br>");
+  const points = {
+    mode: chosen ? "lines+markers" : "markers",
+    x,
+    y,
+    line: { color: colour("line") },
+    marker: { color: colour("link"), size: commits.length > 60 ? 6 : 9 },
+    customdata: commits.map((commit) => `../commits/${commit.sha}.html`),
+    hovertext: commits.map(describe),
+    hoverinfo: "text",
+  };
+  const level = { mode: "lines", x, y: commits.map((commit) => commit.level), line: { color: colour("text"), width: 1.5 }, hoverinfo: "skip" };
+  const marked = x.filter((at) => commits[at].step || commits[at].marks.length);
+  const tint = ({ step }) => colour(!step ? "quiet" : step.startsWith("+") ? "bad" : "good");
+  const shapes = marked.map((at) => {
+    const line = { color: tint(commits[at]), width: 1, dash: commits[at].step ? "solid" : "dot" };
+    return { type: "line", layer: "below", x0: at - 0.5, x1: at - 0.5, yref: "paper", y0: 0, y1: 1, line };
+  });
+  const annotations = marked.map((at) => ({
+    x: at - 0.5,
+    y: 1,
+    yref: "paper",
+    xanchor: "left",
+    yanchor: "top",
+    textangle: width / commits.length < 70 ? -90 : 0,
+    showarrow: false,
+    text: [commits[at].step, ...commits[at].marks].filter(Boolean).join(", "),
+    font: { color: tint(commits[at]) },
+  }));
+  const every = Math.ceil((commits.length * 80) / (width - 60));
+  const ticks = x.filter((at) => (commits.length - 1 - at) % every === 0);
+  const labels = { tickvals: ticks, ticktext: ticks.map((at) => commits[at].sha.slice(0, 7)), tickangle: 0 };
+  const xaxis = axis("", { ...labels, showgrid: false, range: [-0.6, commits.length - 0.4] });
+  const yaxis = axis("", { tickformat: ".3~s", ticksuffix: "s", fixedrange: true });
+  return [chosen ? [points] : [level, points], { height: 340, xaxis, yaxis, shapes, annotations }];
+};
+
+document.querySelector(".history select")?.addEventListener("change", () => draw(document.querySelector("[data-chart=history]")));
