@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 
+import msgspec
+
 from runner.errors import CancelledError, DaisyError, InputError, Terminated, TimedOutError
 from runner.measure.command import CommandSubject
 from runner.measure.comparing import Against, compare
@@ -15,6 +17,7 @@ from runner.measure.turns import BaseFailedError
 from runner.results.benchmark import Benchmark
 from runner.results.record import Status
 from runner.results.run import JobResult
+from runner.stats.summary import MIN_ROUNDS
 from runner.workflow.spec import BenchmarkSpec
 
 FAILURES = (DaisyError, OSError, KeyboardInterrupt)
@@ -45,6 +48,8 @@ def measure(spec: BenchmarkSpec, side: Side, result: Benchmark, against: Against
                 head.prepare()
             else:
                 _beside_base(head, spec, limited, against)
+            if result.comparison and result.comparison.identical:  # Nothing hangs on its figure having settled.
+                spec = msgspec.structs.replace(spec, measurements=spec.measurements or MIN_ROUNDS)
             if result.latency is None:
                 _alone(head, spec, limited)
         result.status = "ok"

@@ -26,6 +26,7 @@ steps:
   run:
     squeezenet:
       model: models/squeezenet.onnx
+      measurements: 2
     checksum:
       command: python -c "import hashlib; hashlib.sha256(open('$DAISY_DATA/samples.bin', 'rb').read())"
       threshold: 0.1

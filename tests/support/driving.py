@@ -101,6 +101,7 @@ class Project:
         """Commands run once unless they say otherwise; a benchmark given as text is a command."""
         given = (benchmarks or {"noop": "true"}).items()
         run = {k: {"measurements": 1} | (v if isinstance(v, dict) else {"command": v}) for k, v in given}
+        run = {name: {k: v for k, v in keys.items() if v is not None} for name, keys in run.items()}
         steps = json.dumps({"build": build, "run": run})
         self.write(f".daisy/{name}.yml", f"on: {on}\nparameters: {json.dumps(parameters)}\nsteps: {steps}\n")
 

@@ -1,7 +1,7 @@
 """Results made by hand, for code that only reads results."""
 
-from runner.results.benchmark import Benchmark, Latency
-from runner.results.model import CPU, Layer, Model, SourceNode
+from runner.results.benchmark import Benchmark, Latency, Metric
+from runner.results.model import CPU, Layer, Model, SourceNode, StoredFile
 
 
 def layer(names, seconds, op="Conv", **fields):
@@ -25,6 +25,8 @@ def layer(names, seconds, op="Conv", **fields):
 def benchmark(*layers, name="b", **fields):
     total = sum(each.seconds for each in layers)
     nodes = [SourceNode(id=node, op=each.op) for each in layers for node in each.nodes]
-    model = Model(path="m", opset=17, inputs=[], nodes=nodes, macs=sum(each.macs for each in layers))
+    files = [StoredFile("m", "0" * 64, 1)]
+    model = Model(path="m", files=files, opset=17, inputs=[], nodes=nodes, macs=sum(each.macs for each in layers))
     latency = Latency(median=total, samples=[total], spread=None, raw=[[total]])
+    fields.setdefault("metrics", {key: Metric("s", total, [total]) for key in ("load_time", "first_inference")})
     return Benchmark(name=name, kind="model", status="ok", latency=latency, model=model, layers=list(layers), **fields)

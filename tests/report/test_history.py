@@ -1,0 +1,75 @@
+import re
+
+import onnx
+
+from runner.config.home import Home
+from runner.results.comparison import Comparison
+from runner.results.run import Base, Commit, Event, JobResult
+from runner.service.publishing import publish
+from runner.service.trends import notice_creep
+from runner.store.store import Store
+from tests.support import planting
+from tests.support.records import benchmark, layer
+
+HOSTILE = "</script><script>alert(1)</script>"
+
+
+def record(store, ratios, first_depth=1):
+    """A push to main for each ratio. Returns the runs."""
+    runs, seconds = [], 0.01
+    for depth, ratio in enumerate(ratios, start=first_depth):
+        commit, parent = (Commit(sha=f"{at:040x}"[::-1], depth=at, message=HOSTILE) for at in (depth, depth - 1))
+        event = Event(kind="push", repository="p", commit=commit, ref="refs/heads/main")
+        runs.append(store.runs.add(event, "w.yml", ["local"], "queued"))
+        seconds *= ratio
+        verdict, interval = "slower" if ratio > 1.02 else "unchanged", (ratio - 0.01, ratio + 0.01)
+        comparison = Comparison(verdict=verdict, ratio=ratio, interval=interval, threshold=0.02, standard_error=0.003)
+        result = benchmark(layer(HOSTILE, seconds - 0.001), layer("steady", 0.001), comparison=comparison)
+        job = JobResult(run=store.runs.get(runs[-1]).info, partition="local", status="ok", benchmarks=[result])
+        job.base = Base(commit=parent, chosen_as="previous tip")
+        notice_creep(store, job)
+        store.runs.finish(runs[-1], 0, job)
+    return runs
+
+
+def test_the_history_shows_steps_creep_and_any_layer_and_its_points_are_links(daisy, page):
+    with Store(Home(daisy.home)) as store:
+        publish(store, record(store, [1] * 5 + [1.2] + [1] * 4 + [1.01] * 10))
+    page.goto((daisy.home / "site/repositories/p/index.html").as_uri())
+    page.get_by_role("link", name="b", exact=True).click()
+    answer = page.locator(".answers").inner_text()
+    assert "1 step in the 20 commits shown, 20.0% slower at 6000000000" in answer
+    assert "Creep: 10.5% slower over the 10 measured commits" in answer
+    page.wait_for_selector(".history .point")
+    assert page.locator(".annotation").all_text_contents() == ["+20.0%"]
+    page.get_by_label("Show").select_option(label="steady")
+    page.wait_for_function("() => document.querySelector('[data-chart]').data[0].y.every((y) => y === 0.001)")
+    box = page.locator(".history .point").last.bounding_box()
+    page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    page.wait_for_url("**/commits/410*.html")
+    assert "Creep: 10.5% slower" in page.locator(".answers").inner_text()
+
+
+def test_every_commit_of_a_long_history_is_on_a_page_that_the_latest_links_to(daisy):
+    with Store(Home(daisy.home)) as store:
+        publish(store, record(store, [1] * 120, first_depth=150))
+    [latest] = daisy.home.glob(f"site/repositories/p/history/main-b-{'?' * 12}.html")
+    parts = [latest.parent / name for name in re.findall(r'history/([^"]+)"', latest.read_text())]
+    commits = [set(re.findall(r"commits/(\w+)", file.read_text())) for file in (latest, *parts)]
+    assert (len(commits[0]), len(parts), len(commits[1] | commits[2])) == (100, 2, 120)
+
+
+def test_the_waterfall_leads_to_the_new_layer(daisy, tmp_path, page):
+    head = planting.chain(2, side=48)
+    planting.insert_conv(head, "conv1", size=7)
+    planting.node_named(head, "conv_extra").name = HOSTILE
+    onnx.save(planting.chain(2, side=48), tmp_path / "base.onnx")
+    onnx.save(head, tmp_path / "head.onnx")
+    page.goto(f"file://{daisy.json('compare', 'base.onnx', 'head.onnx', status=1)['report']}")
+    assert f"the new layer {HOSTILE} explains it" in page.locator(".answers").inner_text()
+    page.wait_for_selector("[data-chart=waterfall] .bars path")
+    labels = page.locator("[data-chart=waterfall] .ytick").all_text_contents()
+    assert (labels[:2], labels[-2:]) == (["base", HOSTILE], ["everything else", "head"])
+    page.wait_for_selector("[data-chart=layers] .bars path")
+    page.locator(".changes").get_by_role("link", name=HOSTILE).click()
+    page.locator(".selected").get_by_role("heading", name=HOSTILE).wait_for()
