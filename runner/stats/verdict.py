@@ -13,7 +13,7 @@ TRIMMED_SHARE = 0.25
 TRIM_FROM_ROUNDS = 8
 # Looking again and again gives chance more tries, so each look gets a small and shrinking part of ALPHA.
 # tests/stats/test_verdict.py checks by simulation that the interval at which it stops stays within it.
-_LOOK_SHARE = 0.3
+_LOOK_SHARE = 0.2
 _EARLY_ROUNDS = 20
 
 

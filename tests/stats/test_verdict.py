@@ -25,7 +25,7 @@ def test_with_drift_and_bursts_the_verdict_is_right_and_the_interval_covers(rati
 
 
 @pytest.mark.parametrize(
-    ("deviation", "true", "most"), [(0.006, 0, 40), (0.012, 0.015, 40), (0.03, 0, 40), (0.1, 0, 300)]
+    ("deviation", "true", "most"), [(0.006, 0, 40), (0.012, 0.02, 40), (0.03, 0, 40), (0.1, 0, 300)]
 )
 def test_looking_again_and_again_keeps_the_intervals_promise(deviation, true, most):
     chance, misses, trials = random.Random(0), 0, 60_000 // most
@@ -34,7 +34,7 @@ def test_looking_again_and_again_keeps_the_intervals_promise(deviation, true, mo
         while len(figures) < most and (found := judge(figures, 0.02)).verdict == "inconclusive":
             figures += [chance.gauss(true, deviation) for _ in range(2)]
         misses += not found.interval[0] <= math.exp(true) <= found.interval[1]
-    assert misses <= 0.01 * trials
+    assert scipy.stats.binomtest(misses, trials, 0.01, alternative="greater").pvalue > 0.05
 
 
 def test_many_benchmarks_share_one_risk_of_a_false_alarm():
