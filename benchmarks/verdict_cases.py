@@ -11,7 +11,7 @@ from tests.support import graphs, planting
 from tests.support.needs import minilm
 
 WORKS = ("SqueezeNet", "small model", "command")
-ARCHITECTURES = ("SqueezeNet", "Inception v1", "MiniLM")
+ARCHITECTURES = ("SqueezeNet", "Inception v2", "MiniLM")
 LOOP = "awk 'BEGIN {{ for (i = 0; i < {}; i++) sum += i }}'"
 PLANTED_SHARE = (0.05, 0.15)
 
@@ -72,7 +72,7 @@ def conv_changes(model):
 def original(architecture):
     if architecture == "MiniLM":
         return onnx.load(minilm())
-    return squeezenet() if architecture == "SqueezeNet" else graphs.with_random_weights("inception_v1")
+    return squeezenet() if architecture == "SqueezeNet" else graphs.with_random_weights("inception_v2")
 
 
 def saved(folder, base, head):

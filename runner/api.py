@@ -38,6 +38,10 @@ def profile(
     written to `output`, or under DAISY_HOME, and the record's `report` is its path. The model runs in other
     processes. Raises DaisyError if it could not be measured.
     """
+    if isinstance(inputs, Mapping) and "path" not in inputs:
+        raise InputError(
+            'inputs must be a path, or a map with "path". Save arrays with numpy.savez, and give the file.'
+        )
     keys: dict[str, object] = {
         "model": os.fspath(model),
         "measurements": measurements,

@@ -9,6 +9,21 @@ from runner.workflow.spec import DEFAULT_BUDGET_SECONDS, BenchmarkSpec
 _KEYS = ("threshold", "gate", "limits", "budget", "measurements")
 
 
+def keep_timeouts(job: JobSpec) -> None:
+    """A pull request gets no less time than its base: with too little, any slowdown would be inconclusive."""
+    if job.gates != "base" or job.base is None:
+        return
+    ours, theirs = job.head.workflow, job.base.workflow
+    before = ours.timeout, [spec.timeout for spec in ours.benchmarks]
+    gated = {spec.name: spec.timeout for spec in theirs.benchmarks if spec.gate}
+    for spec in ours.benchmarks:
+        if spec.name in gated:
+            ours.timeout, other = max(ours.timeout, theirs.timeout), gated[spec.name]
+            spec.timeout = spec.timeout and other and max(spec.timeout, other)
+    if before != (ours.timeout, [spec.timeout for spec in ours.benchmarks]):
+        job.notes.append('A pull request gets as much time as its base: its own "timeout" will apply once merged.')
+
+
 def rules_for(spec: BenchmarkSpec, job: JobSpec, notes: list[str]) -> BenchmarkSpec:
     """A pull request gets its base's gates, and no fewer rounds: too few would make any slowdown inconclusive."""
     if job.gates == "none":
@@ -20,7 +35,7 @@ def rules_for(spec: BenchmarkSpec, job: JobSpec, notes: list[str]) -> BenchmarkS
         return spec
     rules = msgspec.structs.replace(spec, threshold=theirs.threshold, gate=theirs.gate, limits=theirs.limits)
     if theirs.gate:
-        if spec.budget and spec.budget <= (theirs.budget or DEFAULT_BUDGET_SECONDS):
+        if (spec.budget or DEFAULT_BUDGET_SECONDS) <= (theirs.budget or DEFAULT_BUDGET_SECONDS):
             rules.budget = theirs.budget
         if spec.model is None and spec.measurements:
             rules.measurements = theirs.measurements and max(spec.measurements, theirs.measurements)

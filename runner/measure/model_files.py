@@ -44,7 +44,7 @@ def _choose(names: list[str], folder: str) -> list[str]:
     """A folder's arrays (of ONNX test data, the first set's inputs) or else its first images."""
     visible = [name for name in names if not any(part.startswith(".") for part in name.split("/"))]
     arrays = [name for name in visible if name.lower().endswith(ARRAY_SUFFIXES)]
-    arrays = [name for name in arrays if not posixpath.basename(name).startswith("output_")]
+    arrays = [name for name in arrays if not posixpath.basename(name).startswith(("output_", "labels."))]
     if arrays:
         return [name for name in arrays if posixpath.dirname(name) == posixpath.dirname(arrays[0])]
     if images := [name for name in visible if name.lower().endswith(IMAGE_SUFFIXES)]:

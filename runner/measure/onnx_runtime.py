@@ -91,7 +91,10 @@ class OnnxRuntime:
         files = [fetcher.fetch(self._path, source)]
         for name in self._analyst.call("load", list[str], file=str(source), shown_as=self._path):
             copy = self._folder / "side" / name
-            files.append(fetcher.fetch(posixpath.join(posixpath.dirname(self._path), name), copy))
+            try:
+                files.append(fetcher.fetch(posixpath.join(posixpath.dirname(self._path), name), copy))
+            except InputError as error:
+                raise InputError(f"{self._path} keeps its weights in another file: {error}") from None
             self._side.workspace.put(copy, f"{self._remote}/model/{name}")
         revision = fetcher.revision
         inputs = fetcher.fetch_inputs(spec.inputs.path, self._folder / "inputs") if spec.inputs else {}

@@ -11,6 +11,7 @@ import msgspec
 from runner.config.settings import Partition
 from runner.files import write_file
 from runner.results.benchmark import Benchmark, Peak
+from runner.results.model import CPU
 from runner.results.record import to_json
 from runner.results.run import Hardware
 
@@ -36,7 +37,7 @@ class Peaks:
         return Peak(source="configured", ops_per_second=ops, int8_ops_per_second=ops, bytes_per_second=bandwidth)
 
     def _measured(self, result: Benchmark, calibrate: Callable[[], Peak | None]) -> Peak | None:
-        identity = (self.partition.name, self.hardware, result.threads, result.providers, result.versions)
+        identity = (self.partition.name, self.hardware, result.threads, result.providers or [CPU], result.versions)
         file = self.folder / f"{hashlib.sha256(to_json(identity)).hexdigest()[:24]}.json"
         kept = None
         with contextlib.suppress(OSError, msgspec.MsgspecError):

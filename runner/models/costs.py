@@ -61,6 +61,9 @@ class Costing:
         if kernel.op in CONVOLUTIONS and convolution:
             weight = self._source_shapes.get(convolution.inputs[weight_position(convolution.op)])
             inputs |= {weight_position(kernel.op): weight.shape} if weight else {}
+            if weight and kernel.op == convolution.op == "Conv":  # Also where no other shape could be inferred.
+                outputs[0] = [outputs[0][0], weight.shape[0], *outputs[0][2:]]
+                inputs |= {2: weight.shape[:1]} if 2 in inputs else {}
         return Shapes(kernel.op, kernel.attributes, inputs, outputs)
 
     def cost(self, kernel: Node, nodes: list[Node], calls: list[Call]) -> Cost:

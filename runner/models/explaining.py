@@ -138,6 +138,10 @@ def _trace_notes(model: Model, layers: list[Layer]) -> list[str]:
         notes.append(f"Not counted, for want of a formula: {listed(no_formula)}. Totals of work are lower bounds.")
     elif model.uncounted:
         notes.append("The work of untraced layers is not counted, so totals of work are lower bounds.")
+    if model.activation_bytes is not None and any("Sequence" in x.op or x.op in ("Loop", "Scan") for x in layers):
+        notes.append(
+            "Live activations are a lower bound: sequences, and what a loop has gathered so far, are left out."
+        )
     if devices := sorted({layer.provider for layer in layers} - {CPU}):
         if any(layer.origin == "untraced" and layer.provider == CPU for layer in layers):
             notes.append("How many nodes were offloaded is not known, since some layers on the CPU are untraced.")

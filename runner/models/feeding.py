@@ -30,6 +30,9 @@ def make_feed(
     for entry in missing:
         feed[entry.name], note = generate(entry, chosen[entry.name], graph)
         notes += [note] if note else []
+    if feed and not any(array.size for array in feed.values()):
+        empty = listed(f'"{name}" is {list(array.shape)}' for name, array in feed.items())
+        raise InputError(f'every input is empty ({empty}), so there is nothing to time. Check "shapes" and "inputs".')
     return {entry.name: feed[entry.name] for entry in declared}, notes
 
 

@@ -56,8 +56,9 @@ def generate(entry: Declared, shape: list[int], graph: Graph) -> tuple[Array, st
         return np.full(shape, value), note
     if re.search(r"mask", name) and (dtype.kind != "f" or "att" in name):
         return np.ones(shape, dtype), None
-    if math.prod(shape) <= _FEW_VALUES:
-        _refuse_steering(entry.name, graph, through_arithmetic=dtype.kind != "f")
+    few = math.prod(shape) <= _FEW_VALUES  # Many values are data, and some size or other is computed from any data.
+    if few or dtype.kind != "f":
+        _refuse_steering(entry.name, graph, through_arithmetic=few and dtype.kind != "f")
     rows = min(_table_sizes(entry.name, graph), default=None)
     if "position" in name and dtype.kind != "f" and shape:
         return np.broadcast_to(np.arange(shape[-1]) % (rows or max(shape[-1], 1)), shape).astype(dtype), None

@@ -37,6 +37,11 @@ def read_images(
             raise InputError(f"inputs.{name} has {len(values)} values, but the images have {channels} channels.")
     batch = (batch * scale - np.array(recipe.mean or [0])) / np.array(recipe.std or [1])
     batch = batch if dtype.kind == "f" else np.rint(batch)
+    if dtype.kind in "iu" and not np.iinfo(dtype).min <= batch.min() <= batch.max() <= np.iinfo(dtype).max:
+        raise InputError(
+            f'input "{entry.name}" is {dtype.name}, and the pixels go from {batch.min():.0f} to {batch.max():.0f}. '
+            'Set "mean" and "scale"; for int8, usually mean: 128 (or --image mean=128).'
+        )
     return {entry.name: batch if last else batch.transpose(0, 3, 1, 2)}
 
 

@@ -52,9 +52,8 @@ def fit(array: Array, entry: Declared, batch: int | None, notes: list[str]) -> A
     for form in (*firsts, array[None], *(first[:, None] for first in firsts[1:])):
         if fits(entry, list(form.shape)) and (not form.ndim or rows in (None, len(form))):
             if form.size < array.size:
-                notes.append(
-                    f'Of the {len(array):,} samples for "{entry.name}", the first was timed: {list(form.shape)}.'
-                )
+                what = f"a batch of the first was timed: {list(form.shape)}"
+                notes.append(f'Of the {len(array):,} samples for "{entry.name}", {what}.')
             return _in_type(form, entry)
     raise InputError(f'input "{entry.name}" has the shape {entry}, but the array given for it has {shape}.')
 

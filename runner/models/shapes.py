@@ -11,6 +11,7 @@ from runner.errors import InputError, listed, unknown
 
 SEQUENCE = 128
 IMAGE_SIDE = 224
+_NO_BATCH = r"^[hwtl]$|height|width|time|len|num_|frame|step|node|edge|point|box"
 
 Given = Mapping[str, int | list[int]]
 
@@ -91,6 +92,8 @@ def _split(inputs: list[Declared], given: Given) -> tuple[dict[str, list[int]], 
     for name, shape in whole.items():
         for dim, size in zip(by_name[name].dims or [], shape, strict=False):
             if isinstance(dim, str) and dim:
+                if isinstance(given.get(dim), int) and given[dim] != size:
+                    raise InputError(f'shapes: {dim} is {given[dim]}, but in the shape of "{name}" it is {size}.')
                 sizes.setdefault(dim, size)
     return whole, sizes
 
@@ -123,14 +126,16 @@ def _total(sizes: dict[str, int]) -> int:
 def _default(entry: Declared, axis: int, name: str) -> int | None:
     """A size only where the meaning is plain."""
     dims = entry.dims or []
-    is_cache = bool(re.search(r"past|cache", entry.name.lower())) and len(dims) >= 3
+    # A time series is often called past_values too, but it has no axis for the heads.
+    cache_name = r"past|cache" if len(dims) > 3 else r"past.*(key|kv)|cache"
+    is_cache = bool(re.search(cache_name, entry.name.lower())) and len(dims) >= 3
     if "batch" in name:
         return 1
     if "past" in name or (is_cache and axis == len(dims) - 2 and "encoder" not in entry.name):
         return 0
     if re.search(r"seq|token", name) and not re.search(r"audio|wav|sample|values", entry.name.lower()):
         return SEQUENCE
-    if axis == 0 and len(dims) > 1 and not re.search(r"^(h|w|t)$|height|width|time|len|num_", name):
+    if axis == 0 and len(dims) > 1 and not re.search(_NO_BATCH, name):
         return 1
     if len(dims) == 2 and entry.dtype in (onnx.TensorProto.INT64, onnx.TensorProto.INT32):
         return SEQUENCE

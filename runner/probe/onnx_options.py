@@ -44,6 +44,8 @@ def session_options(ort: Any, threads: int, options: dict[str, str]) -> tuple[An
     for key, value in options.items():
         if key == "graph_optimization_level":
             settings.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _level(value))
+        elif key == "intra_op_num_threads":
+            raise RefusalError(f'options: {key} is set with "threads" (or --threads).', bad_input=True)
         elif key in _SWITCHES:
             setattr(settings, key, _switch(key, value) == "1")
         elif key.startswith(_SESSION_PREFIXES):
@@ -57,6 +59,9 @@ def session_options(ort: Any, threads: int, options: dict[str, str]) -> tuple[An
 def open_session(ort: Any, model: str, settings: Any, providers: list[str], options: dict[str, str]) -> Any:
     available = ort.get_available_providers()
     for provider in providers:
+        for name in available:
+            if name != provider and name.lower() in (provider.lower(), f"{provider.lower()}executionprovider"):
+                raise RefusalError(f'unknown provider "{provider}"; did you mean "{name}"?', bad_input=True)
         if provider not in available:
             raise RefusalError(
                 f"{provider} is not in this build of ONNX Runtime {ort.__version__}, which has "

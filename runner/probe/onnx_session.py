@@ -94,7 +94,9 @@ class OnnxSession:
         try:
             self._first_seconds = last = self._run()
         except Exception as error:
-            message = f'the first inference failed: {error}\nCheck "shapes", or give real "inputs".'
+            message = (
+                f'the first inference failed: {error}\nCheck that "shapes" agree, and that "inputs" has valid values.'
+            )
             raise RefusalError(message, bad_input=True) from None
         until = time.perf_counter() + WARM_UP_SECONDS
         # The second inference still allocates: it is the first to use the planned memory pattern.

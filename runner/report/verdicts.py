@@ -72,9 +72,11 @@ def explanation(comparison: Comparison) -> str:
     name = _LAYER[first.change].format(first.id)
     if fed:
         name += f", with the {units.count(len(fed), 'layer')} after it,".replace("the 1 layer", "the layer")
-    if share >= EXPLAINS_IT:
-        return f"{name} explains it"
     others = len(blamed) - len(fed) - 1
+    # The ratio is only known to lie in its interval, so a sole cause need only explain the nearer end.
+    least = min(abs(end - 1) for end in comparison.interval or (0,)) * (comparison.base_seconds or 0)
+    if share >= EXPLAINS_IT or (not others and share >= 0.5 and share * abs(whole) >= EXPLAINS_IT * least):
+        return f"{name} explains it"
     more = f", and {units.count(others, 'other layer')} changed too" if others else ""
     return f"{name} explains {max(share, 0.01):.0%} of it{more}"
 
@@ -103,6 +105,8 @@ def remarks(benchmark: Benchmark) -> list[tuple[str, str]]:
     if comparison := benchmark.comparison:
         if comparison.verdict == "slower" and not any(gate.name == "slowdown" for gate in benchmark.gates):
             found.append(("notice", "No gate applies, so the slowdown does not fail the check."))
+        if comparison.threshold >= 1 and comparison.verdict == "unchanged":
+            found.append(("notice", f"The threshold is {comparison.threshold:.0%}. It is a share: 0.03 is 3%."))
         if comparison.reason:
             found.append(("notice", comparison.reason))
         if any(difference.name.startswith("/data/") for difference in comparison.differences):
@@ -115,7 +119,7 @@ def remarks(benchmark: Benchmark) -> list[tuple[str, str]]:
 def creep(found: Creep) -> str:
     return (
         f"Creep: {amount(found.ratio)} over the {found.commits} measured commits since {found.since[:10]}, "
-        "in changes too small for a verdict each."
+        "with no step among them."
     )
 
 

@@ -25,7 +25,7 @@ REMOVED = {
 }
 _FINDINGS: dict[FindingKind, str] = {
     "layout": "Layout conversions take {stake} in {layers}. The operators beside them want another layout; "
-    "channel counts that are multiples of 16 and fewer Transposes avoid many.",
+    "fewer Transposes and, for convolutions, channel counts that are multiples of 16 avoid many.",
     "cast": "Casts take {stake} in {layers}. Store the model in the type that this hardware computes in.",
     "quantise": "Quantising and dequantising take {stake} in {layers}. The operators between them run in float; "
     "quantise those too, or leave their neighbours in float.",

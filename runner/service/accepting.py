@@ -48,7 +48,8 @@ def carry_acceptances(store: Store, git: Git, result: JobResult) -> None:
     for benchmark in result.benchmarks:
         for gate in (gate for gate in benchmark.gates if gate.blocks):
             for sha, old in store.acceptances.recent(result.run, result.partition, benchmark.name, gate.name):
-                if _no_worse(benchmark, gate, old) and _arrives(git, sha, base, head):
+                stays = gate.name != "slowdown" and git.is_ancestor(sha, head)  # A limit is not about the base.
+                if _no_worse(benchmark, gate, old) and (stays or _arrives(git, sha, base, head)):
                     gate.accepted = old.accepted
                     _settle(result)
                     break
@@ -68,14 +69,19 @@ def _no_worse(benchmark: Benchmark, gate: Gate, old: Gate) -> bool:
         return comparison.interval[0] <= old.value * (1 + comparison.threshold)
     if gate.min is not None and gate.value < gate.min:
         return gate.value >= old.value
-    return gate.value <= old.value * (1 + DEFAULT_THRESHOLD)
+    return gate.value <= old.value * (1 + (comparison.threshold if comparison else DEFAULT_THRESHOLD))
 
 
 def _arrives(git: Git, sha: str, base: str, head: str) -> bool:
-    """Whether `head` brings that commit, or after a squash its files, and `base` did not have it."""
-    trees = (git.maybe("rev-parse", f"{sha}^{{tree}}", f"{head}^{{tree}}") or "").split()
-    brought = git.is_ancestor(sha, head) or (len(trees) == 2 and trees[0] == trees[1])
-    return brought and not git.is_ancestor(sha, base)
+    """Whether `head` brings that commit, or after a squash or rebase its changes, and `base` did not have it."""
+
+    def changes(older: str, newer: str) -> set[str]:
+        return set((git.maybe("diff-tree", "-r", "--no-renames", older, newer) or "").splitlines())
+
+    if git.is_ancestor(sha, base):
+        return False
+    accepted = changes(git.maybe("merge-base", sha, base) or sha, sha)
+    return git.is_ancestor(sha, head) or (bool(accepted) and accepted <= changes(base, head))
 
 
 def _user() -> str:

@@ -125,6 +125,9 @@ class Bisect:
         outcomes: dict[str | None, Outcome] = {"slower": "bad", "unchanged": "good", "faster": "good"}
         verdict, ratio = (found.verdict, found.ratio) if found else (None, None)
         outcome = outcomes.get(verdict, "skipped")
+        interval = found.benchmark.comparison.interval if found and found.benchmark.comparison else None
+        if outcome == "skipped" and ratio and interval and 1 < interval[0] < interval[1] < (1 + halfway) ** 2:
+            outcome = "bad" if ratio > 1 + halfway else "good"  # Part of the slowdown lies on either side.
         reason = (found.problem if found else "It does not have the benchmark.") if outcome == "skipped" else None
         self._steps.append(Step(commit=commit.sha, outcome=outcome, ratio=ratio, reason=reason))
         self.say(f"{commit.sha[:10]} {outcome}: {reason or verdicts.signed(ratio)}")

@@ -8,6 +8,7 @@ import msgspec
 from runner.errors import InputError
 from runner.files import sha256_of
 from runner.jobs.choosing import choose_base
+from runner.jobs.rules import keep_timeouts
 from runner.jobs.spec import JobSpec, SideSpec
 from runner.results.model import StoredFile
 from runner.results.run import Base, RunInfo
@@ -43,6 +44,7 @@ def plan_from_mirror(store: Store, info: RunInfo, partition: str) -> JobSpec:
     if job.base and job.chosen and event.kind == "push":
         seen = _storage_of_the_past(store, info, job.chosen)
         job.base.data = data if seen is None else seen
+    keep_timeouts(job)
     return job
 
 

@@ -10,7 +10,8 @@ from runner.results.comparison import Creep
 from runner.results.history import Point
 
 LEVEL_POINTS, LEAST_LEVEL_POINTS = 5, 3
-STEP_ERRORS = 5
+STEP_ERRORS, JUMP_ERRORS = 5, 4
+_JUMP_THRESHOLDS = 1.5  # Or noise would turn one commit of a creep into a step.
 CREEP_COMMITS, LEAST_CREEP_COMMITS = 30, 3
 CREEP_ERRORS = 3
 # Two jobs on equal work differ by about this much, however many rounds they take.
@@ -60,7 +61,7 @@ class Trend:
         steps, last = self.steps(), len(self.points) - 1
         best, found = math.log1p(self.threshold), None
         for count in range(LEAST_CREEP_COMMITS, min(CREEP_COMMITS, last) + 1):
-            links = [at for at in range(last - count + 1, last + 1) if at not in steps]
+            links = [at for at in range(last - count + 1, last + 1) if steps.get(at, 1) <= 1]
             changes = [self._change(at) for at in links]
             if len(links) < LEAST_CREEP_COMMITS or sum(changes) - max(changes) < 2 * math.log1p(self.threshold):
                 continue
@@ -98,7 +99,8 @@ class Trend:
         change = self._paired(at)
         if not change or self.points[at].verdict not in ("slower", "faster"):
             return False
-        return abs(change + self._change(at + 1)) < max(min(self.threshold, abs(change) / 2), abs(change) / 4)
+        error = math.hypot(*(point.error or LEAST_ERROR for point in self.points[at : at + 2]))
+        return abs(change + self._change(at + 1)) < min(self.threshold + CREEP_ERRORS * error, abs(change) / 2)
 
     def _refuted(self, at: int, change: float) -> bool:
         """Measured beside the commit before it, the commit did not do that; the machine did."""
@@ -126,6 +128,9 @@ def _level_shifts(logs: list[float], threshold: float) -> list[tuple[int, float]
         error = noise * math.sqrt(1 / len(before) + 1 / len(after))
         if abs(change) > max(math.log1p(threshold), STEP_ERRORS * error):
             shares = [(value - low) / change for value in logs[at - 2 : at + 2]]
-            if max(shares[:2]) < 0.5 < min(shares[2:]) and shares[2] - shares[1] > 0.5:
+            sudden = (shares[2] - shares[1]) * abs(change) > max(
+                abs(change) / 2, JUMP_ERRORS * noise, _JUMP_THRESHOLDS * threshold
+            )
+            if sudden and max(shares[:2]) < 0.5 < min(shares[2:]):
                 shifts.append((at, change))
     return shifts

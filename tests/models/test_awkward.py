@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+from runner.errors import InputError
 from runner.models.profile import read_profile
 from runner.probe.protocol import RefusalError
 from tests.support import graphs
@@ -109,3 +110,26 @@ def test_the_copy_keeps_the_originals_versions(tmp_path):
     graphs.prepare(graphs.model("g (float[2] x) => (float[2] y) { y = Sin(x) }", opset=9, ir=4), tmp_path)
     copy = onnx.load(tmp_path / "daisy-model.onnx")
     assert (copy.ir_version, copy.opset_import[0].version) == (4, 9)
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes", "words"),
+    [
+        ("g (float[5,16,8] x, int32[16] n) => (float[5,1,16,4] y) { y = RNN(x, w, r, , n) }", {}, "decide how much"),
+        ("g (float[batch,context,7] past_values) => (float[?,?,7] y) { y = Relu(past_values) }", {}, "context"),
+        ("g (float[frames,80] x) => (float[?,80] y) { y = Relu(x) }", {}, "free dimension frames"),
+        ("g (float[N,4] x) => (float[?,4] y) { y = Relu(x) }", {"N": 0}, "nothing to time"),
+        ("g (float[N,4] x) => (float[?,4] y) { y = Relu(x) }", {"N": 2, "x": [3, 4]}, "N is 2, but"),
+    ],
+)
+def test_sizes_that_would_time_something_else_are_refused(tmp_path, text, shapes, words):
+    with pytest.raises(InputError, match=words):
+        graphs.prepare(graphs.model(text, w=(1, 4, 8), r=(1, 4, 4)), tmp_path, shapes)
+
+
+def test_a_convolutions_padding_is_not_counted_after_an_operator_that_hides_shapes(tmp_path):
+    text = (
+        "g (float[1,3,32,32] x) => (float[?,?,?,?] y) { g = com.microsoft.Gelu(x)\n c = Conv(g, w, b)\n y = Relu(c) }"
+    )
+    [conv] = [x for x in graphs.explain(graphs.model(text, w=(10, 3, 1, 1), b=(10,)), tmp_path).layers if x.macs]
+    assert (conv.macs, conv.operations) == (30 * 32 * 32, 2 * 10 * 32 * 32)

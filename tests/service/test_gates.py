@@ -40,7 +40,7 @@ def test_a_pull_request_is_set_against_its_merge_base_and_cannot_loosen_its_gate
     assert (pushed["status"], verdict(pushed), job_of(pushed)["base"]["chosen_as"]) == ("ok", "slower", "previous tip")
 
     project.git("checkout", "-q", "--detach", main)
-    commands(project, SLOW, gate=False, threshold=50, measurements=1, budget=0.01)
+    commands(project, SLOW, gate=False, threshold=50, measurements=1, budget=0.01, timeout=0.005)
     project.push("refs/pull/1/head", message="another")
     [pull] = daisy.watch(status=1)
     assert (pull["status"], verdict(pull), job_of(pull)["base"]["commit"]["sha"]) == ("failed", "slower", main)
@@ -59,7 +59,12 @@ def test_an_accepted_slowdown_passes_also_when_merged_but_a_worse_one_does_not(d
     commands(project, "sleep 0.7")
     project.push("refs/pull/1/head")
     assert verdict(daisy.watch(status=1)[0]) == "slower"
-    project.git("push", "-q", "origin", "HEAD~1:main")
+    project.git("checkout", "-q", "--detach", main)
+    project.write("README", "Meanwhile")
+    project.push()
+    daisy.watch()
+    project.git("merge", "--squash", pull["commit"])
+    project.push(message="squashed")
     [merged] = daisy.watch()
     assert (merged["status"], verdict(merged)) == ("ok", "slower")
 

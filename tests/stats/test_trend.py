@@ -36,7 +36,7 @@ def test_a_step_is_marked_and_a_spike_is_not(way):
 def test_ten_commits_of_one_percent_are_creep(way):
     found = [trend([1] * 10 + [1.01**n for n in range(1, 11)], seed, **way) for seed in range(50)]
     assert all(each.creep().ratio == pytest.approx(1.1, abs=0.05) for each in found)
-    assert sum(bool(each.steps()) for each in found) <= 2
+    assert sum(bool(each.steps()) for each in found) <= (5 if way else 0)
 
 
 @WAYS
@@ -59,3 +59,8 @@ def test_other_hardware_is_marked_and_is_no_step():
     assert {at: found.marks(at) for at in range(20) if found.marks(at)} == {10: ["hardware"]}
     assert (found.steps(), found.creep()) == ({}, None)
     assert found.levels()[-1] == pytest.approx(2, rel=0.03)
+
+
+def test_creep_that_was_won_back_is_over_and_a_partial_revert_leaves_its_steps():
+    assert trend([1.01**n for n in range(11)] + [1, 1.001, 1.002, 1.003]).creep() is None
+    assert list(trend([1] * 5 + [2] + [1.16] * 5).steps()) == [5, 6]
