@@ -2,6 +2,7 @@
 
 import shutil
 import statistics
+import time
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
@@ -18,15 +19,19 @@ SORT = f"""async (column) => {{
 
 
 def visit(browser, file):
-    """Seconds until the table works, until the first charts are drawn too, and for the median of its sorts."""
+    """Seconds until the table works and the first charts are drawn, for the median of its sorts, and for the
+    first view that needs Plotly."""
     page = browser.new_page(viewport={"width": 1440, "height": 1300})
     page.goto(Path(file).as_uri())
-    table = page.evaluate("performance.getEntriesByType('navigation')[0].domContentLoadedEventEnd")
-    page.wait_for_selector("[data-chart=operators] .bars path")
+    page.wait_for_selector("table.layers th button")
     usable = page.evaluate(f"async () => {{ {PAINTED} return performance.now(); }}")
     sorts = [page.evaluate(SORT, column) for column in (0, 1, 2, 4, 6)]
+    started = time.perf_counter()
+    page.get_by_role("button", name="Timeline").click()
+    page.wait_for_selector("[data-chart=timeline] .trace path", state="attached")
+    timeline = time.perf_counter() - started
     page.close()
-    return table / 1000, usable / 1000, statistics.median(sorts) / 1000
+    return usable / 1000, statistics.median(sorts) / 1000, timeline
 
 
 def main(folder):
@@ -37,6 +42,6 @@ def main(folder):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic"])
         visit(browser, small)
-        for index, label in enumerate(("table works", "charts drawn", "sort")):
+        for index, label in enumerate(("usable, charts drawn", "sort", "opening the timeline")):
             compare(label, lambda at=index: visit(browser, large)[at], lambda at=index: visit(browser, small)[at], 8)
         browser.close()

@@ -10,7 +10,7 @@ import jinja2
 
 from runner import __version__
 from runner.files import copy_file, write_file
-from runner.report import comparison_view, downloads, listing, units, verdicts, wording
+from runner.report import bars, downloads, listing, units, verdicts, wording
 from runner.report.history_view import HistoryView
 from runner.report.model_view import ModelView
 from runner.report.side_by_side import side_by_side
@@ -163,6 +163,6 @@ def _environment() -> jinja2.Environment:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals |= {"units": units, "wording": wording, "ModelView": ModelView, "page_of": page_of}
     environment.globals |= {"version": __version__, "side_by_side": side_by_side, "verdicts": verdicts}
-    environment.globals |= {"comparison_view": comparison_view, "series_of": series_of, "history_page": history_page}
+    environment.globals |= {"bars": bars, "series_of": series_of, "history_page": history_page}
     environment.filters["shape"] = units.shape
     return environment

@@ -32,7 +32,7 @@ async function draw(chart) {
     if (!points[0].customdata) return true;
     const { customdata } = points[0];
     if (typeof customdata === "string") location.href = customdata;
-    else location.hash = `${chart.closest(".benchmark").id}-${customdata}`;
+    else location.hash = `${section.id}-${customdata}`;
     return false;
   });
 }

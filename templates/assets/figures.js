@@ -12,7 +12,6 @@ const coloursOf = (items) => {
 const literal = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
 const shortened = (text, most) => (text.length > most ? `${text.slice(0, most * 0.65)}…${text.slice(1 - most * 0.35)}` : text);
 const withShare = (seconds, total) => `${asTime(seconds)} · ${((100 * seconds) / (total || 1)).toFixed(1)}%`;
-const slowestFirst = (items) => [...items].sort((a, b) => b.seconds - a.seconds).slice(0, 12);
 const axis = (text, more) => ({
   title: { text, font: { color: colour("quiet") } },
   gridcolor: colour("line"),
@@ -34,26 +33,6 @@ function namedRows(names, width) {
   const ticks = { tickvals: [...names.keys()], ticktext: labels.map(literal), ticklabelstandoff: 6 };
   const yaxis = axis("", { ...ticks, range: [names.length - 0.5, -0.5], fixedrange: true, showgrid: false });
   return { height: 26 * names.length + 12, margin: { l: left, r: 0, t: 8, b: 4 }, bargap: 0.3, yaxis };
-}
-
-function bars(items, total, width) {
-  const layout = namedRows(items.map((item) => item.id), width);
-  const room = Math.max(width - layout.margin.l, 150);
-  const trace = {
-    type: "bar",
-    orientation: "h",
-    x: items.map((item) => item.seconds),
-    y: [...items.keys()],
-    text: items.map((item) => withShare(item.seconds, total)),
-    textposition: "outside",
-    textfont: { color: colour("quiet") },
-    cliponaxis: false,
-    constraintext: "none",
-    marker: { color: coloursOf(items), cornerradius: 3 },
-    ...ofLayers(items, (item) => withShare(item.seconds, total)),
-  };
-  const range = [0, (items[0].seconds * room) / (room - 112)];
-  return [[trace], { ...layout, xaxis: { visible: false, fixedrange: true, range } }];
 }
 
 // The tree of names such as /encoder/layer.3/attention/MatMul. Layers with no path go under their operator.
@@ -81,17 +60,6 @@ function nameTree(layers) {
 }
 
 const FIGURES = {
-  layers: ({ layers, total }, width) => bars(slowestFirst(layers), total, width),
-
-  operators({ layers, total }, width) {
-    const items = [...new Set(layers.map((layer) => layer.op))].map((op) => {
-      const group = layers.filter((layer) => layer.op === op);
-      const seconds = group.reduce((sum, layer) => sum + layer.seconds, 0);
-      return { id: `${op} ×${group.length}`, op, family: group[0].family, seconds };
-    });
-    return bars(slowestFirst(items), total, width);
-  },
-
   hierarchy({ layers, total }) {
     const tree = nameTree(layers);
     const boxes = [...tree.values()];

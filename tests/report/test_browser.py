@@ -27,8 +27,7 @@ def test_the_site_opens_from_disk_sorts_filters_and_keeps_text_as_text(daisy, ru
     page.get_by_role("link", name="p", exact=True).click()
     page.get_by_role("listitem").get_by_role("link", name=HOSTILE).click()
     assert page.locator("h1").inner_text() == HOSTILE
-    page.wait_for_selector("[data-chart=operators] .bars path")
-    assert any(text.endswith('<a href="x">') for text in page.locator("[data-chart=layers] .ytick").all_text_contents())
+    assert any(text.endswith('<a href="x">') for text in page.locator("[data-bars=layers] dt").all_text_contents())
     assert page.locator('a[href="x"], svg a').count() == 0
 
     assert shown(page) == [layer["id"] for layer in sorted(layers, key=lambda layer: -layer["seconds"])]
@@ -50,6 +49,7 @@ def test_tables_read_without_javascript(run, browser):
     page = browser.new_page(java_script_enabled=False)
     page.goto(f"file://{run['report']}")
     assert HOSTILE in shown(page)
+    assert page.locator("[data-bars=operators] dt").first.is_visible()
 
 
 def test_every_view_draws_a_layer_has_a_link_and_variants_stand_side_by_side(daisy, project, page):

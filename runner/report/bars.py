@@ -1,0 +1,77 @@
+"""The bar charts that a page opens with. They are plain HTML: loading Plotly blocks a page for over a second."""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from runner.report import families, units, verdicts, wording
+from runner.results.benchmark import Benchmark
+
+MOST_BARS = 12
+MOST_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Bar:
+    name: str
+    family: str
+    start: float
+    length: float
+    """Both are shares of the chart's width."""
+    text: str
+    order: int | None = None
+    """The number of the layer that it links to."""
+    prefix: str = ""
+    """The start of `name` that all bars of its chart share."""
+
+
+def by_layer(benchmark: Benchmark) -> list[Bar]:
+    numbered = enumerate(benchmark.layers, start=1)
+    bars = _slowest(benchmark, [Bar(x.id, families.family(x), 0, x.seconds, "", order) for order, x in numbered])
+    levels = zip(*(bar.name.split("/")[:-1] for bar in bars), strict=False)
+    prefix = "".join(f"{names[0]}/" for names in itertools.takewhile(lambda names: len(set(names)) == 1, levels))
+    return [replace(bar, prefix=prefix) for bar in bars] if len(bars) > 1 else bars
+
+
+def by_operator(benchmark: Benchmark) -> list[Bar]:
+    times = defaultdict(list)
+    for layer in benchmark.layers:
+        times[layer.op].append(layer.seconds)
+    bars = [Bar(f"{op} ×{len(each)}", families.of_op(op), 0, sum(each), "") for op, each in times.items()]
+    return _slowest(benchmark, bars)
+
+
+def waterfall(benchmark: Benchmark) -> list[Bar]:
+    """It ends at the base's latency times the ratio, so it agrees with the verdict. What the listed layers do not
+    account for is a step of its own; no layer's time is rescaled."""
+    comparison = benchmark.comparison
+    if not (comparison and comparison.layers and comparison.ratio and comparison.base_seconds):
+        return []
+    base, head = comparison.base_seconds, comparison.base_seconds * comparison.ratio
+    order = {layer.id: number for number, layer in enumerate(benchmark.layers, start=1)}
+    steps = [
+        Bar(x.id, families.of_op(x.op), 0, x.delta_seconds, "", order[x.id] if x.head_layers else None)
+        for x in comparison.layers[:MOST_STEPS]
+    ]
+    steps.append(Bar("everything else", "other", 0, head - base - sum(step.length for step in steps), ""))
+    ends = list(itertools.accumulate((step.length for step in steps), initial=base))
+    floor = min(ends) - 0.3 * (max(ends) - min(ends) or base)
+    moved = [
+        replace(step, start=min(pair) - floor, length=abs(step.length), text=verdicts.signed_seconds(step.length))
+        for step, pair in zip(steps, itertools.pairwise(ends), strict=True)
+    ]
+    first, last = (
+        Bar(name, "total", 0, end - floor, units.seconds(end)) for name, end in (("base", base), ("head", head))
+    )
+    return _scaled([first, *moved, last])
+
+
+def _slowest(benchmark: Benchmark, bars: list[Bar]) -> list[Bar]:
+    total = wording.layer_seconds(benchmark) or 1.0
+    slowest = sorted(bars, key=lambda bar: -bar.length)[:MOST_BARS]
+    return _scaled([replace(x, text=f"{units.seconds(x.length)} · {units.percent(x.length / total)}") for x in slowest])
+
+
+def _scaled(bars: list[Bar]) -> list[Bar]:
+    width = max(bar.start + bar.length for bar in bars) or 1.0
+    return [replace(bar, start=bar.start / width, length=bar.length / width) for bar in bars]
