@@ -21,7 +21,7 @@ from benchmarks.neighbour import neighbour
 
 VERDICTS = ("slower", "faster", "unchanged", "inconclusive")
 GROUP = 6  # Three kinds of work, each quiet and noisy.
-ASV_EVERY, PYPERF_EVERY = 3, 25  # Groups of equal work. pyperf takes most of a minute a verdict.
+ASV_EVERY, PYPERF_EVERY = 6, 50  # Groups of equal work. pyperf takes most of a minute a verdict.
 
 
 def trials(count):
@@ -65,7 +65,7 @@ def ask_peers(case, work, group, folder):
     if group % ASV_EVERY == 0:
         asv, started = peers.Asv(folder / "asv"), time.perf_counter()
         found |= {"asv": asv.alarms(setup), "asv_seconds": time.perf_counter() - started}
-    if group % (4 * ASV_EVERY) == 0 and work != "command":
+    if group % (2 * ASV_EVERY) == 0 and work != "command":
         found["seconds_at_10%"] = compare(case, "--threshold", "0.1")[1]
     if group % PYPERF_EVERY == 0:
         found["pyperf"] = peers.pyperf_alarms(setup, folder)

@@ -92,18 +92,20 @@ class OnnxSession:
 
     def warm_up(self, runs: int | None) -> None:
         try:
-            self._first_seconds = last = self._run()
+            self._first_seconds = self._run()
         except Exception as error:
             message = (
                 f'the first inference failed: {error}\nCheck that "shapes" agree, and that "inputs" has valid values.'
             )
             raise RefusalError(message, bad_input=True) from None
-        until = time.perf_counter() + WARM_UP_SECONDS
+        times, until = [self._first_seconds], time.perf_counter() + WARM_UP_SECONDS
         # The second inference still allocates: it is the first to use the planned memory pattern.
         while self._runs <= runs if runs is not None else self._runs < 2 or time.perf_counter() < until:
-            last = self._run()
-        self._burst = math.ceil(BURST_SECONDS / max(last, 1e-6))
-        self._rewarm = last < REWARM_BELOW_SECONDS
+            times.append(self._run())
+        # Not the last one: if that was interrupted, the bursts would be short and their inferences cold.
+        usual = sorted(times)[(len(times) - 1) // 2]
+        self._burst = math.ceil(BURST_SECONDS / max(usual, 1e-6))
+        self._rewarm = usual < REWARM_BELOW_SECONDS
 
     def sample(self) -> dict[str, float]:
         if self._rewarm:

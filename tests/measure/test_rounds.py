@@ -7,6 +7,7 @@ import pytest
 from runner.measure.log import HEAD_BYTES, TAIL_BYTES, Log
 from runner.measure.rounds import Rounds, schedule
 from runner.measure.sampler import Sample
+from runner.probe.onnx_session import OnnxSession
 from runner.workflow.spec import BenchmarkSpec
 
 
@@ -42,3 +43,17 @@ def test_a_log_keeps_the_start_and_the_end_of_endless_output():
     assert (kept[:6], kept[-5:]) == (b"first\n", b"last\n")
     assert b"bytes of output left out" in kept
     assert len(kept) < HEAD_BYTES + TAIL_BYTES + 100
+
+
+def test_an_interrupted_warm_up_does_not_shorten_the_bursts():
+    class Scripted(OnnxSession):
+        _runs, _timed = 0, []
+
+        def _run(self):
+            self._runs += 1
+            return 0.02 if self._runs == 5 else 0.0005
+
+    session = Scripted()
+    session.warm_up(4)
+    session.sample()
+    assert len(session._timed) == 8
