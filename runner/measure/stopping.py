@@ -59,6 +59,8 @@ def why_inconclusive(judgement: Judgement, plan: Plan, count: int, stop: Stop, *
         return f"A verdict needs at least {LEAST_ROUNDS} rounds, and this had {count}. {more}."
     margin = judgement.interval[1] / judgement.ratio - 1
     threshold = f"the threshold of {100 * plan.threshold:.3g}%"
+    if max(judgement.interval[0], 1 / judgement.interval[1]) > 1 + plan.threshold:
+        return f"It has probably changed, but {count} rounds are too few to rule out a false alarm. {more}."
     if margin < plan.threshold / 2 or not plan.threshold:
         return f'The change is too close to {threshold} to tell in {count} rounds. {more}, or change "threshold".'
     threads = " Several threads, or a device, are noisier than one thread on the CPU." if shaky else ""

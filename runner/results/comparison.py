@@ -44,7 +44,7 @@ class Comparison(Record, kw_only=True):
     ratio: float | None
     """Head's time over base's."""
     interval: tuple[float, float] | None
-    """Holds the true ratio with 99% confidence, for all comparisons of the run together."""
+    """Holds the true ratio with 95% confidence, the stopping rule allowed for."""
     threshold: float
     reason: str | None = None
     """Why it is inconclusive, and what would help."""

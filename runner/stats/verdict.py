@@ -11,9 +11,9 @@ ALPHA = 0.01
 LEAST_ROUNDS = 4
 TRIMMED_SHARE = 0.25
 TRIM_FROM_ROUNDS = 8
-# Looking again and again gives chance more tries, so each look gets a small and shrinking part of ALPHA.
-# tests/stats/test_verdict.py checks by simulation that the interval at which it stops stays within it.
-_LOOK_SHARE = 0.2
+# Looking again and again gives chance more tries, so an alarm gets only a part of ALPHA at each look, and
+# after the early rounds ALPHA itself shrinks. tests/stats/test_verdict.py checks the outcome by simulation.
+_ALARM_SHARE = 0.2
 _EARLY_ROUNDS = 20
 
 
@@ -54,7 +54,7 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 
 def judge(log_ratios: Sequence[float], threshold: float, *, comparisons: int = 1, repeated: bool = True) -> Judgement:
-    """`comparisons` share ALPHA (Bonferroni). `repeated`: the caller may add rounds and ask again."""
+    """`comparisons` share one risk of a false alarm. `repeated`: the caller may add rounds and ask again."""
     count = len(log_ratios)
     if not count or not all(map(math.isfinite, log_ratios)):
         return Judgement("inconclusive")
@@ -62,16 +62,16 @@ def judge(log_ratios: Sequence[float], threshold: float, *, comparisons: int = 1
     ratio = math.exp(found.centre)
     if count < LEAST_ROUNDS:
         return Judgement("inconclusive", ratio, error=found.error if count > 1 else None)
-    share = _LOOK_SHARE * math.sqrt(min(1.0, _EARLY_ROUNDS / count)) if repeated else 1.0
-    margin = found.margin(ALPHA * share / comparisons)
+    alpha = ALPHA * math.sqrt(min(1.0, _EARLY_ROUNDS / count)) if repeated else ALPHA
+    margin = found.margin(alpha)
     if not margin < 100:
         return Judgement("inconclusive", ratio)
-    low, high = ratio / math.exp(margin), ratio * math.exp(margin)
+    # Only an alarm blocks a merge, so only an alarm pays for the other comparisons and for the many looks.
+    strict = found.margin(alpha * (_ALARM_SHARE if repeated else 1.0) / comparisons)
+    size = abs(found.centre)
     verdict: Verdict = "inconclusive"
-    if ratio > 1 + threshold and low > 1 + threshold / 2:
-        verdict = "slower"
-    elif 1 / ratio > 1 + threshold and 1 / high > 1 + threshold / 2:
-        verdict = "faster"
-    elif max(high, 1 / low) < 1 + threshold:
+    if size > math.log1p(threshold) and size - strict > math.log1p(threshold / 2):
+        verdict = "slower" if ratio > 1 else "faster"
+    elif size + margin < math.log1p(threshold):
         verdict = "unchanged"
-    return Judgement(verdict, ratio, (low, high), found.error)
+    return Judgement(verdict, ratio, (ratio / math.exp(margin), ratio * math.exp(margin)), found.error)
