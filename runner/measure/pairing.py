@@ -13,10 +13,12 @@ from runner.measure.stopping import Plan, why_inconclusive
 from runner.measure.subject import PROFILED_BATCH, PROFILED_ROUNDS, Subject
 from runner.measure.turns import BaseSampler, Turns
 from runner.results.comparison import Comparison
-from runner.stats.pairs import clean_figure, raw_figure
+from runner.stats.pairs import clean_figure, raw_figure, undisturbed_figures
 from runner.stats.verdict import Judgement, judge
 
 PROFILED_FOR_BLAME = 5
+# On a machine that switches between two speeds, a few short runs can agree closely, and wrongly, by chance.
+LEAST_RUNS, LEAST_RUNS_SECONDS = 16, 10
 
 
 def take_pairs(samplers: tuple[Sampler, Sampler], rounds: tuple[Rounds, Rounds], batch: Batch) -> None:
@@ -61,7 +63,8 @@ class Pairing:
                 continue
             judgement = self._judge()
             stop = plan.stops(count, self.clock() - started)
-            if stop or judgement.verdict != "inconclusive":
+            hasty = self.head.batch.most == 1 and count < LEAST_RUNS and self.clock() - started < LEAST_RUNS_SECONDS
+            if stop or (judgement.verdict != "inconclusive" and not hasty):
                 break
         if self.head.has_layers and judgement.verdict in ("slower", "faster"):
             each = (self.clock() - started) / count
@@ -112,9 +115,16 @@ class Pairing:
 
     def _judge(self) -> Judgement:
         """Leaving out preempted pairs would hide a slowdown that is made of waiting, so the raw figures count too."""
-        plan = self.plan
-        clean, raw = (
-            judge(figures, plan.threshold, comparisons=plan.comparisons, repeated=not plan.exact)
-            for figures in (self._figures, self._raw)
-        )
-        return raw if raw.verdict == "slower" and clean.verdict != "slower" else clean
+        raw = self._judge_on(self._raw)
+        if self.head.batch.most > 1:
+            clean = self._judge_on(self._figures)
+            return raw if raw.verdict == "slower" and clean.verdict != "slower" else clean
+        if raw.verdict != "inconclusive" or raw.interval is None:
+            return raw
+        runs = ([run for [run] in side.rounds.samples] for side in (self.base, self.head))
+        clean = self._judge_on(undisturbed_figures(*runs))
+        agrees = clean.ratio is not None and raw.interval[0] <= clean.ratio <= raw.interval[1]
+        return clean if agrees and clean.verdict != "inconclusive" else raw
+
+    def _judge_on(self, figures: list[float]) -> Judgement:
+        return judge(figures, self.plan.threshold, comparisons=self.plan.comparisons, repeated=not self.plan.exact)

@@ -8,6 +8,7 @@ from typing import Protocol
 
 PREEMPTED = 1.05
 LEAST_CLEAN_SHARE = 0.25
+LEAST_UNDISTURBED = 32
 
 
 class Timed(Protocol):
@@ -26,11 +27,28 @@ def raw_figure(base: Sequence[Timed], head: Sequence[Timed]) -> float:
 def clean_figure(base: Sequence[Timed], head: Sequence[Timed]) -> float:
     """For work on one thread that never waits, where wall time beyond CPU time was another process's."""
     pairs = list(zip(base, head, strict=True))
-    clean = [pair for pair in pairs if all(each.seconds <= PREEMPTED * each.cpu_seconds for each in pair)]
+    clean = [pair for pair in pairs if not any(map(_waited, pair))]
     if len(clean) >= LEAST_CLEAN_SHARE * len(pairs):
         return _centre(_log_ratios([(b.seconds, h.seconds) for b, h in clean]))
     by_cpu = _centre(_log_ratios([(b.cpu_seconds, h.cpu_seconds) for b, h in pairs]))
     return by_cpu if math.isfinite(by_cpu) else raw_figure(base, head)
+
+
+def undisturbed_figures(base: Sequence[Timed], head: Sequence[Timed]) -> list[float]:
+    """For a command's runs: the log ratios of the wall times, in the pairs in which neither side waited.
+
+    Another process delays both sides equally often. Where one waits more often, or both nearly always, the waiting
+    is the command's own, and there are no such figures.
+    """
+    pairs = list(zip(base, head, strict=True))
+    lean = [_waited(h) - _waited(b) for b, h in pairs]
+    clean = [(b.seconds, h.seconds) for b, h in pairs if not (_waited(b) or _waited(h))]
+    lopsided = abs(sum(lean)) > 2 * math.sqrt(sum(map(abs, lean)))
+    return [] if lopsided or len(clean) < max(LEAST_UNDISTURBED, LEAST_CLEAN_SHARE * len(pairs)) else _log_ratios(clean)
+
+
+def _waited(sample: Timed) -> bool:
+    return sample.seconds > PREEMPTED * sample.cpu_seconds
 
 
 def _log_ratios(pairs: list[tuple[float, float]]) -> list[float]:

@@ -11,6 +11,8 @@ ALPHA = 0.01
 LEAST_ROUNDS = 4
 TRIMMED_SHARE = 0.25
 TRIM_FROM_ROUNDS = 8
+# A machine that needs many rounds switches between speeds. Most pairs then straddle a switch, and the rest are sharp.
+LATE_TRIMMED_SHARE = 0.4
 # Looking again and again gives chance more tries, so an alarm gets only a part of ALPHA at each look, and
 # after the early rounds ALPHA itself shrinks. tests/stats/test_verdict.py checks the outcome by simulation.
 _ALARM_SHARE = 0.2
@@ -44,6 +46,7 @@ def estimate(values: Sequence[float]) -> Estimate:
     not decide. Few values are not trimmed: it would cost most of their degrees of freedom."""
     ordered, count = sorted(values), len(values)
     cut = 0 if count < TRIM_FROM_ROUNDS else min(int(TRIMMED_SHARE * count), (count - TRIM_FROM_ROUNDS + 4) // 4)
+    cut = max(cut, int(LATE_TRIMMED_SHARE * (count - _EARLY_ROUNDS)))
     kept = ordered[cut : count - cut]
     if count == 1:
         return Estimate(kept[0], math.inf, 0)

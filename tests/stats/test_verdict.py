@@ -77,6 +77,35 @@ def test_a_slowdown_made_of_waiting_is_not_filtered_away():
     assert compare(machine, Work(machine, 0.005), Work(machine, 0.005, waiting=0.001)).verdict == "slower"
 
 
+class TwoSpeeds(Machine):
+    """As when a core's sibling is busy now and then. Other processes also take the core itself."""
+
+    _slow = False
+
+    def sample(self, seconds, waiting):
+        self._slow ^= self.random.random() < 0.4
+        return super().sample(seconds * (1.7 if self._slow else 1), waiting)
+
+
+@pytest.mark.parametrize(("ratio", "verdict"), [(1, "unchanged"), (1.03, "slower")])
+def test_a_command_on_a_machine_with_two_speeds_gets_its_verdict(ratio, verdict):
+    machines = (TwoSpeeds(seed, bursts=0.5) for seed in range(100))
+    counts = Counter(compare(m, Work(m, 0.03, samples=1), Work(m, 0.03 * ratio, samples=1)).verdict for m in machines)
+    assert set(counts) <= {verdict, "inconclusive"}
+    assert counts[verdict] >= 90
+
+
+def test_a_command_that_waits_in_half_of_its_runs_is_not_called_unchanged():
+    class Sometimes(Work):
+        def sample(self):
+            self._waiting = self._machine.random.choice((0, 0.03))
+            return super().sample()
+
+    machines = (Machine(seed, bursts=0.5) for seed in range(50))
+    found = {compare(m, Work(m, 0.03, samples=1), Sometimes(m, 0.03, samples=1)).verdict for m in machines}
+    assert found <= {"slower", "inconclusive"}
+
+
 @pytest.mark.parametrize(
     ("seconds", "plan", "rounds", "words"),
     [

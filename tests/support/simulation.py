@@ -32,14 +32,14 @@ class Machine:
 class Work:
     """A subject that is its own sampler. Each process differs a little, and the one that leads is favoured."""
 
-    has_layers, steady = False, True
+    has_layers = False
 
     def __init__(self, machine, seconds, waiting=0.0, samples=20):
-        self.rounds, self.batch = Rounds(), Batch(samples, samples)
+        self.rounds, self.batch, self.steady = Rounds(), Batch(samples, samples), samples > 1
         self._machine, self._seconds, self._waiting = machine, seconds, waiting
 
     def start(self, *, profiled, paired):
-        self._machine.now += 0.2
+        self._machine.now += 0.2 if self.steady else 0.004
         self._luck = math.exp(self._machine.random.gauss(0, 0.003))
         return self
 
