@@ -31,6 +31,10 @@ $(BIN)/pip:
 	$@-partial/bin/pip install --quiet onnxruntime-openvino
 	mv $@-partial $@
 
+# A real forge to test against, and the linter of action.yml.
+.venv/services: | $(BIN)/pip
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge gitea actionlint || (rm -rf $@; false)
+
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@

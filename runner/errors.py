@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+OUTPUT_ENDS = " Its output ends:"
+"""In an error, this comes before indented lines from the log."""
+
 
 class DaisyError(Exception):
     """Something could not be done."""
@@ -16,6 +19,10 @@ class InputError(DaisyError):
     exit_status = 2
 
 
+class NotFoundError(InputError):
+    """What the user named does not exist."""
+
+
 class TimedOutError(DaisyError):
     """A time limit ran out."""
 
@@ -26,6 +33,10 @@ class CancelledError(DaisyError):
 
 class Terminated(KeyboardInterrupt):
     """The system, not a person at the keyboard, asked this program to end."""
+
+
+def without_output(text: str) -> str:
+    return text.partition(OUTPUT_ENDS)[0]
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -20,9 +20,10 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_file(path: Path, content: bytes, *, durable: bool = False) -> None:
+def write_file(path: Path, content: bytes, *, durable: bool = False, private: bool = False) -> None:
     """`durable` waits for the disk: for what cannot be made again after a power cut."""
-    with replacing(path) as partial, partial.open("wb") as file:
+    mode = 0o600 if private else 0o666
+    with replacing(path) as partial, open(partial, "wb", opener=lambda name, how: os.open(name, how, mode)) as file:
         file.write(content)
         if durable:
             file.flush()

@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -5,6 +6,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import pytest
 
 from tests.support.driving import Daisy, Project
+from tests.support.serving import SECRET, Service
+from tests.support.stand_in import TOKEN, StandIn
 
 
 @pytest.fixture(autouse=True)
@@ -15,6 +18,8 @@ def own_machine(tmp_path, monkeypatch):
     (tmp_path / "gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    for name in ("GITHUB_ACTIONS", "GITLAB_CI", "DAISY_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture
@@ -25,6 +30,27 @@ def daisy(tmp_path):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def serve(daisy):
+    """Starts a service, which polls only when a webhook asks. At the end it must stop cleanly."""
+    daisy.env["HOOK_SECRET"] = SECRET
+    with contextlib.ExitStack() as stack:
+
+        def start(*flags):
+            service = Service(daisy, "--interval", 3600, *flags)
+            stack.callback(service.stop)
+            return service
+
+        yield start
+
+
+@pytest.fixture(params=["github", "gitlab"])
+def forge(request, monkeypatch):
+    monkeypatch.setenv("FORGE_TOKEN", TOKEN)
+    with contextlib.closing(StandIn(request.param)) as stand_in:
+        yield stand_in
 
 
 @pytest.fixture(params=["sandboxed", "plain"])

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from runner import __version__
-from runner.cli import measuring, past, repositories, runs, storage, watching, workflows
+from runner.cli import measuring, past, repositories, runs, secrets, site, storage, watching, workflows
 from runner.errors import DaisyError, Terminated
 
 INTERRUPTED = 130
@@ -32,14 +32,17 @@ for command in (
     measuring.compare,
     measuring.run,
     watching.watch,
+    watching.serve,
     past.bisect,
     past.backfill,
+    site.gc,
 ):
     app.command()(command)
 app.add_typer(repositories.app, name="repo")
 app.add_typer(storage.app, name="storage")
 app.add_typer(runs.app, name="runs")
-app.add_typer(watching.site_app, name="site")
+app.add_typer(secrets.app, name="secrets")
+app.add_typer(site.app, name="site")
 
 
 def _print_version(asked: bool) -> None:

@@ -1,5 +1,6 @@
 """`daisy profile`, `daisy compare` and `daisy run`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -89,21 +90,36 @@ def run(
     ] = None,
     base: Annotated[str | None, typer.Option("--base", metavar="REF", help="A commit to compare with.")] = None,
     data: DataFolder = None,
+    summary: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Add the verdicts to it, as Markdown. In CI: the job's summary.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Run a repository's workflows now, whatever their triggers."""
-    from runner.cli.output import RunPrinter, settings_of
+    """Run a repository's workflows now, whatever their triggers. In a CI job, beside its event's base."""
+    from runner.cli.output import RunPrinter
+    from runner.report import markdown
+    from runner.service.ci import detect
     from runner.service.manual import run_now
+    from runner.service.origins import project_root
     from runner.service.planning import Data
-    from runner.service.scheduler import Scheduler
 
+    ci = detect(os.environ, project_root(path))
+    summary = summary or (ci.summary if ci else None)
+    if summary and (summary.is_dir() or not summary.parent.is_dir()):
+        raise typer.BadParameter(
+            f"{summary} cannot be written. Name a file in a folder that exists.", param_hint="--summary"
+        )
     with open_store() as store:
         printer = RunPrinter(store, as_json, top=5)
         try:
-            run_now(Scheduler(store, settings_of(store.home), printer.progress), path, ref, base, Data(data), printer)
+            run_now(printer.scheduler(), path, ref, base, Data(data), printer, ci if ref is None else None)
         finally:
             if printer.runs:
                 printer.finish()
+            if printer.runs and summary:
+                jobs = [job for done in printer.runs for job in store.results.of(done).jobs]
+                with summary.open("a", encoding="utf-8") as file:
+                    print(markdown.comment(jobs, None), end="\n\n", file=file)
         if any(not job.partition for done in printer.runs for job in done.jobs):
             raise typer.Exit(2)
         raise typer.Exit(0 if all(done.status == "ok" for done in printer.runs) else 1)

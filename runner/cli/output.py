@@ -4,7 +4,7 @@ import re
 import shutil
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -16,6 +16,9 @@ from runner.report.site import page_of
 from runner.results.record import FORMAT, to_json
 from runner.results.run import Run
 from runner.store.store import Store
+
+if TYPE_CHECKING:
+    from runner.service.scheduler import Scheduler
 
 REPEAT_SECONDS = 5
 
@@ -69,6 +72,16 @@ class RunPrinter:
         self.progress.clear()
         if not self._as_json:
             terminal.print_run(self._store.results.of(run), report_path(self._store, run), self._top)
+
+    def problem(self, text: str) -> None:
+        self.progress.clear()
+        terminal.say(text, "red", stderr=True)
+
+    def scheduler(self) -> "Scheduler":
+        """One that reports here."""
+        from runner.service.scheduler import Scheduler
+
+        return Scheduler(self._store, settings_of(self._store.home), self.progress, self.problem)
 
     def finish(self, **more: object) -> None:
         self.progress.clear()

@@ -80,13 +80,11 @@ def backfill(
 
 
 def _past(store: "Store", repo: str, workflow_from: str | None, data: Path | None, printer: "RunPrinter") -> "Past":
-    from runner.cli.output import settings_of
     from runner.service.origins import by_name_or_path
     from runner.service.past import Past
     from runner.service.planning import Data
-    from runner.service.scheduler import Scheduler
 
-    origin, scheduler = by_name_or_path(store, repo), Scheduler(store, settings_of(store.home), printer.progress)
+    origin, scheduler = by_name_or_path(store, repo), printer.scheduler()
     return Past(scheduler, origin, Data(data), origin.commit(workflow_from) if workflow_from else None, printer)
 
 

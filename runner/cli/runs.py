@@ -55,15 +55,16 @@ def show(run: RunId, as_json: Json = False) -> None:
 
 
 @app.command()
-def logs(run: RunId) -> None:
+def logs(
+    run: RunId, follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run has ended.")] = False
+) -> None:
     """Print what a run's steps printed, so far."""
     from runner.report.terminal import say
+    from runner.service.logs import read_logs
 
     with open_store() as store:
-        results = store.results.of(store.runs.get(run))
-    for job, log in zip(results.jobs, map(Path, results.logs), strict=True):
-        say(f"Partition {job.partition or '(none)'}: {job.status}", "bold")
-        say(log.read_text(errors="replace").rstrip() if log.exists() else job.error or "No step has run.")
+        for is_heading, text in read_logs(store, run, follow=follow):
+            say(text, "bold" if is_heading else "")
 
 
 @app.command()
@@ -74,7 +75,7 @@ def approve(run: RunId) -> None:
     with open_store() as store:
         approved = admin.approve(store, run)
         sha = store.runs.get(run).info.event.commit.sha
-    print(f'Approved commit {sha[:10]}. "daisy watch" will do run {listed(map(str, approved))}.')
+    print(f"Approved commit {sha[:10]}. Queued run {listed(map(str, approved))}.")
 
 
 @app.command()
@@ -111,5 +112,5 @@ def retry(run: RunId) -> None:
 
     with open_store() as store:
         new = store.runs.get(admin.retry(store, settings_of(store.home), run))
-    step = f'waits for "daisy runs approve {new.info.id}"' if new.status == "waiting" else 'is queued for "daisy watch"'
+    step = f'waits for "daisy runs approve {new.info.id}"' if new.status == "waiting" else "is queued"
     print(f"Run {new.info.id} {step}.")

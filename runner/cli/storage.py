@@ -12,11 +12,14 @@ from runner.cli.options import Json, RepositoryName, open_store
 
 if TYPE_CHECKING:
     from runner.results.model import StoredFile
-    from runner.store.storage import Storage
+    from runner.store.transfers import Transfers
 
 app = typer.Typer(help="A repository's storage, which its jobs see at /data.", no_args_is_help=True)
 
 StoredPath = Annotated[str, typer.Argument(metavar="PATH", help="A file or folder in the storage.")]
+Server = Annotated[
+    str | None, typer.Option(metavar="URL", help='That of a "daisy serve" elsewhere. Its token goes into DAISY_TOKEN.')
+]
 
 
 @app.command()
@@ -24,10 +27,11 @@ def put(
     name: RepositoryName,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A file or a folder.")],
     destination: Annotated[str | None, typer.Argument(metavar="[DEST]", help="Its path under /data.")] = None,
+    server: Server = None,
     as_json: Json = False,
 ) -> None:
     """Store a file, or the files of a folder. Each replaces any file of the same path."""
-    with _storage(name) as storage:
+    with _storage(name, server) as storage:
         stored = storage.put(file, destination)
         _report("Stored", stored, as_json)
         if file.is_dir():
@@ -41,12 +45,12 @@ def put(
 
 
 @app.command()
-def ls(name: RepositoryName, path: StoredPath = "", as_json: Json = False) -> None:
+def ls(name: RepositoryName, path: StoredPath = "", server: Server = None, as_json: Json = False) -> None:
     """List stored files."""
     from runner.cli.output import print_json
     from runner.report import terminal, units
 
-    with _storage(name) as storage:
+    with _storage(name, server) as storage:
         files = storage.files(path)
     if as_json:
         print_json({"files": files})
@@ -65,28 +69,35 @@ def get(
     path: StoredPath,
     destination: Annotated[Path | None, typer.Argument(metavar="[DEST]", help="Default: this folder.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite files that differ.")] = False,
+    server: Server = None,
 ) -> None:
     """Copy a stored file or folder out."""
     from runner.errors import listed
     from runner.report.terminal import say
 
-    with _storage(name) as storage:
+    with _storage(name, server) as storage:
         copies = storage.get(path, destination, overwrite=force)
     say(f"Wrote {listed(map(str, copies), 3) or 'nothing: the storage is empty'}.")
 
 
 @app.command()
-def rm(name: RepositoryName, path: StoredPath, as_json: Json = False) -> None:
+def rm(name: RepositoryName, path: StoredPath, server: Server = None, as_json: Json = False) -> None:
     """Remove a stored file or folder."""
-    with _storage(name) as storage:
+    with _storage(name, server) as storage:
         _report("Removed", storage.remove(path), as_json)
 
 
 @contextlib.contextmanager
-def _storage(name: str) -> Iterator["Storage"]:
+def _storage(name: str, server: str | None) -> Iterator["Transfers"]:
+    if server is None:
+        with open_store() as store:
+            yield store.storage(store.repositories.get(name).name)
+    else:
+        from runner.config.home import Home
+        from runner.service.storage_client import StorageClient
 
-    with open_store() as store:
-        yield store.storage(store.repositories.get(name).name)
+        with contextlib.closing(StorageClient(server, name, Home.default())) as client:
+            yield client
 
 
 def _report(verb: str, files: list["StoredFile"], as_json: bool) -> None:

@@ -1,40 +1,39 @@
-"""`daisy watch`, `daisy demo` and `daisy site`."""
+"""`daisy watch`, `daisy serve` and `daisy demo`."""
 
+import contextlib
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from runner.cli.options import Json, open_store
+from runner.errors import Terminated
 
-site_app = typer.Typer(help="The static site of reports.", no_args_is_help=True)
+if TYPE_CHECKING:
+    from runner.store.store import Store
+
+Interval = Annotated[float, typer.Option(metavar="SECONDS", min=0.1, help="The time between polls.")]
 
 
 def watch(
     once: Annotated[bool, typer.Option("--once", help="Poll once, and end when the queue is empty.")] = False,
-    interval: Annotated[float, typer.Option(metavar="SECONDS", min=0.1, help="The time between polls.")] = 30,
+    interval: Interval = 30,
     as_json: Json = False,
 ) -> None:
     """Poll the watched repositories and run what is new."""
-    from runner.cli.output import RunPrinter, settings_of
+    from runner.cli.output import RunPrinter
     from runner.report.terminal import say
-    from runner.service.scheduler import Scheduler
     from runner.service.watcher import Watcher
 
     if as_json and not once:
         raise typer.BadParameter("it prints one document at the end, so it needs --once.", param_hint="--json")
     with open_store() as store:
         printer = RunPrinter(store, as_json)
-        scheduler = Scheduler(store, settings_of(store.home), printer.progress)
-        watcher = Watcher(scheduler, printer, lambda error: say(error, "red", stderr=True))
-        if not store.repositories.all():
-            say('No repository is watched yet. Add one with "daisy repo add NAME URL".', stderr=True)
+        watcher = Watcher(printer.scheduler(), printer, interval)
+        _say_if_idle(store)
         if not once:
-            say(
-                f"Polling every {interval:g} s; Ctrl-C stops. Reports: {store.home.site / 'index.html'}",
-                stderr=True,
-            )
-            watcher.forever(interval)
+            say(f"Polling every {interval:g} s; Ctrl-C stops. Reports: {store.home.site / 'index.html'}", stderr=True)
+            watcher.forever()
         try:
             watcher.once()
         finally:
@@ -42,6 +41,27 @@ def watch(
         if not printer.runs and not watcher.errors:
             say("Nothing new to run.", stderr=True)
         raise typer.Exit(0 if printer.all_well and not watcher.errors else 1)
+
+
+def serve(
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen; 0.0.0.0 is everywhere.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes a free one.")] = 8080,
+    interval: Interval = 30,
+) -> None:
+    """Watch, and also take webhooks and uploads and serve the site."""
+    from runner.cli.output import RunPrinter
+    from runner.report.terminal import say
+    from runner.service.watcher import Watcher
+    from runner.service.web.server import serving
+
+    with contextlib.suppress(Terminated), open_store() as store:
+        printer = RunPrinter(store, as_json=False)
+        watcher = Watcher(printer.scheduler(), printer, interval)
+        with serving(watcher, host, port) as url:
+            watcher.courier.own_url = url
+            say(f"Serving {url}/ and polling every {interval:g} s. The token is in {store.home.token}", stderr=True)
+            _say_if_idle(store)
+            watcher.forever()
 
 
 def demo(
@@ -54,17 +74,15 @@ def demo(
     import tempfile
 
     from runner.cli.output import RunPrinter
-    from runner.config.settings import Settings
     from runner.report.terminal import say
     from runner.service.demo import demo_home, play
-    from runner.service.scheduler import Scheduler
     from runner.service.watcher import Watcher
     from runner.store.store import Store
 
     folder = (folder or Path(tempfile.mkdtemp(prefix="daisy-demo-"))).resolve()
     with Store(demo_home(folder)) as store:
         printer = RunPrinter(store, as_json, top=3)
-        watcher = Watcher(Scheduler(store, Settings(), printer.progress), printer)
+        watcher = Watcher(printer.scheduler(), printer)
         play(folder, watcher, lambda text: say(text, "bold", stderr=True))
         printer.finish()
         say(f"Open {store.home.site / 'index.html'} in a browser.", "bold", stderr=as_json)
@@ -73,11 +91,8 @@ def demo(
         raise typer.Exit(1 if any(job.error or any(each.error for each in job.benchmarks) for job in jobs) else 0)
 
 
-@site_app.command()
-def build() -> None:
-    """Write every page again from the stored results, and print where the site is."""
-    from runner.service.publishing import rebuild
+def _say_if_idle(store: "Store") -> None:
+    from runner.report.terminal import say
 
-    with open_store() as store:
-        rebuild(store)
-        print(store.home.site / "index.html")
+    if not store.repositories.names():
+        say('No repository is watched yet. Add one with "daisy repo add NAME URL".', stderr=True)

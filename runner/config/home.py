@@ -52,6 +52,24 @@ class Home:
         return self.root / "peaks"
 
     @property
+    def token(self) -> Path:
+        """Of the service's web side."""
+        return self.root / "token"
+
+    @property
+    def secrets(self) -> Path:
+        return self.root / "secrets"
+
+    @property
+    def caches(self) -> Path:
+        return self.root / "caches"
+
+    @property
+    def published(self) -> Path:
+        """Where the site is made ready for a git branch."""
+        return self.root / "published"
+
+    @property
     def locks(self) -> Path:
         return self.root / "locks"
 

@@ -3,8 +3,9 @@
 import os
 from typing import Any
 
+from runner.addresses import is_local, web_address
 from runner.config.home import Home
-from runner.config.settings import Partition, Settings
+from runner.config.settings import Partition, Publishing, Retention, Settings, Web
 from runner.documents.problems import errors_in
 from runner.errors import InputError
 
@@ -21,11 +22,27 @@ def load_settings(home: Home) -> Settings:
         check_document(document, "config")
     if errors := errors_in(document.problems, str(home.config)):
         raise InputError(errors)
-    sections = (document.value or {}).get("partitions") or {}
+    given = {name: section for name, section in (document.value or {}).items() if section}
+    site = Web(**given.get("site", {}))
+    site.url = site.url and web_address(site.url, f"{home.config}: site.url")
     return Settings(
-        partitions={name: _partition(name, section or {}) for name, section in sections.items()},
+        partitions={name: _partition(name, section or {}) for name, section in given.get("partitions", {}).items()},
+        site=site,
+        publish=_publishing(given["publish"], home) if "publish" in given else None,
+        notify_url=given.get("notify", {}).get("url"),
+        retention=Retention(**given.get("retention", {})),
         warnings=[problem.at(str(home.config)) for problem in document.problems],
     )
+
+
+def _publishing(section: dict[str, Any], home: Home) -> Publishing:
+    from runner.documents.checking import as_list
+
+    plan = Publishing(**section)
+    plan.only = as_list(section.get("only"))
+    if plan.branch is None and is_local(plan.to):
+        plan.to = str(home.root / os.path.expanduser(plan.to))
+    return plan
 
 
 def _partition(name: str, section: dict[str, Any]) -> Partition:

@@ -1,1 +1,1 @@
-"""What a repository's host can tell about its pull requests."""
+"""Talking to the services that host repositories."""

@@ -51,7 +51,10 @@ def open_base(place: Place, head: Side, result: JobResult) -> Iterator[BaseSide 
         yield None
         return
     deadline, written = deadline_of(spec, place.context), io.BytesIO()
-    turns, log = Turns(head.deadline.stopwatch, deadline.stopwatch, needed=place.job.run is None), Log(written)
+    turns, log = (
+        Turns(head.deadline.stopwatch, deadline.stopwatch, needed=place.job.run is None),
+        Log(written, place.context.mask),
+    )
     context = dataclasses.replace(place.context, progress=lambda text: place.context.progress(f"base: {text}"))
     with contextlib.ExitStack() as stack:
         stack.callback(lambda: head.log.append("the base's own steps", written.getvalue()))

@@ -1,9 +1,12 @@
 """Executing one job."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 
 from runner import __version__
 from runner.config.settings import LOCAL
+from runner.deadline import Deadline
 from runner.errors import CancelledError, listed
 from runner.jobs.base_side import open_base
 from runner.jobs.rules import rules_for
@@ -12,6 +15,7 @@ from runner.jobs.spec import JobContext, JobSpec
 from runner.measure.benchmark import FAILURES, measure, not_yet_run, record_failure
 from runner.measure.gates import check_gates
 from runner.measure.log import Log
+from runner.partitions import quiet
 from runner.partitions.machine_lock import machine_lock
 from runner.results.run import JobResult
 
@@ -23,7 +27,7 @@ def execute(job: JobSpec, context: JobContext) -> JobResult:
         run=job.run,
         partition=job.partition,
         status="running",
-        notes=[*_partition_notes(job, context), *job.notes, *workflow.notes],
+        notes=[*_partition_notes(job, context), *_fork_notes(job, context), *job.notes, *workflow.notes],
         started=started,
         versions={"daisy-runner": __version__},
         data=job.head.data,
@@ -32,12 +36,13 @@ def execute(job: JobSpec, context: JobContext) -> JobResult:
     )
     try:
         place = Place(job, context.settings.partition(job.partition), context)
-        with machine_lock(lambda: _wait(context)), open_log(context.log) as log:
+        with machine_lock(lambda: _wait(context)), open_log(context.log, context.mask) as log:
             _run(place, log, result)
         result.settle()
     except FAILURES as error:
         record_failure(result, error)
     result.seconds = time.time() - started
+    result.error, result.notes, result.benchmarks = context.mask.record((result.error, result.notes, result.benchmarks))
     return result
 
 
@@ -49,14 +54,29 @@ def _run(place: Place, log: Log, result: JobResult) -> None:
         with open_base(place, head, result) as base:
             for spec, benchmark in zip(workflow.benchmarks, result.benchmarks, strict=True):
                 rules = rules_for(spec, job, benchmark.notes)
-                measure(spec, head, benchmark, base.against(spec, rules) if base else None)
+                with _undisturbed(place.context, head.deadline):
+                    measure(spec, head, benchmark, base.against(spec, rules) if base else None)
                 check_gates(benchmark, rules)
+
+
+@contextlib.contextmanager
+def _undisturbed(context: JobContext, deadline: Deadline) -> Iterator[None]:
+    """The wait for the watcher's chores does not count against the job's time."""
+    deadline.stopwatch.stop()
+    with quiet.timing(context.home.locks, deadline.check):
+        deadline.stopwatch.start()
+        yield
 
 
 def _wait(context: JobContext) -> None:
     context.progress("waiting for another job on this machine to end")
     if context.cancelled():
         raise CancelledError("Cancelled on request.")
+
+
+def _fork_notes(job: JobSpec, context: JobContext) -> list[str]:
+    withheld = job.run and job.run.event.fork and context.secrets
+    return ["This is a fork's pull request, so its steps got none of the repository's secrets."] if withheld else []
 
 
 def _partition_notes(job: JobSpec, context: JobContext) -> list[str]:

@@ -9,8 +9,9 @@ from runner.config.home import Home
 from runner.config.settings import Partition
 from runner.deadline import Deadline
 from runner.errors import DaisyError
-from runner.files import remove_tree
+from runner.jobs.folders import cache_for, job_folder
 from runner.jobs.spec import JobContext, JobSpec, SideSpec
+from runner.masking import Mask
 from runner.measure.log import Log
 from runner.measure.peaks import Peaks
 from runner.measure.probe_link import install_probe
@@ -21,7 +22,6 @@ from runner.partitions.workspace import DataFile, WorkspaceRequest
 from runner.results.run import JobResult
 from runner.store.blobs import Blobs
 from runner.store.checkout import check_out
-from runner.store.lease import Lease, is_held
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result
     """Check out the source and open a workspace on it. What is learnt on the way goes into `result`."""
     job, partition, context = place.job, place.partition, place.context
     typed = spec.source is None and any(benchmark.command for benchmark in spec.workflow.benchmarks)
-    with _job_folder(context.home) as folder:
+    with job_folder(context.home) as folder:
         checkout = folder / "checkout"
         checkout.mkdir()
         if spec.source is not None:
@@ -55,6 +55,7 @@ def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result
             folder / "workspace",
             Path.cwd() if typed else checkout,
             _data(spec, context.home),
+            cache_for(job, spec, context.home, folder / "cache"),
             context.home.root,
             as_the_user=typed,
         )
@@ -70,7 +71,7 @@ def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result
             install_probe(workspace)
             yield Side(
                 workspace,
-                _variables(job, spec),
+                ({} if fork else dict(context.secrets)) | _variables(job, spec),
                 log,
                 deadline,
                 context.progress,
@@ -82,25 +83,10 @@ def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result
 
 
 @contextlib.contextmanager
-def _job_folder(home: Home) -> Iterator[Path]:
-    """A folder named after a lease, so that those of crashed jobs can be told from those in use."""
-    with contextlib.closing(Lease(home.locks)) as lease:
-        folder = home.work / lease.token
-        folder.mkdir(parents=True, mode=0o700)
-        try:
-            for other in home.work.iterdir():
-                if other != folder and not is_held(home.locks, other.name):
-                    remove_tree(other)
-            yield folder
-        finally:
-            remove_tree(folder)
-
-
-@contextlib.contextmanager
-def open_log(path: Path) -> Iterator[Log]:
+def open_log(path: Path, mask: Mask) -> Iterator[Log]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
-        log = Log(file)
+        log = Log(file, mask)
         try:
             yield log
         finally:

@@ -1,12 +1,13 @@
 """What a job is, and what it needs from the machine that executes it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from runner.config.home import Home
 from runner.config.settings import Settings
+from runner.masking import Mask
 from runner.measure.side import Progress
 from runner.results.model import StoredFile
 from runner.results.record import Record
@@ -45,6 +46,9 @@ class JobContext:
     log: Path
     progress: Progress = lambda _: None
     cancelled: Callable[[], bool] = lambda: False
+    """It may also raise, to say why the job must stop."""
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    mask: Mask = field(default_factory=Mask)
 
 
 Execute = Callable[[JobSpec, JobContext], JobResult]

@@ -3,6 +3,9 @@
 import threading
 from typing import IO
 
+from runner.errors import OUTPUT_ENDS
+from runner.masking import Mask
+
 HEAD_BYTES = 1_000_000
 TAIL_BYTES = 64_000
 
@@ -10,8 +13,9 @@ TAIL_BYTES = 64_000
 class Log:
     """Keeps the start and the end of each section, so endless output fills neither memory nor disk."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], mask: Mask | None = None) -> None:
         self._file = file
+        self._mask, self._held = mask or Mask(), b""
         self._lock = threading.Lock()
         self._size = 0
         self._tail = b""
@@ -23,11 +27,8 @@ class Log:
 
     def write(self, chunk: bytes) -> None:
         with self._lock:
-            if self._size < HEAD_BYTES:
-                self._file.write(chunk[: HEAD_BYTES - self._size])
-                self._file.flush()
-            self._size += len(chunk)
-            self._tail = (self._tail + chunk)[-TAIL_BYTES:]
+            masked, self._held = self._mask.split(self._held + chunk)
+            self._keep(masked)
 
     def append(self, title: str, content: bytes) -> None:
         """Another log, whole: it has been cut already."""
@@ -37,11 +38,12 @@ class Log:
     def last_lines(self, count: int = 6) -> str:
         """The end of this section's output, to follow an error's first sentence."""
         with self._lock:
-            lines = self._tail.decode(errors="replace").strip().splitlines()[-count:]
-        return " Its output ends:" + "".join(f"\n  {line[:300]}" for line in lines) if lines else ""
+            lines = (self._tail + self._mask.last(self._held)).decode(errors="replace").strip().splitlines()[-count:]
+        return OUTPUT_ENDS + "".join(f"\n  {line[:300]}" for line in lines) if lines else ""
 
     def end_section(self) -> None:
         with self._lock:
+            self._keep(self._mask.last(self._held))
             unwritten = self._size - HEAD_BYTES
             if unwritten > TAIL_BYTES:
                 self._file.write(f"\n[{unwritten - TAIL_BYTES:,} bytes of output left out]\n".encode())
@@ -50,4 +52,11 @@ class Log:
             if self._tail and not self._tail.endswith(b"\n"):
                 self._file.write(b"\n")
             self._file.flush()
-            self._size, self._tail = 0, b""
+            self._size, self._tail, self._held = 0, b"", b""
+
+    def _keep(self, chunk: bytes) -> None:
+        if self._size < HEAD_BYTES:
+            self._file.write(chunk[: HEAD_BYTES - self._size])
+            self._file.flush()
+        self._size += len(chunk)
+        self._tail = (self._tail + chunk)[-TAIL_BYTES:]

@@ -106,7 +106,7 @@ class Side:
 
     def _base_env(self) -> dict[str, str]:
         places = {"DAISY_DATA": self.workspace.data, "DAISY_WORKSPACE": self.workspace.checkout}
-        return {**self.workspace.env, **self.variables, **places}
+        return {**self.workspace.env, **self.variables, **places, "DAISY_CACHE": self.workspace.cache}
 
     def _missing(self, path: str) -> str:
         if self.files_on_host:

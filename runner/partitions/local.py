@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from runner.partitions import sandbox
 from runner.partitions.paths import host_path
 from runner.partitions.process import LocalProcess, check_cpus
 from runner.partitions.step_python import interpreter_folders, make_step_python, own_folders
-from runner.partitions.workspace import CHECKOUT, DATA, DataFile, Process, WorkspaceRequest
+from runner.partitions.workspace import CACHE, CHECKOUT, DATA, DataFile, Process, WorkspaceRequest
 from runner.probe.machine import describe
 from runner.results.run import Hardware
 
@@ -46,6 +47,7 @@ class LocalWorkspace:
         places = (request.checkout, data, scratch)
         names = (CHECKOUT, DATA, SCRATCH) if self.isolates else [str(place) for place in places]
         self.checkout, self.data, self.scratch = names
+        self.cache = CACHE if self.isolates else str(request.cache)
         mounted = self._fill_data(data, request.data)
         self._roots = dict(zip(names, places, strict=True)) | mounted
 
@@ -56,7 +58,7 @@ class LocalWorkspace:
         self._shared = [*partition.mounts, *(interpreter_folders(named) if named else own_folders())]
         env = dict(os.environ) if request.as_the_user else self._clean_env()
         self.env = env | {name: os.path.expandvars(value) for name, value in partition.env.items()}
-        writable = {CHECKOUT: request.checkout, SCRATCH: scratch, "/tmp": scratch / "tmp"}
+        writable = {CHECKOUT: request.checkout, CACHE: request.cache, SCRATCH: scratch, "/tmp": scratch / "tmp"}
         self._sandbox = sandbox.command_line(self._shared, writable, {DATA: data} | mounted, request.hidden)
 
     def spawn(self, argv: Sequence[str], *, env: Mapping[str, str], cwd: str) -> Process:
@@ -64,10 +66,16 @@ class LocalWorkspace:
         if not folder.is_dir():
             name = os.path.relpath(cwd, self.checkout)
             raise InputError(f'cwd: there is no folder "{name}" in the checkout. Commit it, or make it in "build".')
+        if any("\0" in name + value for name, value in env.items()):
+            raise InputError("env: a variable holds a NUL character. Remove it.")
         if self.isolates:
             # The variables are set inside: on bubblewrap itself, a workflow's LD_PRELOAD would run on the host.
-            variables = [part for name, value in env.items() for part in ("--setenv", name, value)]
-            process = LocalProcess([*self._sandbox, *variables, "--chdir", cwd, "--", *argv], {}, "/", self._cpus)
+            # They are read from a file, since every user of the machine can see a command line.
+            with tempfile.TemporaryFile(buffering=0) as file:
+                file.write(b"".join(os.fsencode(f"--setenv\0{name}\0{value}\0") for name, value in env.items()))
+                file.seek(0)
+                inside = ["--args", str(file.fileno()), "--chdir", cwd, "--", *argv]
+                process = LocalProcess([*self._sandbox, *inside], {}, "/", self._cpus, file.fileno())
         else:
             process = LocalProcess(argv, env, str(folder), self._cpus)
         self._processes = [*(other for other in self._processes if other.wait(0) is None), process]

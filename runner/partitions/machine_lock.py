@@ -6,12 +6,19 @@ from collections.abc import Callable, Iterator
 
 import filelock
 
+from runner.config.settings import Settings
 from runner.deadline import POLL_SECONDS
 from runner.errors import DaisyError
 
 VARIABLE = "DAISY_MACHINE_LOCK"
 OFF = "off"
 DEFAULT = "/tmp/daisy-runner.lock"  # Not the temporary folder of the user: all users must agree on it.
+
+
+def machine_of(settings: Settings, partition: str) -> str:
+    """What a partition's jobs occupy. Without the lock, even this machine's partitions work side by side."""
+    is_here = partition in settings.partitions and os.environ.get(VARIABLE) != OFF
+    return "this machine" if is_here else f"partition {partition}"
 
 
 @contextlib.contextmanager

@@ -15,7 +15,9 @@ from runner.resources import PACKAGE
 class LocalProcess:
     """Runs `argv` under the keeper, which ends the tree when the program ends or the runner lets go or dies."""
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str], cwd: str, cpus: list[int] | None) -> None:
+    def __init__(
+        self, argv: Sequence[str], env: Mapping[str, str], cwd: str, cpus: list[int] | None, *inherited: int
+    ) -> None:
         far_end, lifeline = os.pipe()
         self._lifeline = os.fdopen(lifeline, "wb")
         keeper = [sys.executable, "-ESc", launcher(str(PACKAGE), "probe", "keeper"), str(far_end)]
@@ -29,7 +31,7 @@ class LocalProcess:
                     stdin=pipe,
                     stdout=pipe,
                     stderr=pipe,
-                    pass_fds=[far_end],
+                    pass_fds=[far_end, *inherited],
                     start_new_session=True,
                 )
         except BaseException:

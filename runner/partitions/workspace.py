@@ -10,6 +10,7 @@ from runner.results.run import Hardware
 
 CHECKOUT = "/workspace"
 DATA = "/data"
+CACHE = "/cache"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class WorkspaceRequest:
     """The commit's files. The workspace may change them."""
     data: Mapping[str, DataFile]
     """The files of /data. The workspace must not change the host's."""
+    cache: Path
+    """A folder on the host that steps may write to, and that outlasts the job."""
     hidden: Path
     """DAISY_HOME."""
     as_the_user: bool = False
@@ -50,6 +53,7 @@ class Workspace(Protocol):
 
     checkout: str
     data: str
+    cache: str
     scratch: str
     """A writable folder for the runner's own files."""
     python: str

@@ -22,7 +22,7 @@ class Entry:
     @property
     def deciding(self) -> list[Run]:
         """Somebody's own try, perhaps with other data, does not change what a push or pull request found."""
-        return [run for run in self.runs if run.info.event.kind != "manual"] or self.runs
+        return [run for run in self.runs if run.info.event.is_watched] or self.runs
 
     @property
     def status(self) -> Status:

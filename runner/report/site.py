@@ -3,14 +3,15 @@
 import contextlib
 import functools
 import importlib.util
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from pathlib import Path, PurePosixPath
 
 import jinja2
 
 from runner import __version__
 from runner.files import copy_file, write_file
 from runner.report import bars, downloads, listing, units, verdicts, wording
+from runner.report.badge import Badge
 from runner.report.history_view import HistoryView
 from runner.report.model_view import ModelView
 from runner.report.side_by_side import side_by_side
@@ -34,9 +35,20 @@ def history_page(series: Series, part: int | None = None) -> str:
     return f"repositories/{series.repository}/history/{series.name}{'' if part is None else f'-{part + 1}'}.html"
 
 
+def badge_path(series: Series) -> str:
+    return f"repositories/{series.repository}/badges/{series.name}.svg"
+
+
+def render(template: str, path: str, **values: object) -> bytes:
+    """`path` is where in the site it will be."""
+    text = _environment().get_template(template).render(root="../" * path.count("/"), **values)
+    return text.encode(errors="replace")
+
+
 class Site:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, blob_of: Callable[[str], Path] | None = None) -> None:
+        """With `blob_of`, which finds a stored file by its hash, the models that were measured can be downloaded."""
+        self._root, self._blob_of = root, blob_of
 
     def write_assets(self) -> None:
         for source in (*(resource_folder("templates") / "assets").iterdir(), _plotly_script()):
@@ -60,6 +72,9 @@ class Site:
         """`part` is None for the latest commits. `parts` are those to link to."""
         path = history_page(view.series, part)
         self._render("history.html", path, view=view, part=part, parts_before=parts, depths=DEPTHS_PER_PART)
+        if part is None:
+            badge = Badge.of(view.series.benchmark, view.rows[-1].point if view.rows else None)
+            self._render("badge.svg", badge_path(view.series), badge=badge)
 
     def write_older(self, name: str, part: int, runs: list[Run]) -> None:
         """Parts are counted from the oldest commit, so a new commit changes only the last."""
@@ -118,7 +133,18 @@ class Site:
         if log.exists() and (content := log.read_bytes()):
             files |= {"log": f"{stem}.txt", "excerpt": content[-LOG_EXCERPT_BYTES:].decode(errors="replace")}
             self._write_if_changed(files["log"], content)
-        return files
+        return files | self._write_models(job)
+
+    def _write_models(self, job: JobResult) -> dict[str, str]:
+        """Their paths in the site, by hash."""
+        measured = {file.sha256 for each in job.benchmarks if each.model for file in each.model.files}
+        paths = {}
+        for file in job.data:
+            if self._blob_of and file.sha256 in measured and (blob := self._blob_of(file.sha256)).exists():
+                paths[file.sha256] = f"models/{file.sha256}/{PurePosixPath(file.path).name}"
+                if not (self._root / paths[file.sha256]).exists():
+                    copy_file(blob, self._root / paths[file.sha256])
+        return paths
 
     def _write_if_changed(self, path: str, content: bytes) -> None:
         file = self._root / path
@@ -126,8 +152,7 @@ class Site:
             write_file(file, content)
 
     def _render(self, template: str, path: str, **values: object) -> Path:
-        text = _environment().get_template(template).render(root="../" * path.count("/"), **values)
-        write_file(self._root / path, text.encode(errors="replace"))
+        write_file(self._root / path, render(template, path, **values))
         return self._root / path
 
 
@@ -163,6 +188,11 @@ def _environment() -> jinja2.Environment:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals |= {"units": units, "wording": wording, "ModelView": ModelView, "page_of": page_of}
     environment.globals |= {"version": __version__, "side_by_side": side_by_side, "verdicts": verdicts}
-    environment.globals |= {"bars": bars, "series_of": series_of, "history_page": history_page}
+    environment.globals |= {
+        "bars": bars,
+        "series_of": series_of,
+        "history_page": history_page,
+        "badge_path": badge_path,
+    }
     environment.filters["shape"] = units.shape
     return environment

@@ -1,5 +1,7 @@
 """Comparisons, gates and creep in words, for pages and the terminal."""
 
+from collections.abc import Callable
+
 from runner.report import units
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Change, Comparison, Creep, Difference, Gate, LayerChange
@@ -44,9 +46,9 @@ def interval(comparison: Comparison) -> str:
     return " to ".join(map(signed, comparison.interval)) if comparison.interval else "no interval"
 
 
-def sentence(benchmark: Benchmark, partition: str) -> str:
+def sentence(benchmark: Benchmark, partition: str, quote: Callable[[str], str] = str) -> str:
     """What follows the benchmark's name: "is 3.1% slower on tansy (...); the new layer conv_extra explains it"."""
-    comparison = benchmark.comparison
+    comparison, partition = benchmark.comparison, quote(partition)
     if comparison is None or benchmark.latency is None:
         return f"has no verdict on {partition}."
     takes = f"takes {units.seconds(benchmark.latency.median)}"
@@ -57,11 +59,11 @@ def sentence(benchmark: Benchmark, partition: str) -> str:
     if comparison.verdict == "inconclusive":
         figures = f"{signed(comparison.ratio)}, {interval(comparison)}"
         return f"{takes} on {partition}; the comparison is inconclusive ({figures})."
-    why = f"; {explanation(comparison)}" if benchmark.layers else ""
+    why = f"; {explanation(comparison, quote)}" if benchmark.layers else ""
     return f"is {amount(comparison.ratio)} on {partition} ({interval(comparison)}){why}."
 
 
-def explanation(comparison: Comparison) -> str:
+def explanation(comparison: Comparison, quote: Callable[[str], str] = str) -> str:
     blamed = [change for change in comparison.layers if change.blamed]
     whole = ((comparison.ratio or 1) - 1) * (comparison.base_seconds or 0)
     if not blamed or not whole:
@@ -69,7 +71,7 @@ def explanation(comparison: Comparison) -> str:
     first = blamed[0]
     fed = [change for change in blamed if change.follows == first.id]
     share = sum(change.delta_seconds for change in (first, *fed)) / whole
-    name = _LAYER[first.change].format(first.id)
+    name = _LAYER[first.change].format(quote(first.id))
     if fed:
         name += f", with the {units.count(len(fed), 'layer')} after it,".replace("the 1 layer", "the layer")
     others = len(blamed) - len(fed) - 1

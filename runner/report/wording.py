@@ -1,5 +1,6 @@
 """The sentences that pages and the terminal share."""
 
+from runner.errors import without_output
 from runner.report import units, verdicts
 from runner.results.benchmark import Benchmark, Finding, FindingKind
 from runner.results.model import CPU
@@ -75,7 +76,7 @@ def headline(benchmark: Benchmark, partition: str) -> str:
 
 
 def first_line(error: str) -> str:
-    return error.partition("\n")[0].removesuffix(" Its output ends:")
+    return without_output(error).partition("\n")[0]
 
 
 def layer_seconds(benchmark: Benchmark) -> float:

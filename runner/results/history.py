@@ -46,11 +46,11 @@ class Point(Record, kw_only=True):
 
 
 def series_of(job: JobResult, benchmark: Benchmark) -> Series | None:
-    """Only pushes to a branch and backfills count: somebody's own try may have had other data."""
+    """Only a watched branch's runs and backfills count: somebody's own try may have had other data."""
     if job.run is None or benchmark.status != "ok" or benchmark.latency is None or benchmark.latency.median <= 0:
         return None
     event = job.run.event
-    if not (event.ref.startswith(_HEADS) and (event.kind == "push" or event.purpose == "backfill")):
+    if not (event.ref.startswith(_HEADS) and (event.is_watched or event.purpose == "backfill")):
         return None
     place = {"repository": event.repository, "branch": event.ref_name, "workflow": job.run.workflow}
     return Series(**place, partition=job.partition, benchmark=benchmark.name)

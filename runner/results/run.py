@@ -32,6 +32,8 @@ class Event(Record, kw_only=True):
     """What happened to the pull request: opened, synchronize, ..."""
     target: str | None = None
     """The branch that the pull request would be merged into."""
+    source: str | None = None
+    """The branch that it comes from, if that is known and is not a fork's."""
     fork: bool = False
     """The commit may come from somebody who cannot push to the repository."""
     uncommitted: float | None = None
@@ -40,6 +42,13 @@ class Event(Record, kw_only=True):
     """What a manual run was part of."""
     workflow_from: str | None = None
     """The commit that the workflow was taken from, if not the measured one."""
+    ci: str | None = None
+    """The CI system in which `daisy run` found this event."""
+
+    @property
+    def is_watched(self) -> bool:
+        """It was found by watching, rather than by a command that does its runs at once."""
+        return self.kind != "manual" and self.ci is None
 
     @property
     def ref_name(self) -> str:
@@ -134,6 +143,14 @@ class Repository(Record, kw_only=True):
     name: str
     url: str
     forge: str = "git"
+    api_url: str | None = None
+    project: str | None = None
+    """Its name on the forge, such as owner/name."""
+    token_env: str | None = None
+    """The variable that holds the token; likewise the webhook's secret."""
+    secret_env: str | None = None
+    ssh_key: str | None = None
+    default_branch: str | None = None
     polled: float | None = None
     """When it was last reached."""
     error: str | None = None

@@ -36,7 +36,7 @@ def accept(store: Store, run_id: int, reason: str, names: list[str], by: str | N
             if gates:
                 _settle(job)
                 store.runs.finish(run_id, position, job)
-    publish(store, [run_id])
+    publish(store)
     return list(dict.fromkeys(names or [benchmark.name for benchmark in blocked]))
 
 

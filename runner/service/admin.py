@@ -1,69 +1,72 @@
 """What an operator does to repositories and runs."""
 
-import re
+import os
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from runner.addresses import is_local, refuse_credentials
 from runner.config.settings import Settings
 from runner.errors import DaisyError, InputError
 from runner.files import remove_tree
-from runner.forges.registry import forge_of
+from runner.forges.registry import locate
 from runner.results.record import UNFINISHED
 from runner.results.run import Repository
 from runner.service.events import add_run, workflow_of
-from runner.service.polling import cannot_reach
+from runner.service.polling import cannot_reach, open_pull_requests
 from runner.service.publishing import publish
-from runner.store.git import is_local
+from runner.store.secrets import VARIABLE
 from runner.store.store import Store
 
 
-def add_repository(store: Store, name: str, url: str) -> str | None:
-    """Returns a warning if the remote does not answer; it is watched all the same."""
-    if re.match(r"https?://[^/]*@|\w+://[^/]*:[^/]*@", url):
-        raise InputError(
-            "The URL holds a user name or a token, which would end up on disk and in checkouts. "
-            "Leave it out, and use an SSH key or a git credential helper."
-        )
-    if is_local(url) and not url.startswith("file://"):
-        url = str(Path(url).expanduser().resolve())
-    repository = Repository(name=name, url=url)
-    forge_of(repository)
-    store.repositories.add(repository)
+def add_repository(store: Store, given: Repository, forge: str | None = None) -> list[str]:
+    """Returns warnings, such as that the remote does not answer; it is watched all the same."""
+    repository = locate(_checked(given), forge)
+    name, is_new = repository.name, store.repositories.add(repository)
+    warnings: list[str | None] = []
+    if repository.secret_env and not os.environ.get(repository.secret_env):
+        warnings.append(f'{repository.secret_env} is not set here. "daisy serve" needs it to accept webhooks.')
     try:
         with store.lock(f"repository-{name}"):
-            store.repositories.save_refs(name, store.mirror(repository).look().refs)
+            remote = store.mirror(repository).look()
+            if is_new:
+                store.repositories.save_refs(name, remote.refs)
+        warnings.append(open_pull_requests(store, repository, remote)[1])
     except DaisyError as error:
-        return cannot_reach(repository, error)
-    finally:
-        publish(store, [])
-    return None
+        warnings.append(cannot_reach(repository, error))
+    publish(store)
+    return list(filter(None, warnings))
 
 
 def remove_repository(store: Store, name: str) -> None:
     """Its results and its storage stay."""
     repository = store.repositories.get(name)
+    _cancel_all(store, name)  # A poll that holds the lock may be waiting for one of them.
     with store.lock(f"repository-{name}"):
-        unfinished = [run.info.id for run in store.runs.unfinished(name)]
-        for run_id in unfinished:
-            store.queue.end(run_id, "cancelled", "The repository is no longer watched.")
+        _cancel_all(store, name)
         store.repositories.remove(name)
-        remove_tree(store.mirror(repository).git.folder)
-    publish(store, unfinished)
+        store.secrets(name).clear()
+        for folder in (store.mirror(repository).git.folder, store.home.caches / name):
+            remove_tree(folder)
+    publish(store)
 
 
 def approve(store: Store, run_id: int) -> list[int]:
-    """Approval is of a commit, so it covers the other workflows that wait with the same one."""
+    """Approval is of a commit, so it covers every run of that commit, now and later."""
     run = store.runs.get(run_id)
     if run.status != "waiting":
         raise InputError(f"Run {run_id} is not waiting for approval; its status is {run.status}.")
     event = run.info.event
-    waiting = [
-        other.info.id
-        for other in store.runs.unfinished(event.repository)
-        if other.status == "waiting" and other.info.event.commit.sha == event.commit.sha
-    ]
-    for other_id in waiting:
-        store.queue.approve(other_id)
-    publish(store, waiting)
+    with store.database.transaction():
+        store.repositories.approve(event.repository, event.commit.sha)
+        waiting = [
+            other.info.id
+            for other in store.runs.unfinished(event.repository)
+            if other.status == "waiting" and other.info.event.commit.sha == event.commit.sha
+        ]
+        for other_id in waiting:
+            store.queue.approve(other_id)
+    publish(store)
     return sorted(waiting)
 
 
@@ -72,17 +75,41 @@ def cancel(store: Store, run_id: int) -> None:
     if run.status not in UNFINISHED:
         raise InputError(f"Run {run_id} has already ended; its status is {run.status}.")
     store.queue.end(run_id, "cancelled", "Cancelled on request.")
-    publish(store, [run_id, *store.queue.recover()])
+    store.queue.recover()
+    publish(store)
 
 
 def retry(store: Store, settings: Settings, run_id: int) -> int:
-    """A new run for the same event, with today's storage and partitions. A fork's waits for approval again."""
+    """A new run for the same event, with today's storage and partitions."""
     run = store.runs.get(run_id)
     event = run.info.event
-    if event.kind == "manual":
+    if not event.is_watched:
         raise InputError(f'Run {run_id} came from "daisy {event.purpose or "run"}". Give that command again.')
     if run.status in UNFINISHED:
         raise InputError(f'Run {run_id} is still {run.status}. Wait for it, or "daisy runs cancel {run_id}".')
     new = add_run(store, settings, event, workflow_of(store, run.info))
-    publish(store, [new])
+    publish(store)
     return new
+
+
+def _checked(given: Repository) -> Repository:
+    refuse_credentials(given.url, "Leave it out, and use --token-env, --ssh-key or a git credential helper.")
+    for flag, name in (("--token-env", given.token_env), ("--secret-env", given.secret_env)):
+        # It may be the token itself, so it is neither stored nor shown.
+        if name is not None and (not VARIABLE.fullmatch(name) or (name not in os.environ and _is_random(name))):
+            raise InputError(f"{flag} takes the name of a variable, such as FORGE_TOKEN, and not its value.")
+    key = given.ssh_key and Path(given.ssh_key).expanduser().absolute()
+    if key and not key.is_file():
+        raise InputError(f"--ssh-key: {key} is not a file. Give the private key's.")
+    is_path = is_local(given.url) and not given.url.startswith("file://")
+    url = str(Path(given.url).expanduser().resolve()) if is_path else given.url
+    return replace(given, url=url, ssh_key=str(key) if key else None)
+
+
+def _is_random(text: str) -> bool:
+    return any(len(word) >= 16 and not word.isupper() for word in text.split("_"))
+
+
+def _cancel_all(store: Store, name: str) -> None:
+    for run in store.runs.unfinished(name):
+        store.queue.end(run.info.id, "cancelled", "The repository is no longer watched.")

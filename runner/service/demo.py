@@ -6,6 +6,7 @@ from runner.config.home import Home
 from runner.errors import InputError
 from runner.files import remove_tree
 from runner.measure.side import Progress
+from runner.results.run import Repository
 from runner.service.admin import add_repository
 from runner.service.watcher import Watcher
 from runner.store.git import Git
@@ -55,7 +56,7 @@ def demo_home(folder: Path) -> Home:
 def play(folder: Path, watcher: Watcher, say: Progress) -> None:
     from runner.models.architectures import squeezenet
 
-    store, remote, project = watcher.scheduler.store, folder / "remote.git", folder / "project"
+    store, remote, project = watcher.store, folder / "remote.git", folder / "project"
     for place in (remote, project / ".daisy", project / "models"):
         place.mkdir(parents=True)
     git = Git(project)
@@ -71,7 +72,7 @@ def play(folder: Path, watcher: Watcher, say: Progress) -> None:
         watcher.once()
 
     say(f"Watching a new repository, {remote}, and putting a file into its storage.")
-    add_repository(store, NAME, str(remote))
+    add_repository(store, Repository(name=NAME, url=str(remote)))
     samples = folder / "home" / "samples.bin"
     samples.write_bytes(bytes(range(256)) * 40_000)
     store.storage(NAME).put(samples)

@@ -6,9 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from runner.errors import InputError
+from runner.jobs.rules import keep_timeouts
 from runner.jobs.spec import JobSpec, SideSpec
 from runner.results.run import Base, Commit, Event, Run, RunInfo
+from runner.service.ci import Ci
+from runner.service.deepening import base_in_ci
 from runner.service.events import workflows_at
 from runner.service.origins import of_clone, project_root, repository_name
 from runner.service.planning import Data, add_base, valid_workflow
@@ -27,26 +32,49 @@ class _Subject:
 
 
 def run_now(
-    scheduler: Scheduler, path: Path, ref: str | None, base: str | None, data: Data, on_run: Callable[[Run], None]
+    scheduler: Scheduler,
+    path: Path,
+    ref: str | None,
+    base: str | None,
+    data: Data,
+    on_run: Callable[[Run], None],
+    ci: Ci | None = None,
 ) -> None:
+    """With `ci`, the event is that job's, and so is the base unless one is given."""
     store, root = scheduler.store, project_root(path)
     subject = _working_tree(root, repository_name(store, root)) if ref is None else _commit(store, root, ref)
     files = {file.path: file for file in subject.files if not path.is_file() or Path(file.path).name == path.name}
     if not files:
         where = f"{root / FOLDER}" + (f" at {ref}" if ref else "")
         raise InputError(f'There is no workflow in {where}. "daisy init" writes one.')
-    origin = None if base is None else of_clone(store, root)
-    chosen = Base(commit=origin.commit(base), chosen_as="given") if origin and base is not None else None
+    event = _as_in(ci, subject.event) if ci else subject.event
+    origin = of_clone(store, root) if base is not None or event.kind != "manual" else None
+    chosen: Base | str | None = None
+    if origin and base is not None:
+        chosen = Base(commit=origin.commit(base), chosen_as="given")
+    elif origin and ci:
+        chosen = base_in_ci(origin.git, event, ci)
 
     def plan(info: RunInfo, partition: str) -> JobSpec:
         workflow = valid_workflow(files[info.workflow])
         head = SideSpec(workflow=workflow, source=subject.source, data=data.of(store, info), data_folder=data.folder)
-        job = JobSpec(run=info, partition=partition, head=head)
+        job = JobSpec(
+            run=info, partition=partition, head=head, gates="base" if event.kind == "pull_request" else "head"
+        )
         if origin and chosen:
             add_base(job, origin, chosen, [file.path for file in subject.files])
+        keep_timeouts(job)
         return job
 
-    scheduler.work_now(subject.event, list(files.values()), plan, on_run)
+    scheduler.work_now(event, list(files.values()), plan, on_run)
+
+
+def _as_in(ci: Ci, event: Event) -> Event:
+    """It never counts as a fork's: the CI system has decided that it may run, and with which secrets."""
+    if not event.commit.sha:
+        return event
+    about = {"before": ci.before, "pull_request": ci.pull_request, "target": ci.target}
+    return replace(event, ci=ci.name, kind=ci.kind, ref=ci.ref or event.ref, **about)
 
 
 def _working_tree(root: Path, name: str) -> _Subject:

@@ -5,11 +5,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.addresses import is_local, without_credentials
 from runner.errors import InputError, did_you_mean
 from runner.files import as_text
 from runner.results.run import Commit, Repository
+from runner.store.access import Access, access_to
 from runner.store.checkout import CommitSource
-from runner.store.git import Git, is_local
+from runner.store.git import Git
 from runner.store.store import Store
 from runner.workflow.parse import workflow_paths
 
@@ -22,9 +24,16 @@ class Origin:
     url: str
     local_submodules: bool
     shown_as: str
+    access: Access | None = None
 
     def source(self, sha: str) -> CommitSource:
-        return CommitSource(git_folder=self.git_folder, sha=sha, url=self.url, local_submodules=self.local_submodules)
+        return CommitSource(
+            git_folder=self.git_folder,
+            sha=sha,
+            url=self.url,
+            local_submodules=self.local_submodules,
+            access=self.access,
+        )
 
     def commit(self, ref: str) -> Commit:
         if commit := self.git.commit(ref):
@@ -36,7 +45,7 @@ class Origin:
 
 def of_mirror(store: Store, repository: Repository) -> Origin:
     git, url = store.mirror(repository).git, repository.url
-    return Origin(repository.name, git, str(git.folder), url, is_local(url), repository.name)
+    return Origin(repository.name, git, str(git.folder), url, is_local(url), repository.name, access_to(repository))
 
 
 def of_clone(store: Store, root: Path) -> Origin:
@@ -48,7 +57,7 @@ def of_clone(store: Store, root: Path) -> Origin:
         raise InputError(
             f"A commit's workflows are those at the top of its repository, and {root} is below that. Give the top."
         )
-    url = git.maybe("remote", "get-url", "origin") or str(root)
+    url = without_credentials(git.maybe("remote", "get-url", "origin") or str(root))  # Steps can read it.
     return Origin(repository_name(store, root), git, folder, url, True, str(root))
 
 

@@ -11,11 +11,13 @@ from runner.jobs.choosing import choose_base
 from runner.jobs.rules import keep_timeouts
 from runner.jobs.spec import JobSpec, SideSpec
 from runner.results.model import StoredFile
-from runner.results.run import Base, RunInfo
+from runner.results.run import Base, Event, RunInfo
 from runner.service.events import workflow_of, workflows_at
 from runner.service.origins import Origin, of_mirror
-from runner.store.storage import files_in, is_executable
+from runner.store.access import Access
+from runner.store.mirror import HEADS
 from runner.store.store import Store
+from runner.store.transfers import files_in, is_executable
 from runner.workflow.parse import WorkflowFile
 from runner.workflow.spec import Workflow
 
@@ -44,6 +46,9 @@ def plan_from_mirror(store: Store, info: RunInfo, partition: str) -> JobSpec:
     if job.base and job.chosen and event.kind == "push":
         seen = _storage_of_the_past(store, info, job.chosen)
         job.base.data = data if seen is None else seen
+    if event.fork and _names_other_sources(origin, event):
+        head.source = msgspec.structs.replace(origin.source(event.commit.sha), access=Access(anonymous=True))
+        job.notes.append("This fork names other submodules or LFS servers, so those were fetched without credentials.")
     keep_timeouts(job)
     return job
 
@@ -66,6 +71,17 @@ def valid_workflow(file: WorkflowFile) -> Workflow:
     if file.workflow is None:
         raise InputError(file.error)
     return file.workflow
+
+
+def _names_other_sources(origin: Origin, event: Event) -> bool:
+    """With our credentials, a fork could have any private repository checked out for its steps to read."""
+
+    def sources(revision: str) -> str | None:
+        return origin.git.maybe("ls-tree", revision, "--", ".gitmodules", ".lfsconfig")
+
+    ours, theirs = f"{HEADS}{event.target}", sources(event.commit.sha)
+    merge_base = origin.git.maybe("merge-base", ours, event.commit.sha) or ours
+    return bool(theirs) and theirs not in (sources(ours), sources(merge_base))
 
 
 def _workflow_of_base(ours: Workflow, origin: Origin, base: Base, head_paths: Collection[str]) -> Workflow | str:

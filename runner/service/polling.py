@@ -1,65 +1,153 @@
 """Looking at one repository and queueing what is new."""
 
 import functools
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
+from runner.addresses import is_local
 from runner.config.settings import Settings
 from runner.errors import DaisyError, TimedOutError
-from runner.forges.forge import Fetched
-from runner.forges.registry import forge_of
-from runner.results.run import Repository
-from runner.service.events import add_run, find_events, matching_workflows, seen_at_first
-from runner.store.git import GitError, is_local
+from runner.forges.plain_git import Fetched
+from runner.forges.registry import PLAIN, forge_of
+from runner.partitions import quiet
+from runner.results.feedback import PullRequest
+from runner.results.run import Event, Repository
+from runner.service.accounts import account_of, within_limit
+from runner.service.events import Match, add_run, find_pushes, matching_workflows, seen_at_first
+from runner.service.pull_requests import list_open, moves_by_api, moves_by_refs, supersede
+from runner.service.schedules import schedules_at, start_due
+from runner.store.git import GitError
+from runner.store.mirror import HEADS, Mirror, Remote
 from runner.store.store import Store
 
 FILTERED = "No changed file matches the workflow's path filter."
 
 
-def poll(store: Store, settings: Settings, name: str) -> list[int]:
-    """Returns the runs that were added or changed. They and the refs that caused them are one transaction."""
+@dataclass
+class Polled:
+    runs: list[int] = field(default_factory=list)
+    """Those that were added or changed."""
+    error: str | None = None
+
+
+def poll(store: Store, settings: Callable[[], Settings], name: str, cancelled: Callable[[], bool]) -> Polled:
+    """An API that fails holds up only the pull requests."""
+    polled, remote = Polled(), None
     with store.lock(f"repository-{name}"):
-        repository = store.repositories.get(name)
+        if (repository := store.repositories.find(name)) is None:
+            return polled
+        mirror = store.mirror(repository)
+        mirror.cancelled, mirror.left_out = cancelled, _published_ref(settings(), repository)
         try:
-            return _poll(store, settings, repository)
-        except (GitError, TimedOutError) as error:
-            message = cannot_reach(repository, error)
-            store.repositories.save_poll(name, message)
-            raise DaisyError(message) from None
+            found = mirror.look()
+            listed, polled.error = open_pull_requests(store, repository, found)
+            polled.runs += supersede(store, name, found.refs, listed)
+            if _has_news(store, repository, found, listed):
+                with quiet.chore(store.home.locks, cancelled):
+                    polled.runs += _take_in(store, settings, repository, mirror, found, listed)
+            remote = found
+        except DaisyError as error:
+            polled.error = cannot_reach(repository, error)
+        store.repositories.save_poll(name, remote, polled.error)
+        if remote:
+            polled.runs += start_due(store, settings(), name, time.time())
+    return polled
 
 
 def cannot_reach(repository: Repository, error: DaisyError) -> str:
-    reason = str(error).rstrip(".")
-    return f'{repository.name}: cannot fetch ({reason}). Check that "git ls-remote {repository.url}" works.'
+    if not isinstance(error, GitError | TimedOutError):
+        return f"{repository.name}: {error}"
+    advice = f'Check that "git ls-remote {repository.url}" works.'
+    if repository.token_env or repository.ssh_key:
+        advice = f"Check the URL, and that {repository.ssh_key or f'the token in {repository.token_env}'} may read it."
+    return f"{repository.name}: cannot fetch ({str(error).rstrip('.')}). {advice}"
 
 
-def _poll(store: Store, settings: Settings, repository: Repository) -> list[int]:
-    name, mirror, forge = repository.name, store.mirror(repository), forge_of(repository)
-    seen, remote = store.repositories.seen_refs(name), mirror.look()
-    if repository.polled and remote.refs == seen:
-        store.repositories.save_poll(name)
-        return []
-    refs = mirror.fetch()
+def open_pull_requests(
+    store: Store, repository: Repository, remote: Remote
+) -> tuple[dict[int, PullRequest] | None, str | None]:
+    """None if they are not known, with the reason if that is a fault."""
+    if not remote.refs:  # For an empty repository, Gitea answers 404.
+        return None, None
+    try:
+        with within_limit(store, account_of(repository)):
+            return list_open(forge_of(repository), store.repositories.pull_requests(repository.name)), None
+    except DaisyError as error:
+        return None, f"{repository.name}: cannot list the pull requests. {error}"
+
+
+def _published_ref(settings: Settings, repository: Repository) -> str | None:
+    """Our own pages. The mirror would keep every version of them."""
+    plan = settings.publish
+    return HEADS + plan.branch if plan and plan.branch and plan.to in (repository.name, repository.url) else None
+
+
+def _has_news(store: Store, repository: Repository, remote: Remote, listed: Mapping[int, PullRequest] | None) -> bool:
+    name = repository.name
+    return (
+        not repository.polled
+        or (remote.refs, remote.default_branch) != (store.repositories.seen_refs(name), repository.default_branch)
+        or (listed is not None and any(moves_by_api(store.repositories.pull_requests(name), listed, remote.refs)))
+    )
+
+
+def _take_in(
+    store: Store,
+    settings: Callable[[], Settings],
+    repository: Repository,
+    mirror: Mirror,
+    remote: Remote,
+    listed: Mapping[int, PullRequest] | None,
+) -> list[int]:
+    """The runs and the state that caused them are one transaction."""
+    name, git, refs = repository.name, mirror.git, mirror.fetch()
+    touched = supersede(store, name, refs, listed) if refs != remote.refs else []
     fetched = Fetched(refs, remote.default_branch, mirror, is_local(repository.url))
+    seen = store.repositories.seen_refs(name)
     if seen is None or not repository.polled:
-        seen = seen_at_first(forge, fetched, seen)
+        seen = seen_at_first(fetched, seen)
+    if repository.forge == PLAIN:
+        moves = list(moves_by_refs(fetched, seen))
+    else:
+        moves = [] if listed is None else list(moves_by_api(store.repositories.pull_requests(name), listed, refs))
+    events: list[tuple[Event | None, list[str]]] = [(push, []) for push in find_pushes(name, git, fetched, seen)]
+    events += [(move.event(name, git), move.actions) for move in moves]
     matches = [
-        (event, file, decision)
-        for event in find_events(name, mirror.git, forge, fetched, seen)
-        for file, decision in matching_workflows(
-            mirror.git, event, functools.partial(mirror.changed_files, event, remote.default_branch)
+        match
+        for event, actions in events
+        if event
+        for match in matching_workflows(
+            git, event, functools.partial(mirror.changed_files, event, remote.default_branch), actions
         )
     ]
+    schedules = schedules_at(store, name, git, refs.get(f"{HEADS}{remote.default_branch}"), time.time())
+    current = settings()
     with store.database.transaction():
-        touched = [
-            run.info.id
-            for run in store.runs.unfinished(name)
-            if run.status == "waiting" and refs.get(run.info.event.ref) != run.info.event.commit.sha
-        ]
-        for run_id in touched:
-            store.queue.end(run_id, "cancelled", "The pull request moved on before this commit was approved.")
-        for event, file, decision in matches:
-            touched.append(add_run(store, settings, event, file))
-            if decision == "skip":
-                store.queue.end(touched[-1], "skipped", FILTERED)
+        touched += _add_runs(store, current, name, matches)
         store.repositories.save_refs(name, refs)
-        store.repositories.save_poll(name)
+        for move in moves if listed is not None else []:
+            store.repositories.save_pull_request(name, move.pull)
+        store.schedules.replace(name, schedules)
+        store.repositories.save_poll(name, remote, repository.error)
     return touched
+
+
+def _add_runs(store: Store, settings: Settings, name: str, matches: list[Match]) -> list[int]:
+    """A pull request that is marked ready while its commit is still being measured needs no second run."""
+
+    def work(event: Event, workflow: str) -> tuple[object, ...]:
+        return event.ref, event.commit.sha, event.target, workflow
+
+    under_way = {
+        work(run.info.event, run.info.workflow)
+        for run in store.runs.unfinished(name)
+        if run.info.event.pull_request and not store.queue.why_cancelled(run.info.id)
+    }
+    added = []
+    for event, file, decision in matches:
+        if work(event, file.path) not in under_way:
+            added.append(add_run(store, settings, event, file))
+            if decision == "skip":
+                store.queue.end(added[-1], "skipped", FILTERED)
+    return added

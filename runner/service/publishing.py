@@ -1,54 +1,82 @@
-"""Keeping the site in step with the store."""
+"""Keeping a site in step with the store."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
+from runner.config.settings import Publishing
+from runner.report.redacting import without_logs
 from runner.report.site import COMMITS_PER_LIST, Site
+from runner.results.run import Run, RunResults
 from runner.service.history_pages import write_histories_of, write_history
 from runner.store.store import Store
 
 LISTED_SERIES = 200
 
 
-def publish(store: Store, run_ids: Iterable[int]) -> None:
-    """Write the pages that show these runs. The cost does not grow with the length of the history."""
+def publish(store: Store) -> None:
+    """Write the pages that show the runs that changed. The cost does not grow with the length of the history."""
     with store.lock("site"):
-        runs = [store.runs.get(run_id) for run_id in run_ids]
-        ended = (job for run in runs for job in store.results.of(run).jobs)
-        write_histories_of(store, Site(store.home.site), ended)
-        _write(
-            store,
-            {(run.info.event.repository, store.runs.page_number(run)) for run in runs},
-            everything=False,
-        )
+        changes = store.changes.pending("site")
+        Edition(store, Site(store.home.site)).update(change.run for change in changes)
+        store.changes.done(changes)
 
 
 def rebuild(store: Store) -> None:
     with store.lock("site"):
         store.runs.index_results()
-        counts = store.runs.page_counts()
-        for series in (series for name in counts for series in store.history.series(name)):
-            write_history(store, Site(store.home.site), series)
-        _write(store, {(name, n + 1) for name, count in counts.items() for n in range(count)}, everything=True)
+        changes = store.changes.pending("site")
+        Edition(store, Site(store.home.site)).write_all()
+        store.changes.done(changes)
 
 
-def _write(store: Store, pages: set[tuple[str, int]], *, everything: bool) -> None:
-    site = Site(store.home.site)
-    site.write_assets()
-    for name, number in pages:
-        runs = store.runs.on_pages(name, number, number)
-        for run in runs:
-            if run.replaced and (everything or not site.shows_ended(run)):
-                site.write_replaced(store.results.of(run))
-        current = [store.results.of(run) for run in reversed(runs) if not run.replaced]
-        site.write_commit(current, [run for run in runs if run.replaced])
-    counts = store.runs.page_counts()
-    for name, part in {(name, (number - 1) // COMMITS_PER_LIST) for name, number in pages}:
-        first = part * COMMITS_PER_LIST + 1
-        site.write_older(name, part, store.runs.on_pages(name, first, first + COMMITS_PER_LIST - 1))
-    watched = {repository.name: repository for repository in store.repositories.all()}
-    for name in {name for name, _ in pages} | (watched.keys() - counts.keys()):
-        count = counts.get(name, 0)
-        runs = store.runs.on_pages(name, count - COMMITS_PER_LIST + 1, count)
-        site.write_repository(name, runs, count, store.history.series(name, LISTED_SERIES))
-    latest = {name: store.runs.on_pages(name, count, count) for name, count in counts.items()}
-    site.write_index(watched, latest, counts)
+@dataclass(frozen=True)
+class Edition:
+    """The home's own site or, with a `plan`, one for elsewhere that leaves some things out."""
+
+    store: Store
+    site: Site
+    plan: Publishing | None = None
+
+    def update(self, run_ids: Iterable[int]) -> None:
+        store = self.store
+        runs = [run for run in map(store.runs.get, run_ids) if self._shows(run.info.event.repository)]
+        write_histories_of(store, self.site, (job for run in runs for job in store.results.of(run).jobs))
+        self._write({(run.info.event.repository, store.runs.page_number(run)) for run in runs}, everything=False)
+
+    def write_all(self) -> None:
+        counts = self._page_counts()
+        for series in (series for name in counts for series in self.store.history.series(name)):
+            write_history(self.store, self.site, series)
+        self._write({(name, n + 1) for name, count in counts.items() for n in range(count)}, everything=True)
+
+    def _write(self, pages: set[tuple[str, int]], *, everything: bool) -> None:
+        store, site = self.store, self.site
+        site.write_assets()
+        for name, number in pages:
+            runs = store.runs.on_pages(name, number, number)
+            for run in runs:
+                if run.replaced and (everything or not site.shows_ended(run)):
+                    site.write_replaced(self._results(run))
+            current = [self._results(run) for run in reversed(runs) if not run.replaced]
+            site.write_commit(current, [run for run in runs if run.replaced])
+        counts = self._page_counts()
+        for name, part in {(name, (number - 1) // COMMITS_PER_LIST) for name, number in pages}:
+            first = part * COMMITS_PER_LIST + 1
+            site.write_older(name, part, store.runs.on_pages(name, first, first + COMMITS_PER_LIST - 1))
+        watched = {each.name: each for each in store.repositories.all() if self._shows(each.name)}
+        for name in {name for name, _ in pages} | (watched.keys() - counts.keys()):
+            count = counts.get(name, 0)
+            runs = store.runs.on_pages(name, count - COMMITS_PER_LIST + 1, count)
+            site.write_repository(name, runs, count, store.history.series(name, LISTED_SERIES))
+        latest = {name: store.runs.on_pages(name, count, count) for name, count in counts.items()}
+        site.write_index(watched, latest, counts)
+
+    def _shows(self, name: str) -> bool:
+        return self.plan is None or not self.plan.only or name in self.plan.only
+
+    def _page_counts(self) -> dict[str, int]:
+        return {name: count for name, count in self.store.runs.page_counts().items() if self._shows(name)}
+
+    def _results(self, run: Run) -> RunResults:
+        results = self.store.results.of(run)
+        return results if self.plan is None or self.plan.logs else without_logs(results)

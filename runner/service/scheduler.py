@@ -1,17 +1,25 @@
-"""Taking jobs from the queue, one at a time, and recording what comes of them."""
+"""Doing a job that was claimed from the queue, and recording what comes of it."""
 
 import contextlib
+import os
+import time
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from runner.config.settings import Settings
-from runner.errors import Terminated
+from runner.deadline import POLL_SECONDS
+from runner.errors import CancelledError, DaisyError, Terminated
 from runner.jobs.execute import execute
 from runner.jobs.spec import Execute, JobContext, JobSpec
+from runner.locks import is_locked
+from runner.masking import Mask
 from runner.measure.benchmark import FAILURES, INTERRUPTED, TERMINATED, record_failure
 from runner.measure.side import Progress
+from runner.partitions.machine_lock import machine_of
 from runner.report.wording import run_title
 from runner.results.run import Event, JobResult, Run, RunInfo
+from runner.service import elsewhere
 from runner.service.accepting import carry_acceptances
 from runner.service.events import add_run
 from runner.service.publishing import publish
@@ -19,6 +27,9 @@ from runner.service.trends import notice_creep
 from runner.store.lease import Lease
 from runner.store.store import Store
 from runner.workflow.parse import WorkflowFile
+
+WATCHING = "watching.lock"
+"""Every watcher holds a share of it."""
 
 Plan = Callable[[RunInfo, str], JobSpec]
 
@@ -28,54 +39,99 @@ class Scheduler:
     store: Store
     settings: Settings
     progress: Progress
+    on_error: Callable[[str], None]
+    """For problems that no run's result holds."""
     execute: Execute = execute
 
-    def work_on(self, run: Run, position: int, plan: Plan) -> None:
-        """Do a claimed job. After Ctrl-C its result is recorded, and then KeyboardInterrupt is raised again."""
+    def work_on(self, run: Run, position: int, plan: Plan, check_stop: Callable[[], object] = lambda: None) -> None:
+        """Do a claimed job. After Ctrl-C its result is recorded, and then KeyboardInterrupt is raised again.
+
+        `check_stop` raises in this thread what the main one was stopped with.
+        """
         store, info, partition = self.store, run.info, run.jobs[position].partition
-        title = f"{run_title(info)} on {partition}" if partition else run_title(info)
-        context = JobContext(
-            store.home,
-            self.settings,
-            store.results.log(info.id, position),
-            progress=lambda text: self.progress(f"{title}: {text}"),
-            cancelled=lambda: store.queue.cancel_requested(info.id),
-        )
         result = JobResult(run=info, partition=partition, status="running")
         try:
-            publish(store, [info.id])
             job = plan(info, partition)
             job.partitions = len(run.jobs)
-            result = self.execute(job, context)
+            result = self.execute(job, self._context(run, position, check_stop))
             self._set_against_the_past(result, info.event)
+            if result.status != "ok":
+                check_stop()  # The signal may have reached its processes too, and that is no failure of theirs.
         except FAILURES as error:
             record_failure(result, error)
-        if result.error == TERMINATED and info.event.kind != "manual":
+        except Exception as error:  # Left to the next watcher, it would fail there for ever.
+            self.on_error(traceback.format_exc())
+            record_failure(result, DaisyError(f"A fault in daisy-runner ({type(error).__name__}). Please report it."))
+        if result.error == TERMINATED and info.event.is_watched:
             raise Terminated  # A restart of the service: the job is queued again once its lease is gone.
         store.runs.finish(info.id, position, result)
-        publish(store, [info.id])
         if result.error in (INTERRUPTED, TERMINATED):
             raise KeyboardInterrupt
 
     def work_now(self, event: Event, files: list[WorkflowFile], plan: Plan, on_run: Callable[[Run], None]) -> None:
-        """Record a run for each workflow and do them here, whatever else is queued."""
+        """Record a run for each workflow and do them here. Only those of the past give way to what is queued."""
         store = self.store
         with contextlib.closing(Lease(store.home.locks)) as lease:
             runs = [add_run(store, self.settings, event, file, lease.token) for file in files]
             try:
-                while claimed := store.queue.claim(lease.token, only_own=True):
+                while True:
+                    if event.purpose:
+                        self._give_way(runs)
+                    if (claimed := store.queue.claim(lease.token)) is None:
+                        break
+                    publish(store)
                     self.work_on(*claimed, plan)
             except KeyboardInterrupt:
                 for run_id in runs:
                     store.queue.end(run_id, "cancelled", "Interrupted before it started.")
-                publish(store, runs)
                 raise
             finally:
+                publish(store)
                 for run_id in runs:
                     on_run(store.runs.get(run_id))
+        try:
+            elsewhere.publish_changes(store, self.settings)
+        except (DaisyError, OSError) as error:
+            self.on_error(str(error))
+
+    def _context(self, run: Run, position: int, check_stop: Callable[[], object]) -> JobContext:
+        store, info, partition = self.store, run.info, run.jobs[position].partition
+        title = f"{run_title(info)} on {partition}" if partition else run_title(info)
+
+        def cancelled() -> bool:
+            check_stop()
+            if reason := store.queue.why_cancelled(info.id):
+                raise CancelledError(reason)
+            return False
+
+        secrets = {} if info.event.ci else store.secrets(info.event.repository).all()
+        variables = (name for each in store.repositories.all() for name in (each.token_env, each.secret_env) if name)
+        return JobContext(
+            store.home,
+            self.settings,
+            store.results.log(info.id, position),
+            progress=lambda text: self.progress(f"{title}: {text}"),
+            cancelled=cancelled,
+            secrets=secrets,
+            mask=Mask([*secrets.values(), *(os.environ.get(name, "") for name in variables)]),
+        )
+
+    def _give_way(self, own: list[int]) -> None:
+        """Wait while a watcher has work for a machine that these runs still need."""
+
+        def machines(runs: list[Run]) -> set[str]:
+            jobs = (job for run in runs for job in run.jobs if job.status in ("queued", "running"))
+            return {machine_of(self.settings, job.partition) for job in jobs}
+
+        while is_locked(self.store.home.locks / WATCHING):
+            runs = self.store.runs.unfinished()
+            theirs, ours = [r for r in runs if r.info.event.is_watched], [r for r in runs if r.info.id in own]
+            if not machines(theirs) & machines(ours):
+                return
+            self.progress("waiting for pull requests and pushes, which go first")
+            time.sleep(2 * POLL_SECONDS)
 
     def _set_against_the_past(self, result: JobResult, event: Event) -> None:
         notice_creep(self.store, result)
-        for repository in self.store.repositories.all():
-            if repository.name == event.repository and event.kind != "manual":
-                carry_acceptances(self.store, self.store.mirror(repository).git, result)
+        if event.is_watched and (repository := self.store.repositories.find(event.repository)):
+            carry_acceptances(self.store, self.store.mirror(repository).git, result)

@@ -1,90 +1,193 @@
-"""`daisy watch`: poll every repository, work through the queue, and again."""
+"""What `daisy watch` and `daisy serve` do. The main thread only looks at what is due, and starts a task for it."""
 
 import contextlib
 import functools
+import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-from runner.config.loading import load_settings
-from runner.errors import DaisyError
+from runner.config.live import LiveSettings
+from runner.errors import DaisyError, Terminated
+from runner.jobs.folders import clear_leftovers
+from runner.locks import locked
+from runner.partitions import quiet
+from runner.partitions.machine_lock import machine_of
 from runner.results.record import UNFINISHED
 from runner.results.run import Run
+from runner.service import elsewhere
+from runner.service.courier import Courier
 from runner.service.planning import plan_from_mirror
-from runner.service.polling import poll
+from runner.service.poll_times import PollTimes
+from runner.service.polling import Polled, poll
 from runner.service.publishing import publish
-from runner.service.scheduler import Scheduler
+from runner.service.scheduler import WATCHING, Scheduler
+from runner.service.tasks import Problems, Tasks
 from runner.store.lease import Lease
 
-QUEUE_SECONDS = 1.0
+TICK_SECONDS = 0.5
+"""How soon it notices what another process did, such as an approval."""
+POLLS_AT_ONCE = 4
+JOB_STOP_SECONDS, OTHERS_STOP_SECONDS = 20, 2
+STUCK_SECONDS = 90
+PUBLISH_RETRY_SECONDS = 60
 
 
-@dataclass
 class Watcher:
-    scheduler: Scheduler
-    on_run: Callable[[Run], None] = lambda _: None
-    """Told of each run that has ended or waits for approval."""
-    on_error: Callable[[str], None] = lambda _: None
-    errors: dict[str, str] = field(default_factory=dict)
-    """Why the last poll failed, by repository."""
-    _settings_error: str = ""
+    def __init__(self, scheduler: Scheduler, on_run: Callable[[Run], None], interval: float = 30) -> None:
+        """`on_run` is told of each run that has ended or waits for approval."""
+        self.scheduler, self.store = scheduler, scheduler.store
+        self.settings = LiveSettings(self.store.home, scheduler.settings, scheduler.on_error)
+        self.errors: dict[str, str] = {}
+        """Why the last poll failed, by repository."""
+        self._on_run, self._telling = on_run, threading.Lock()
+        self._problems, self._wake = Problems(scheduler.on_error), threading.Event()
+        self._tasks, self._times = Tasks(self._problems, self._wake.set), PollTimes(interval)
+        self.courier = Courier(self.store, self.settings, self._problems)
+        self._index_is_stale = True
+        self._ticked = time.monotonic()
+        self._schedules_seen: dict[tuple[str, str], float | None] = {}
 
     def once(self) -> None:
-        with contextlib.closing(Lease(self.scheduler.store.home.locks)) as lease:
-            self._poll_all()
-            while self._work(lease):
-                pass
-
-    def forever(self, interval: float) -> None:
-        """Polls fall between jobs, so a fetch never runs beside a measurement of ours."""
-        with contextlib.closing(Lease(self.scheduler.store.home.locks)) as lease:
+        with self._watching():
+            for repository in self.store.repositories.all():
+                self._poll(repository.name)
             while True:
-                self._poll_all()
-                next_poll = time.monotonic() + interval
-                while True:
-                    if not self._work(lease):
-                        time.sleep(min(QUEUE_SECONDS, interval))
-                    if time.monotonic() >= next_poll:
-                        break
+                self._wake.clear()
+                self._start_work()
+                if not self._tasks.is_free("job"):
+                    raise DaisyError("A result could not be saved. Its job stays in the queue.")
+                if not self._tasks.count("job") and not self.store.queue.has_queued():
+                    break
+                self._wake.wait(TICK_SECONDS)
+            self._tasks.break_off()  # They may be waiting for another program's timing, however long that takes.
+            if self._index_is_stale or self.store.changes.pending("site"):
+                publish(self.store)
+            self._tasks.do("feedback", self.courier.deliver)
+            if elsewhere.is_due(self.store, settings := self.settings()):
+                self._tasks.do("elsewhere", lambda: elsewhere.publish_changes(self.store, settings))
 
-    def _poll_all(self) -> None:
-        store = self.scheduler.store
-        touched = store.queue.recover()
-        before, self.errors = self.errors, {}
-        self._reload_settings()
-        for repository in store.repositories.all():
+    def forever(self) -> None:
+        """Until Ctrl-C or a signal, which is raised again once the jobs have stopped."""
+
+        def tick() -> None:
+            self._start_work()
+            self._start_polls()
+            self._ticked = time.monotonic()
+
+        with self._watching():
+            while True:
+                self._wake.clear()
+                self._tasks.do("watching", tick)
+                self._wake.wait(TICK_SECONDS)
+
+    def ask(self, name: str) -> None:
+        """Poll a repository soon. Any thread may call this."""
+        if not self._times.is_asked(name):
+            self._times.ask(name)
+            self._wake.set()
+
+    @property
+    def is_healthy(self) -> bool:
+        return time.monotonic() - self._ticked < STUCK_SECONDS
+
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        store = self.store
+        with locked(store.home.locks / WATCHING, shared=True):
+            clear_leftovers(store.home)
+            store.outbox.retry_now()
+            self._recover()
             try:
-                touched += poll(store, self.scheduler.settings, repository.name)
-            except (DaisyError, OSError) as error:
-                self.errors[repository.name] = str(error)
-                if before.get(repository.name) != str(error):
-                    self.on_error(str(error))
-        if touched or before != self.errors or not store.home.site.exists():
-            publish(store, touched)
-        for run_id in dict.fromkeys(touched):
+                yield
+            except BaseException as error:
+                self._tasks.stop(type(error) if isinstance(error, KeyboardInterrupt) else Terminated)
+                self._tasks.join("job", JOB_STOP_SECONDS)
+                self._tasks.join("", OTHERS_STOP_SECONDS)
+                self._tasks.do("watching", self._recover)
+                self._tasks.do("site", lambda: publish(store))
+                raise
+
+    def _start_work(self) -> None:
+        store, settings = self.store, self.settings()
+        self._recover()
+        machine = functools.partial(machine_of, settings)
+        while store.queue.has_free(machine) and self._tasks.is_free("job"):
+            lease = Lease(store.home.locks)
+            with contextlib.ExitStack() as unless_started:
+                unless_started.callback(lease.close)
+                if claimed := store.queue.claim(lease.token, machine):
+                    self._start_job(lease, *claimed)
+                    unless_started.pop_all()
+        if self._index_is_stale or store.changes.pending("site"):
+            self._tasks.start("site", self._publish)
+        if self.courier.has_work():
+            self._tasks.start("feedback", functools.partial(self.courier.deliver, self._tasks.cancelled))
+        if self._tasks.is_free("elsewhere") and elsewhere.is_due(store, settings):
+            self._tasks.start("elsewhere", self._publish_elsewhere, PUBLISH_RETRY_SECONDS)
+
+    def _start_job(self, lease: Lease, run: Run, position: int) -> None:
+        def work() -> None:
+            scheduler = replace(self.scheduler, settings=self.settings())
+            try:
+                scheduler.work_on(run, position, functools.partial(plan_from_mirror, self.store), self._tasks.cancelled)
+            except (DaisyError, OSError):
+                self._tasks.pause("job")  # Its result could not be saved, so it is queued again.
+                raise
+            else:
+                self._wake.set()
+                self._tasks.do("site", self._publish)
+            finally:
+                lease.close()
+                self._tell(run.info.id)
+
+        self._tasks.start(f"job {lease.token}", work)
+
+    def _start_polls(self) -> None:
+        """During timing, only a webhook or a run that may have become pointless is worth the disturbance."""
+        store, times = self.store, self._times
+        for schedule in store.schedules.due(time.time()):
+            if self._schedules_seen.get((schedule.repository, schedule.workflow)) != schedule.due:
+                self._schedules_seen[schedule.repository, schedule.workflow] = schedule.due
+                times.ask(schedule.repository)
+        due = [name for name in store.repositories.names() if times.wait(name) <= 0]
+        due = [name for name in due if self._tasks.is_free(f"poll {name}")]
+        if due and quiet.is_timing(store.home.locks):
+            pulls = {run.info.event.repository for run in store.runs.unfinished() if run.info.event.pull_request}
+            due = [n for n in due if (times.is_asked(n) or n in pulls) and times.wait(n, timing=True) <= 0]
+        for name in sorted(due, key=times.wait):
+            if times.is_asked(name) or self._tasks.count("poll") < POLLS_AT_ONCE:
+                times.start(name)
+                self._tasks.start(f"poll {name}", functools.partial(self._poll, name))
+
+    def _poll(self, name: str) -> None:
+        try:
+            polled = poll(self.store, self.settings, name, self._tasks.cancelled)
+        except (DaisyError, OSError) as error:
+            polled = Polled(error=f"{name}: {error}")
+        self._problems.set(f"repository {name}", polled.error)
+        if self.errors.pop(name, None) != polled.error:
+            self._index_is_stale = True
+        if polled.error:
+            self.errors[name] = polled.error
+        for run_id in dict.fromkeys(polled.runs):
             self._tell(run_id)
 
-    def _work(self, lease: Lease) -> bool:
-        store = self.scheduler.store
-        claimed = store.queue.claim(lease.token)
-        if claimed:
-            self._reload_settings()
-            try:
-                self.scheduler.work_on(*claimed, functools.partial(plan_from_mirror, store))
-            finally:
-                self._tell(claimed[0].info.id)
-        return claimed is not None
+    def _publish(self) -> None:
+        with quiet.chore(self.store.home.locks, self._tasks.cancelled):
+            self._index_is_stale = False
+            publish(self.store)
 
-    def _reload_settings(self) -> None:
-        """A config.yml that has become invalid is reported once, and the last good one stays in use."""
-        try:
-            self.scheduler = replace(self.scheduler, settings=load_settings(self.scheduler.store.home))
-        except DaisyError as error:
-            if str(error) != self._settings_error:
-                self.on_error(str(error))
-            self._settings_error = str(error)
+    def _publish_elsewhere(self) -> None:
+        with quiet.chore(self.store.home.locks, self._tasks.cancelled):
+            elsewhere.publish_changes(self.store, self.settings(), self._tasks.cancelled)
+
+    def _recover(self) -> None:
+        for run_id in dict.fromkeys(self.store.queue.recover()):
+            self._tell(run_id)
 
     def _tell(self, run_id: int) -> None:
-        run = self.scheduler.store.runs.get(run_id)
-        if run.status == "waiting" or run.status not in UNFINISHED:
-            self.on_run(run)
+        with self._telling:
+            run = self.store.runs.get(run_id)
+            if run.status == "waiting" or run.status not in UNFINISHED:
+                self._on_run(run)

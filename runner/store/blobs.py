@@ -3,8 +3,15 @@
 import hashlib
 import os
 import tempfile
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO
+from typing import Protocol
+
+from runner.locks import locked
+
+
+class Readable(Protocol):
+    def read(self, most: int, /) -> bytes: ...
 
 
 class Blobs:
@@ -14,7 +21,18 @@ class Blobs:
     def path(self, sha256: str) -> Path:
         return self._folder / sha256[:2] / sha256
 
-    def add(self, source: IO[bytes]) -> tuple[str, int]:
+    def adding(self) -> AbstractContextManager[None]:
+        """Hold this from adding a blob until something refers to it."""
+        return locked(self._folder / ".lock", shared=True)
+
+    def sweeping(self) -> AbstractContextManager[None]:
+        return locked(self._folder / ".lock", shared=False)
+
+    def other_than(self, wanted: set[str]) -> list[Path]:
+        """With what is left of uploads that a crash cut off."""
+        return [*self._folder.glob(".*.partial"), *(f for f in self._folder.glob("??/*") if f.name not in wanted)]
+
+    def add(self, source: Readable) -> tuple[str, int]:
         """Its hash and size. It is hashed as it is written, so a file that changes meanwhile is still consistent."""
         self._folder.mkdir(parents=True, exist_ok=True)
         digest = hashlib.sha256()

@@ -3,12 +3,14 @@
 import os
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from runner.deadline import Deadline
 from runner.errors import DaisyError
 from runner.files import remove_tree
 from runner.results.record import Record
+from runner.store.access import Access
 from runner.store.git import Git, GitError
 
 
@@ -19,6 +21,7 @@ class CommitSource(Record, tag=True, kw_only=True):
     """Where submodules and LFS objects are looked for."""
     local_submodules: bool
     """Whether a submodule may be a path on this machine. For a remote's commits, that would expose its files."""
+    access: Access | None = None
 
 
 class WorkingTree(Record, tag=True, kw_only=True):
@@ -40,6 +43,7 @@ def check_out(source: Source, folder: Path, deadline: Deadline, *, leave_out: Pa
     _fetch(git, source.git_folder, source.sha)
     _step("check out the commit", git, "checkout", "--quiet", "--detach", "FETCH_HEAD")
     git.text("remote", "add", "origin", "--", source.url)
+    git = replace(git, variables=source.access.variables() if source.access else {})
     if (folder / ".gitmodules").exists():
         rule = f"protocol.file.allow={'always' if source.local_submodules else 'never'}"
         _step("fetch the submodules", git, "-c", rule, "submodule", "--quiet", "update", "--init", "--recursive")
@@ -74,7 +78,7 @@ def _fetch(git: Git, origin: str, sha: str) -> None:
 
 def _fetch_large_files(git: Git, source: CommitSource) -> list[str]:
     submodules = git.text("submodule", "--quiet", "foreach", "--recursive", 'echo "$displaypath"').splitlines()
-    for part in (Git(git.folder / name, git.deadline) for name in (".", *submodules)):
+    for part in (replace(git, folder=git.folder / name) for name in (".", *submodules)):
         if not part.output("ls-files", ":(attr:filter=lfs)"):
             continue
         if part.maybe("lfs", "version") is None:

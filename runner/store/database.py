@@ -2,6 +2,8 @@
 
 import contextlib
 import sqlite3
+import threading
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,9 +13,18 @@ from runner.errors import DaisyError
 FORMAT = 1
 
 _TABLES = """
-CREATE TABLE repositories (
-    name TEXT PRIMARY KEY, url TEXT NOT NULL, forge TEXT NOT NULL,
-    refs_known INTEGER NOT NULL DEFAULT 0, polled REAL, error TEXT);
+CREATE TABLE repositories (name TEXT PRIMARY KEY, record BLOB NOT NULL, refs_known INTEGER NOT NULL DEFAULT 0);
+CREATE TABLE pull_requests (repository TEXT, number INTEGER, record BLOB NOT NULL, PRIMARY KEY (repository, number));
+CREATE TABLE approvals (repository TEXT, sha TEXT, PRIMARY KEY (repository, sha));
+CREATE TABLE schedules (
+    repository TEXT, workflow TEXT, record BLOB NOT NULL, due REAL, PRIMARY KEY (repository, workflow));
+CREATE TABLE deliveries (
+    repository TEXT, id TEXT, event TEXT NOT NULL, received REAL NOT NULL, PRIMARY KEY (repository, id));
+CREATE TABLE outbox (
+    repository TEXT, key TEXT, message BLOB NOT NULL, written REAL NOT NULL, due REAL,
+    attempts INTEGER NOT NULL DEFAULT 0, error TEXT, PRIMARY KEY (repository, key));
+CREATE INDEX outbox_by_due ON outbox (due);
+CREATE TABLE pauses (account TEXT PRIMARY KEY, until REAL NOT NULL);
 CREATE TABLE refs (repository TEXT, ref TEXT, sha TEXT NOT NULL, PRIMARY KEY (repository, ref));
 CREATE TABLE files (
     repository TEXT, path TEXT, sha256 TEXT NOT NULL, size INTEGER NOT NULL, executable INTEGER NOT NULL,
@@ -28,7 +39,7 @@ CREATE TABLE runs (
 CREATE INDEX runs_by_page ON runs (repository, page);
 CREATE TABLE jobs (
     run INTEGER REFERENCES runs, position INTEGER, partition TEXT NOT NULL, status TEXT NOT NULL,
-    error TEXT, headlines BLOB NOT NULL DEFAULT '[]', lease TEXT, cancel INTEGER NOT NULL DEFAULT 0,
+    error TEXT, headlines BLOB NOT NULL DEFAULT '[]', lease TEXT, cancel TEXT,
     PRIMARY KEY (run, position));
 CREATE INDEX jobs_by_status ON jobs (status);
 CREATE INDEX runs_by_ref ON runs (repository, ref, workflow, id);
@@ -37,16 +48,29 @@ CREATE INDEX series_by_repository ON series (repository, updated);
 CREATE TABLE points (series TEXT, depth INTEGER, sha TEXT, point BLOB NOT NULL, PRIMARY KEY (series, depth, sha));
 CREATE TABLE acceptances (
     repository TEXT, workflow TEXT, partition TEXT, benchmark TEXT, sha TEXT, gate TEXT, record BLOB NOT NULL,
-    PRIMARY KEY (repository, workflow, partition, benchmark, sha, gate))
-"""
+    PRIMARY KEY (repository, workflow, partition, benchmark, sha, gate));
+CREATE TABLE changes (id INTEGER PRIMARY KEY AUTOINCREMENT, reader TEXT, run INTEGER, UNIQUE (reader, run));
+CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN {changed}; END;
+CREATE TRIGGER job_moved AFTER UPDATE OF status ON jobs BEGIN {changed}; END
+""".format(
+    changed="REPLACE INTO changes (reader, run) VALUES ('site', new.run), ('forge', new.run), ('elsewhere', new.run)"
+)
+
+
+class _Connection:
+    """One thread's. It is closed when that ends."""
+
+    def __init__(self, path: Path) -> None:
+        self.sqlite = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+        self.close = weakref.finalize(self, self.sqlite.close)
+        self.close.atexit = False
 
 
 class Database:
     def __init__(self, path: Path) -> None:
         self._path = path
         self.is_new = False
-        with self._explained():
-            self._connection = sqlite3.connect(path, timeout=60, isolation_level=None)
+        self._own = threading.local()
         try:
             self._prepare()
         except BaseException:
@@ -71,7 +95,16 @@ class Database:
             self._connection.rollback()
 
     def close(self) -> None:
-        self._connection.close()
+        if own := vars(self._own).pop("connection", None):
+            own.close()
+
+    @property
+    def _connection(self) -> sqlite3.Connection:
+        if not hasattr(self._own, "connection"):
+            with self._explained():
+                self._own.connection = _Connection(self._path)
+        connection: sqlite3.Connection = self._own.connection.sqlite
+        return connection
 
     def _prepare(self) -> None:
         found = self._format()
@@ -85,7 +118,7 @@ class Database:
         self.query("PRAGMA journal_mode = WAL")
         with self.transaction():
             if self._format() == 0:
-                for statement in _TABLES.split(";"):
+                for statement in _TABLES.split(";\n"):
                     self.query(statement)
                 self.query(f"PRAGMA user_version = {FORMAT}")
                 self.is_new = True

@@ -4,7 +4,8 @@ import contextlib
 import os
 import signal
 import subprocess
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -27,9 +28,11 @@ class GitError(DaisyError):
 class Git:
     folder: Path
     deadline: Deadline | None = None
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def output(self, *arguments: str) -> bytes:
         env = {name: value for name, value in os.environ.items() if name not in _INHERITED} | _SETTINGS
+        env |= self.variables
         argv = ["git", "-C", str(self.folder), *arguments]
         pipe = subprocess.PIPE
         try:
@@ -97,11 +100,6 @@ class Git:
             except subprocess.TimeoutExpired:
                 if self.deadline:
                     self.deadline.check()
-
-
-def is_local(url: str) -> bool:
-    """By git's rule: no scheme, and no colon before the first slash."""
-    return url.startswith("file://") or ":" not in url.partition("/")[0]
 
 
 def _reason(errors: str) -> str:

@@ -13,13 +13,14 @@ class History:
         self._database = database
 
     def index(self, result: JobResult) -> None:
-        """A commit has one point: that of its latest run."""
+        """A commit has one point: that of its latest run. A scheduled one gives way, since it may have no base."""
+        put = "INSERT OR IGNORE" if result.run and result.run.event.kind == "schedule" else "REPLACE"
         for series, point in filter(None, (entry_of(result, benchmark) for benchmark in result.benchmarks)):
             updated = result.run.id if result.run else 0
             about = (series.name, series.repository, updated, to_json(series))
             self._database.query("REPLACE INTO series VALUES (?, ?, ?, ?)", *about)
             values = (series.name, point.depth, point.sha, to_json(point))
-            self._database.query("REPLACE INTO points VALUES (?, ?, ?, ?)", *values)
+            self._database.query(f"{put} INTO points VALUES (?, ?, ?, ?)", *values)
 
     def series(self, repository: str, most: int = -1) -> list[Series]:
         """The most recently measured first."""

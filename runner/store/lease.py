@@ -15,7 +15,7 @@ class Lease:
         folder.mkdir(parents=True, exist_ok=True)
         self.token = os.urandom(8).hex()
         self._file = folder / f"{self.token}.lease"
-        self._lock = filelock.FileLock(self._file)
+        self._lock = filelock.FileLock(self._file, thread_local=False)
         self._lock.acquire()
 
     def close(self) -> None:

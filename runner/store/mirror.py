@@ -1,11 +1,13 @@
 """The bare copy of a watched repository."""
 
 import fnmatch
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from runner.deadline import Deadline
 from runner.results.run import Event
+from runner.store.access import Access
 from runner.store.git import Git
 
 LIST_SECONDS = 60
@@ -24,14 +26,18 @@ class Remote:
 
 
 class Mirror:
-    def __init__(self, folder: Path, url: str) -> None:
+    def __init__(self, folder: Path, access: Access) -> None:
         self.git = Git(folder)
-        self.url = url
+        self.url = access.url
+        self.left_out: str | None = None
+        """A ref that is neither listed nor fetched."""
+        self.cancelled: Callable[[], bool] = lambda: False
+        self._access = access
 
     def look(self) -> Remote:
         """Ask the remote for its refs, without fetching."""
         listing = self._online(LIST_SECONDS).text("ls-remote", "--symref", "--", self.url)
-        refs = _parse_refs(listing)
+        refs = self._parse(listing)
         head = listing.split()[1] if listing.startswith("ref: ") else ""
         # A bare repository's HEAD often names a branch that was never pushed.
         candidates = (head, f"{HEADS}main", f"{HEADS}master", *sorted(refs))
@@ -39,10 +45,10 @@ class Mirror:
         return Remote(refs, default and default.removeprefix(HEADS))
 
     def fetch(self) -> Refs:
-        specs = [f"+{pattern}:{pattern}" for pattern in _WATCHED]
+        specs = [f"+{pattern}:{pattern}" for pattern in _WATCHED] + ([f"^{self.left_out}"] if self.left_out else [])
         options = ("--quiet", "--prune", "--no-tags", "--no-recurse-submodules", "--update-shallow")
         self._online(FETCH_SECONDS).text("fetch", *options, "--", self.url, *specs)
-        return _parse_refs(self.git.maybe("show-ref", "--dereference") or "")
+        return self._parse(self.git.maybe("show-ref", "--dereference") or "")
 
     def on_a_branch(self, sha: str) -> bool:
         return bool(self.git.maybe("for-each-ref", "--count=1", "--contains", sha, HEADS))
@@ -74,14 +80,14 @@ class Mirror:
             # A commit that a force push dropped may still be queued, or be another's base.
             self.git.text("config", "gc.pruneExpire", "never")
             self.git.text("config", "gc.autoDetach", "false")
-        return Git(self.git.folder, Deadline(seconds, f"no answer within {seconds} s"))
+        deadline = Deadline(seconds, f"no answer within {seconds} s", self.cancelled)
+        return Git(self.git.folder, deadline, self._access.variables())
 
-
-def _parse_refs(listing: str) -> Refs:
-    refs = {}
-    for line in listing.splitlines():
-        sha, _, name = line.replace("\t", " ").partition(" ")
-        name = name.removesuffix("^{}")
-        if any(fnmatch.fnmatchcase(name, pattern) for pattern in _WATCHED) and sha != "ref:":
-            refs[name] = sha
-    return refs
+    def _parse(self, listing: str) -> Refs:
+        refs = {}
+        for line in listing.splitlines():
+            sha, _, name = line.replace("\t", " ").partition(" ")
+            name = name.removesuffix("^{}")
+            if any(fnmatch.fnmatchcase(name, each) for each in _WATCHED) and sha != "ref:" and name != self.left_out:
+                refs[name] = sha
+        return refs

@@ -1,5 +1,6 @@
 """Moving jobs through their states."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from runner.results.record import Status
@@ -8,6 +9,9 @@ from runner.store.database import Database
 from runner.store.lease import is_held
 from runner.store.runs import Runs
 
+Machine = Callable[[str], str]
+"""Names what a partition's jobs occupy. Partitions that get the same name take turns."""
+
 
 class Queue:
     def __init__(self, database: Database, runs: Runs, leases: Path) -> None:
@@ -15,31 +19,39 @@ class Queue:
         self._runs = runs
         self._leases = leases
 
-    def claim(self, lease: str, *, only_own: bool = False) -> tuple[Run, int] | None:
-        """The oldest queued job, as its run and its position there. It is now running under `lease`."""
+    def has_free(self, machine: Machine) -> bool:
+        return self._next(None, machine) is not None
+
+    def claim(self, lease: str, machine: Machine | None = None) -> tuple[Run, int] | None:
+        """The next job, as its run and its position there. It is now running under `lease`.
+
+        With `machine` it is a watcher's job whose machine is free; without, one that was left to this lease.
+        """
         with self._database.transaction():
-            for run, position in self._database.query(
-                "SELECT run, position FROM jobs WHERE status = 'queued' AND lease IS ? ORDER BY run, position LIMIT 1",
-                lease if only_own else None,
-            ):
+            if found := self._next(None if machine else lease, machine):
                 statement = "UPDATE jobs SET status = 'running', lease = ? WHERE run = ? AND position = ?"
-                self._database.query(statement, lease, run, position)
-                return self._runs.get(run), position
+                self._database.query(statement, lease, *found)
+                return self._runs.get(found[0]), found[1]
         return None
+
+    def has_queued(self) -> bool:
+        """Any job that is left to a watcher."""
+        return self._next(None, None) is not None
 
     def recover(self) -> list[int]:
         """Deal with the jobs of runners that died, and return their runs. A watcher's are queued again."""
+        if not self._orphans():
+            return []
         with self._database.transaction():
-            statement = "SELECT run, position, lease FROM jobs WHERE status IN ('queued', 'running') AND lease NOT NULL"
-            orphans = [row for row in self._database.query(statement) if not is_held(self._leases, row[2])]
-            for run_id, position, _ in orphans:
-                run = self._runs.get(run_id)
-                if run.info.event.kind == "manual" or self.cancel_requested(run_id):
-                    self._end(run, position, "cancelled", "The program that ran it was ended.")
+            orphans = self._orphans()
+            for run_id, position in orphans:
+                run, reason = self._runs.get(run_id), self.why_cancelled(run_id)
+                if reason or not run.info.event.is_watched:
+                    self._end(run, position, "cancelled", reason or "The program that ran it was ended.")
                 else:
                     statement = "UPDATE jobs SET status = 'queued', lease = NULL WHERE run = ? AND position = ?"
                     self._database.query(statement, run_id, position)
-        return [row[0] for row in orphans]
+        return [run_id for run_id, _ in orphans]
 
     def approve(self, run: int) -> None:
         self._database.query("UPDATE jobs SET status = 'queued' WHERE run = ? AND status = 'waiting'", run)
@@ -48,13 +60,33 @@ class Queue:
         """End the jobs that have not started, and ask those that have to stop."""
         with self._database.transaction():
             run = self._runs.get(run_id)
-            self._database.query("UPDATE jobs SET cancel = 1 WHERE run = ? AND status = 'running'", run_id)
+            statement = "UPDATE jobs SET cancel = ? WHERE run = ? AND status = 'running' AND cancel IS NULL"
+            self._database.query(statement, reason, run_id)
             for position, job in enumerate(run.jobs):
                 if job.status in ("waiting", "queued"):
                     self._end(run, position, status, reason)
 
-    def cancel_requested(self, run: int) -> bool:
-        return bool(self._database.query("SELECT 1 FROM jobs WHERE run = ? AND cancel", run))
+    def why_cancelled(self, run: int) -> str | None:
+        """Set when its running jobs were asked to stop."""
+        reason: str | None = self._database.query("SELECT max(cancel) FROM jobs WHERE run = ?", run)[0][0]
+        return reason
+
+    def _next(self, lease: str | None, machine: Machine | None) -> tuple[int, int] | None:
+        """Somebody waits for a pull request, so those go first; then the oldest."""
+        running = self._database.query("SELECT partition FROM jobs WHERE status = 'running'")
+        busy = {machine(row[0]) for row in running} if machine else set()
+        for run, position, partition in self._database.query(
+            "SELECT run, position, partition FROM jobs JOIN runs ON run = id WHERE status = 'queued' AND lease IS ? "
+            "ORDER BY kind != 'pull_request', run, position",
+            lease,
+        ):
+            if machine is None or machine(partition) not in busy:
+                return run, position
+        return None
+
+    def _orphans(self) -> list[tuple[int, int]]:
+        statement = "SELECT run, position, lease FROM jobs WHERE status IN ('queued', 'running') AND lease NOT NULL"
+        return [(run, at) for run, at, lease in self._database.query(statement) if not is_held(self._leases, lease)]
 
     def _end(self, run: Run, position: int, status: Status, reason: str) -> None:
         error, notes = (None, [reason]) if status == "skipped" else (reason, [])

@@ -1,12 +1,17 @@
-"""The watched repositories, and the refs that each had when it was last polled."""
+"""The watched repositories, and the refs and pull requests that each had when it was last polled."""
 
 import re
 import time
 
-from runner.errors import InputError, unknown
+import msgspec
+from msgspec.structs import replace
+
+from runner.errors import InputError, NotFoundError, unknown
+from runner.results.feedback import PullRequest
+from runner.results.record import to_json
 from runner.results.run import Repository
 from runner.store.database import Database
-from runner.store.mirror import Refs
+from runner.store.mirror import Refs, Remote
 
 NAME = re.compile(r"\w[\w.-]{0,59}")
 
@@ -15,32 +20,49 @@ class Repositories:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, repository: Repository) -> None:
+    def add(self, repository: Repository) -> bool:
+        """Whether it is new. Adding the same name and URL again replaces its settings."""
         if not NAME.fullmatch(repository.name):
             raise InputError(
                 f'"{repository.name}" cannot be a repository\'s name. Use up to 60 letters, digits, "-", "_" and ".".'
             )
         with self._database.transaction():
-            for other in self.all():
-                if other.name == repository.name:
-                    raise InputError(f'"{other.name}" is already watched, at {other.url}. Choose another name.')
-            values = (repository.name, repository.url, repository.forge)
-            self._database.query("INSERT INTO repositories (name, url, forge) VALUES (?, ?, ?)", *values)
+            old = self.find(repository.name)
+            if old is None:
+                statement = "INSERT INTO repositories (name, record) VALUES (?, ?)"
+                self._database.query(statement, repository.name, to_json(repository))
+            elif old.url == repository.url:
+                self._save(replace(repository, polled=old.polled, default_branch=old.default_branch))
+            else:
+                raise InputError(f'"{old.name}" is already watched, at {old.url}. Choose another name.')
+        return old is None
 
     def all(self) -> list[Repository]:
-        rows = self._database.query("SELECT name, url, forge, polled, error FROM repositories ORDER BY name")
-        return [Repository(name=n, url=u, forge=f, polled=p, error=e) for n, u, f, p, e in rows]
+        rows = self._database.query("SELECT record FROM repositories ORDER BY name")
+        return [msgspec.json.decode(row[0], type=Repository) for row in rows]
+
+    def names(self) -> list[str]:
+        return [row[0] for row in self._database.query("SELECT name FROM repositories ORDER BY name")]
+
+    def find(self, name: str) -> Repository | None:
+        rows = self._database.query("SELECT record FROM repositories WHERE name = ?", name)
+        return msgspec.json.decode(rows[0][0], type=Repository) if rows else None
 
     def get(self, name: str) -> Repository:
-        known = {repository.name: repository for repository in self.all()}
-        if name not in known:
-            raise InputError(f'{unknown("repository", name, known)} Add one with "daisy repo add NAME URL".')
-        return known[name]
+        if repository := self.find(name):
+            return repository
+        known = (other.name for other in self.all())
+        raise NotFoundError(f'{unknown("repository", name, known)} Add one with "daisy repo add NAME URL".')
 
     def remove(self, name: str) -> None:
         with self._database.transaction():
-            self._database.query("DELETE FROM refs WHERE repository = ?", name)
+            for table in ("refs", "pull_requests", "approvals", "schedules", "deliveries", "outbox"):
+                self._database.query(f"DELETE FROM {table} WHERE repository = ?", name)
             self._database.query("DELETE FROM repositories WHERE name = ?", name)
+
+    def tip(self, name: str, ref: str) -> str | None:
+        rows = self._database.query("SELECT sha FROM refs WHERE repository = ? AND ref = ?", name, ref)
+        return rows[0][0] if rows else None
 
     def seen_refs(self, name: str) -> Refs | None:
         """None if the remote has never answered."""
@@ -57,6 +79,31 @@ class Repositories:
                 self._database.query("REPLACE INTO refs VALUES (?, ?, ?)", name, ref, sha)
             self._database.query("UPDATE repositories SET refs_known = 1 WHERE name = ?", name)
 
-    def save_poll(self, name: str, error: str | None = None) -> None:
-        statement = "UPDATE repositories SET polled = coalesce(?, polled), error = ? WHERE name = ?"
-        self._database.query(statement, None if error else time.time(), error, name)
+    def doubt_ref(self, name: str, ref: str) -> None:
+        """Wherever it is found next counts as a move, even if that is where it was."""
+        self._database.query("UPDATE refs SET sha = '' WHERE repository = ? AND ref = ?", name, ref)
+
+    def pull_requests(self, name: str) -> dict[int, PullRequest]:
+        """As the forge's API last told them, with those that have closed since."""
+        rows = self._database.query("SELECT number, record FROM pull_requests WHERE repository = ?", name)
+        return {number: msgspec.json.decode(record, type=PullRequest) for number, record in rows}
+
+    def save_pull_request(self, name: str, pull: PullRequest) -> None:
+        self._database.query("REPLACE INTO pull_requests VALUES (?, ?, ?)", name, pull.number, to_json(pull))
+
+    def approve(self, name: str, sha: str) -> None:
+        self._database.query("REPLACE INTO approvals VALUES (?, ?)", name, sha)
+
+    def is_approved(self, name: str, sha: str) -> bool:
+        return bool(self._database.query("SELECT 1 FROM approvals WHERE repository = ? AND sha = ?", name, sha))
+
+    def save_poll(self, name: str, remote: Remote | None, error: str | None) -> None:
+        """`remote` is None if git could not reach it."""
+        with self._database.transaction():
+            repository = replace(self.get(name), error=error)
+            if remote:
+                repository.polled, repository.default_branch = time.time(), remote.default_branch
+            self._save(repository)
+
+    def _save(self, repository: Repository) -> None:
+        self._database.query("UPDATE repositories SET record = ? WHERE name = ?", to_json(repository), repository.name)

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import msgspec
 
-from runner.errors import InputError, listed
+from runner.errors import NotFoundError, listed
 from runner.results.benchmark import Benchmark
 from runner.results.record import Status, overall, to_json
 from runner.results.run import Event, Headline, JobResult, JobState, Run, RunInfo
@@ -51,20 +51,26 @@ class Runs:
                     if not self._database.query("SELECT 1 FROM runs WHERE id = ?", info.id):
                         self._insert(info.id, info.event, info.workflow, info.created)
                     self._index(info.id, position, result)
+                    self._database.query("DELETE FROM changes WHERE reader = 'forge' AND run = ?", info.id)
 
     def get(self, run: int) -> Run:
         found = self._select("id = ?", run) if 0 < run < 2**63 else []
         if not found:
-            raise InputError(f'There is no run {run}. "daisy runs list" shows them.')
+            raise NotFoundError(f'There is no run {run}. "daisy runs list" shows them.')
         return found[0]
 
     def latest(self, count: int, repository: str | None = None) -> list[Run]:
         newest = "SELECT id FROM runs WHERE repository = coalesce(?, repository) ORDER BY id DESC LIMIT ?"
         return self._select(f"id IN ({newest})", repository, count)
 
-    def unfinished(self, repository: str) -> list[Run]:
+    def unfinished(self, repository: str | None = None) -> list[Run]:
         open_runs = "SELECT run FROM jobs WHERE status IN ('waiting', 'queued', 'running')"
-        return self._select(f"id IN ({open_runs}) AND repository = ?", repository)
+        return self._select(f"id IN ({open_runs}) AND repository = coalesce(?, repository)", repository)
+
+    def of_commit(self, repository: str, sha: str) -> list[Run]:
+        """Those that were found by watching, and that no later run replaced."""
+        runs = self._select("repository = ? AND page = ?", repository, sha)
+        return [run for run in runs if run.info.event.is_watched and not run.replaced]
 
     def on_pages(self, repository: str, first: int, last: int) -> list[Run]:
         """The runs on a repository's commit pages, which are numbered from 1 as they first appear."""

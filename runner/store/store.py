@@ -1,18 +1,24 @@
-"""Everything under one home, opened together."""
+"""Everything under one home, opened together. Threads may share it."""
 
 import filelock
 
 from runner.config.home import Home
 from runner.results.run import Repository
 from runner.store.acceptances import Acceptances
+from runner.store.access import access_to
 from runner.store.blobs import Blobs
+from runner.store.changes import Changes
 from runner.store.database import Database
+from runner.store.deliveries import Deliveries
 from runner.store.history import History
 from runner.store.mirror import Mirror
+from runner.store.outbox import Outbox
 from runner.store.queue import Queue
 from runner.store.repositories import Repositories
 from runner.store.results import Results
 from runner.store.runs import Runs
+from runner.store.schedules import Schedules
+from runner.store.secrets import Secrets
 from runner.store.storage import Storage
 
 
@@ -30,12 +36,17 @@ class Store:
         self.repositories = Repositories(self.database)
         self.history, self.acceptances = History(self.database), Acceptances(self.database)
         self.queue = Queue(self.database, self.runs, home.locks)
+        self.changes, self.outbox = Changes(self.database), Outbox(self.database)
+        self.deliveries, self.schedules = Deliveries(self.database), Schedules(self.database)
 
     def storage(self, repository: str) -> Storage:
         return Storage(self.database, Blobs(self.home.blobs), repository)
 
+    def secrets(self, repository: str) -> Secrets:
+        return Secrets(self.home.secrets, repository)
+
     def mirror(self, repository: Repository) -> Mirror:
-        return Mirror(self.home.mirrors / f"{repository.name}.git", repository.url)
+        return Mirror(self.home.mirrors / f"{repository.name}.git", access_to(repository))
 
     def lock(self, name: str) -> filelock.BaseFileLock:
         return filelock.FileLock(self.home.locks / f"{name}.lock")

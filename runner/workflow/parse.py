@@ -104,5 +104,5 @@ def _workflow(path: str, document: Document, triggers: Triggers) -> Workflow:
         build=(document.value["steps"].get("build") or "").strip() or None,
         benchmarks=parse_benchmarks(document),
         ignored=ignored,
-        notes=[*notes, *([unsupported.SCHEDULE] if triggers.schedule else [])],
+        notes=[*notes, *unsupported.ignored_types(triggers.pull_request.types if triggers.pull_request else [])],
     )

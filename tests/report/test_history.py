@@ -15,7 +15,7 @@ HOSTILE = "</script><script>alert(1)</script>"
 
 
 def record(store, ratios, first_depth=1):
-    """A push to main for each ratio. Returns the runs."""
+    """A push to main for each ratio."""
     runs, seconds = [], 0.01
     for depth, ratio in enumerate(ratios, start=first_depth):
         commit, parent = (Commit(sha=f"{at:040x}"[::-1], depth=at, message=HOSTILE) for at in (depth, depth - 1))
@@ -29,12 +29,12 @@ def record(store, ratios, first_depth=1):
         job.base = Base(commit=parent, chosen_as="previous tip")
         notice_creep(store, job)
         store.runs.finish(runs[-1], 0, job)
-    return runs
 
 
 def test_the_history_shows_steps_creep_and_any_layer_and_its_points_are_links(daisy, page):
     with Store(Home(daisy.home)) as store:
-        publish(store, record(store, [1] * 5 + [1.2] + [1] * 4 + [1.01] * 10))
+        record(store, [1] * 5 + [1.2] + [1] * 4 + [1.01] * 10)
+        publish(store)
     page.goto((daisy.home / "site/repositories/p/index.html").as_uri())
     page.get_by_role("link", name="b", exact=True).click()
     answer = page.locator(".answers").inner_text()
@@ -52,7 +52,8 @@ def test_the_history_shows_steps_creep_and_any_layer_and_its_points_are_links(da
 
 def test_every_commit_of_a_long_history_is_on_a_page_that_the_latest_links_to(daisy):
     with Store(Home(daisy.home)) as store:
-        publish(store, record(store, [1] * 120, first_depth=150))
+        record(store, [1] * 120, first_depth=150)
+        publish(store)
     [latest] = daisy.home.glob(f"site/repositories/p/history/main-b-{'?' * 12}.html")
     parts = [latest.parent / name for name in re.findall(r'history/([^"]+)"', latest.read_text())]
     commits = [set(re.findall(r"commits/(\w+)", file.read_text())) for file in (latest, *parts)]

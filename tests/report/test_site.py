@@ -38,7 +38,9 @@ def test_every_commit_of_a_long_history_can_be_reached(tmp_path):
     count = COMMITS_PER_LIST * 2 + 30
     with Store(Home(tmp_path / "home")) as store:
         events = [Event(kind="push", repository="r", commit=Commit(sha=f"{n:040}")) for n in range(count)]
-        publish(store, [store.runs.add(event, "w.yml", ["local"], "queued") for event in events])
+        for event in events:
+            store.runs.add(event, "w.yml", ["local"], "queued")
+        publish(store)
     folder, name, reached = tmp_path / "home/site/repositories/r", "index.html", set()
     while name:
         text = (folder / name).read_text()

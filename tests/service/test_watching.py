@@ -2,7 +2,6 @@ import hashlib
 import os
 import shutil
 import signal
-import socket
 import subprocess
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import onnx
 import pytest
 
 from tests.support import graphs, needs
-from tests.support.driving import Project, sleepers, wait_until
+from tests.support.driving import Project, free_port, sleepers, wait_until
 
 
 def seen(runs):
@@ -29,8 +28,7 @@ def watched(daisy, project):
 @pytest.fixture
 def served(project):
     """The project's remote through a real git daemon, so that it is not a local path."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     program = Path(project.git("--exec-path"), "git-daemon")
     options = ["--listen=127.0.0.1", f"--port={port}", "--export-all", f"--base-path={project.path.parent}"]
     with subprocess.Popen([program, *options]) as daemon:

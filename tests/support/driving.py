@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -20,23 +21,24 @@ class Daisy:
         self.home = folder / "home"
         self.env = {}
 
-    def start(self, *arguments, cwd=None):
+    def start(self, *arguments, cwd=None, output=subprocess.PIPE):
         return subprocess.Popen(
             [Path(sys.executable).with_name("daisy"), *map(str, arguments)],
             cwd=cwd or self.folder,
             env=os.environ | self.env,
             text=True,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stdin=subprocess.PIPE if output == subprocess.PIPE else subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
         )
 
-    def __call__(self, *arguments, status=0, cwd=None):
-        return self.finish(self.start(*arguments, cwd=cwd), status)
+    def __call__(self, *arguments, status=0, cwd=None, stdin=None):
+        return self.finish(self.start(*arguments, cwd=cwd), status, stdin)
 
-    def finish(self, process, status=0):
+    def finish(self, process, status=0, stdin=None):
         with process:
             try:
-                out, err = process.communicate(timeout=300)
+                out, err = process.communicate(stdin, timeout=300)
             finally:
                 process.kill()
         assert "Traceback" not in out + err, err
@@ -120,9 +122,15 @@ class Project:
 
 def wait_until(condition, seconds=60):
     until = time.monotonic() + seconds
-    while not condition():
+    while not (found := condition()):
         assert time.monotonic() < until, "waited in vain"
         time.sleep(0.05)
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 def sleepers(mark):

@@ -21,6 +21,14 @@ def program(*names):
     return next(filter(None, map(shutil.which, names)), None) or lacking(f"{names[0]} is not installed")
 
 
+def service(name):
+    """A program from conda-forge, or the user's own."""
+    ours = ROOT / ".venv/services/bin" / name
+    return (
+        str(ours) if ours.exists() else shutil.which(name) or lacking(f'{name} is not installed; "make .venv/services"')
+    )
+
+
 def shared(name):
     """Other people's files, which are kept beside the checkout and are not part of the project."""
     path = ROOT.parent / "shared" / name

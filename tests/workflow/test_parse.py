@@ -13,7 +13,7 @@ from runner.workflow.parse import parse_workflow, parse_workflows
 EVERY_KEY = """\
 on:
   push: {branches: [main], tags: ["v*"], paths-ignore: [docs/**]}
-  pull_request: {types: [opened, ready_for_review], branches: [main]}
+  pull_request: {types: [opened, labeled], branches: [main]}
   schedule:
     - cron: "*/60 * * * *"
 parameters:
@@ -73,7 +73,7 @@ def test_an_editor_accepts_every_key_and_finds_descriptions():
 def test_each_key_that_is_not_acted_on_has_a_note():
     workflow = parse(EVERY_KEY).workflow
     notes = " ".join([*workflow.notes, *(note for spec in workflow.benchmarks for note in spec.notes)])
-    keys = "on.schedule container conda docc_version profiler energy metrics kernels loops mode control"
+    keys = "labeled container conda docc_version profiler energy metrics kernels loops mode control"
     for key in [*keys.split(), "tags.baseline"]:
         assert f'"{key}" is not acted on' in notes
 

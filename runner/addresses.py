@@ -1,0 +1,58 @@
+"""Reading the addresses of remotes and servers."""
+
+import ipaddress
+import re
+from urllib.parse import urlsplit
+
+from runner.errors import InputError
+
+
+def is_local(url: str) -> bool:
+    """By git's rule: no scheme, and no colon before the first slash."""
+    return url.startswith("file://") or ":" not in url.partition("/")[0]
+
+
+def is_web(url: str) -> bool:
+    return url.startswith(("http://", "https://"))
+
+
+def split_remote(url: str) -> tuple[str | None, str]:
+    """The web address of a remote's host, which for SSH is a guess, and the path there without ".git"."""
+    origin, path = None, url.removeprefix("file://")
+    if found := re.fullmatch(r"(https?://[^/]+)(.*)", url):
+        origin, path = found[1], found[2]
+    elif not is_local(url) and (
+        found := re.fullmatch(r"[\w+]+://(?:[^@/]*@)?(\[[^]]*]|[^:/]+)(?::\d*)?(.*)", url)
+        or re.fullmatch(r"(?:[^@/]*@)?([^:/]+):(.*)", url)
+    ):
+        origin, path = f"https://{found[1]}", found[2]
+    return origin, path.strip("/").removesuffix(".git").strip("/")
+
+
+def refuse_credentials(url: str, remedy: str) -> None:
+    if re.match(r"https?://[^/]*@|\w+://[^/]*:[^/]*@", url):
+        raise InputError(f"The URL holds a user name or a token, which would end up on disk and in logs. {remedy}")
+
+
+def without_credentials(url: str) -> str:
+    return re.sub(r"^(https?://)[^/]*@", r"\1", url)
+
+
+def web_address(url: str, what: str) -> str:
+    """`url` without a final slash, if it is one that can be requested."""
+    try:
+        parts = urlsplit(url)
+        valid = is_web(url) and parts.hostname and parts.port != 0 and not re.search(r"[\s?#]", url)
+    except ValueError:
+        valid = False
+    refuse_credentials(url, "Leave that part out.")
+    if not valid:
+        raise InputError(f'{what}: "{url}" is not a web address. Write one such as https://example.com/path.')
+    return url.rstrip("/")
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,79 @@
+"""`daisy site` and `daisy gc`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from runner.cli.options import Json, open_store
+from runner.errors import InputError
+
+app = typer.Typer(help="The static site of reports.", no_args_is_help=True)
+
+
+@app.command()
+def build() -> None:
+    """Write every page again from the stored results, and print where the site is."""
+    from runner.service.publishing import rebuild
+
+    with open_store() as store:
+        rebuild(store)
+        print(store.home.site / "index.html")
+
+
+@app.command()
+def publish(
+    to: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[TO]", help="A folder; with --branch, a watched repository or a URL. Default: config.yml's."
+        ),
+    ] = None,
+    branch: Annotated[str | None, typer.Option(metavar="NAME", help="A git branch, such as gh-pages.")] = None,
+    logs: Annotated[bool, typer.Option("--logs", help="Also what steps printed.")] = False,
+    models: Annotated[bool, typer.Option("--models", help="Also the stored models that were measured.")] = False,
+    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A repository. Default: all.")] = None,
+) -> None:
+    """Copy the site to a folder or a git branch."""
+    from msgspec.structs import replace
+
+    from runner.addresses import is_local
+    from runner.cli.output import settings_of
+    from runner.config.settings import Publishing
+    from runner.report.terminal import say
+    from runner.service.elsewhere import publish_all
+
+    with open_store() as store:
+        plan = Publishing(to=to) if to else settings_of(store.home).publish
+        if plan is None:
+            raise InputError('Say where to: a folder, or a repository and --branch. Or set "publish" in config.yml.')
+        plan = replace(plan, logs=logs or plan.logs, models=models or plan.models, only=only or plan.only)
+        plan.branch = plan.branch if branch is None else branch
+        if plan.branch is None and is_local(plan.to):
+            plan.to = str(Path(plan.to).expanduser().absolute())
+        publish_all(store, plan)
+    say(f"Published to {f'the branch {plan.branch} of ' if plan.branch else ''}{plan.to}")
+
+
+def gc(
+    days: Annotated[
+        float | None, typer.Option(metavar="N", min=0, help="How long runs are kept. Default: config.yml's, or 90.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Remove old runs, stored content and caches that nothing refers to."""
+    from runner.cli.output import print_json, settings_of
+    from runner.report import units
+    from runner.service.collecting import collect
+
+    with open_store() as store:
+        retention = settings_of(store.home).retention
+        retention.days = retention.days if days is None else days
+        done = collect(store, retention, dry_run=dry_run)
+    if as_json:
+        print_json(done)
+    else:
+        counts = (len(done.runs), "run"), (done.blobs, "unused file"), (done.caches, "cache")
+        what = ", ".join(units.count(*each) for each in counts)
+        print(f"{'Would remove' if dry_run else 'Removed'} {what}: {units.size(done.bytes)}.")

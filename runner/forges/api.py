@@ -1,0 +1,171 @@
+"""Requests to a forge's API: paging, conditional requests, and telling its kinds of refusal apart."""
+
+import contextlib
+import email.utils
+import functools
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+
+from runner import __version__
+from runner.errors import DaisyError
+
+if TYPE_CHECKING:
+    import httpx
+
+TIMEOUT_SECONDS = 20
+UNSTATED_PAUSE_SECONDS = 60
+LONGEST_PAUSE_SECONDS = 3700
+MOST_PAGES = 200
+MOST_REMEMBERED = 50
+
+T = TypeVar("T")
+
+
+class ForgeError(DaisyError):
+    """`status` is the reply's, or None if there was none."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def is_outage(self) -> bool:
+        return self.status is None or self.status >= 500
+
+    @property
+    def is_final(self) -> bool:
+        """The request itself was refused, so repeating it is no use."""
+        return self.status in (400, 410, 413, 422)
+
+
+class RateLimitedError(ForgeError):
+    def __init__(self, host: str, until: float) -> None:
+        moment = time.strftime("%H:%M:%S UTC", time.gmtime(until))
+        super().__init__(f"{host} has asked for no more requests until {moment}.", 429)
+        self.until = until
+
+
+class Api:
+    def __init__(self, root: str, headers: Callable[[], Mapping[str, str]], *, write_gap: float = 0) -> None:
+        """`write_gap` is the least time from one write to the next."""
+        self._root, self._headers, self._write_gap = root, headers, write_gap
+        self._remembered: dict[str, httpx.Response] = {}
+        self._one_at_a_time = threading.Lock()
+        self._next_write = 0.0
+
+    def get(self, path: str, result: type[T]) -> T:
+        return self._decode(self._get(path), result)
+
+    def pages(self, path: str, item: type[T]) -> Iterator[T]:
+        """`path` has a query. Pages are counted: a forge behind a proxy may put another host into its links."""
+        for page in itertools.count(1):
+            reply = self._get(f"{path}&page={page}")
+            yield from self._decode(reply, list[item])  # type: ignore[valid-type]
+            if "next" not in reply.links and not reply.headers.get("x-next-page"):
+                return
+            if page == MOST_PAGES:
+                raise ForgeError(f"{self._root}{path} has over {MOST_PAGES} pages.", reply.status_code)
+
+    def write(self, method: str, path: str, document: Mapping[str, object]) -> None:
+        time.sleep(max(0, self._next_write - time.monotonic()))
+        try:
+            self._send(method, path, {}, {name: value for name, value in document.items() if value is not None})
+        finally:
+            self._next_write = time.monotonic() + self._write_gap
+
+    def _get(self, path: str) -> "httpx.Response":
+        old = self._remembered.pop(path, None)
+        reply = self._send("GET", path, {"If-None-Match": old.headers["etag"]} if old else {}, None)
+        if old and reply.status_code == 304:
+            # The same page may have become the last, or ceased to be.
+            if "link" in reply.headers:
+                old.headers["link"] = reply.headers["link"]
+            reply = old
+        if "etag" in reply.headers:
+            if len(self._remembered) > MOST_REMEMBERED:
+                self._remembered.clear()
+            self._remembered[path] = reply
+        return reply
+
+    def _send(self, method: str, path: str, headers: dict[str, str], document: object) -> "httpx.Response":
+        with self._one_at_a_time:
+            return request(method, self._root + path, {**self._headers(), **headers}, document)
+
+    def _decode(self, reply: "httpx.Response", result: type[T]) -> T:
+        try:
+            return msgspec.json.decode(reply.content, type=result)
+        except msgspec.MsgspecError as error:
+            advice = "Check --forge and --api-url."
+            raise ForgeError(f"{self._root} does not answer as expected ({error}). {advice}", 200) from None
+
+
+def request(
+    method: str, url: str, headers: Mapping[str, str], document: object, *, shown_as: str | None = None
+) -> "httpx.Response":
+    """A redirect is followed with the same method, and only on the same host: the token must go nowhere else."""
+    import httpx
+
+    try:
+        place = httpx.URL(url)
+        host = shown_as or place.netloc.decode()
+        for _ in range(5):
+            reply = _client().request(method, place, headers=headers, json=document)
+            moved = reply.next_request
+            if moved is None or (moved.url.scheme, moved.url.netloc) != (place.scheme, place.netloc):
+                break
+            place = moved.url
+    except (httpx.LocalProtocolError, httpx.InvalidURL, UnicodeError):  # Their messages may quote a secret.
+        raise ForgeError("A token or an address has characters that cannot be sent. Copy it again.", 401) from None
+    except httpx.HTTPError as error:
+        raise ForgeError(f"{host} cannot be reached ({error or type(error).__name__}).") from None
+    if reply.is_success or reply.status_code == 304:
+        return reply
+    if (until := _paused_until(reply)) is not None:
+        raise RateLimitedError(host, min(max(until, time.time() + 1), time.time() + LONGEST_PAUSE_SECONDS))
+    raise ForgeError(_refusal(reply, host if shown_as else f"{host}{place.path}"), reply.status_code)
+
+
+def plain(text: str, most: int) -> str:
+    """One line that fits a status. GitHub refuses characters of four bytes."""
+    line = "".join(each if each.isprintable() and each <= "\uffff" else " " for each in text)
+    return line if len(line) <= most else f"{line[: most - 1]}…"
+
+
+@functools.cache
+def _client() -> "httpx.Client":
+    import httpx
+
+    return httpx.Client(timeout=TIMEOUT_SECONDS, headers={"User-Agent": f"daisy-runner/{__version__}"})
+
+
+def _paused_until(reply: "httpx.Response") -> float | None:
+    headers = reply.headers
+    used_up = headers.get("x-ratelimit-remaining") == "0"
+    said = used_up or "retry-after" in headers or "rate limit" in reply.text.lower()
+    if reply.status_code != 429 and not (reply.status_code == 403 and said):
+        return None
+    after = headers.get("retry-after", "")
+    with contextlib.suppress(ValueError):
+        return time.time() + int(after)
+    with contextlib.suppress(ValueError):
+        return email.utils.parsedate_to_datetime(after).timestamp()
+    with contextlib.suppress(ValueError):
+        return int(headers.get("x-ratelimit-reset" if used_up else "ratelimit-reset", ""))
+    return time.time() + UNSTATED_PAUSE_SECONDS
+
+
+def _refusal(reply: "httpx.Response", what: str) -> str:
+    said = reply.reason_phrase
+    with contextlib.suppress(msgspec.MsgspecError, KeyError):
+        said = plain(str(msgspec.json.decode(reply.content, type=dict)["message"]), 200)
+    advice = {
+        401: " Check the token.",
+        403: " Check the token's rights.",
+        404: " Check the address and the token's rights.",
+    }.get(reply.status_code, " Give the address that it leads to." if reply.is_redirect else "")
+    return f"{what} answered {reply.status_code} ({said}).{advice}"

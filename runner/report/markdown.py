@@ -1,0 +1,166 @@
+"""Results as a pull request's comment, a CI job's summary, or a chat message.
+
+Whatever comes from the repository goes through `code` or `text`, so it cannot format, link or mention anybody.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from urllib.parse import quote
+
+from runner.report import summary, units, verdicts, wording
+from runner.results.benchmark import Benchmark
+from runner.results.record import UNFINISHED
+from runner.results.run import Event, JobResult
+
+MOST_BYTES = 60_000
+"""GitHub refuses 65,536 characters; the other forges take more."""
+MOST_EXPLAINED, MOST_LAYERS, MOST_ROWS, MOST_IN_CHAT = 10, 5, 50, 5
+_JOINER = "\u2060"
+_LOOKALIKES = str.maketrans({"`": "\u02cb", "|": "\u2223"})
+
+
+def code(name: str, most: int = 120) -> str:
+    """No escape works inside a code span on every forge, so what could end one is replaced."""
+    line = _inert(name, most).translate(_LOOKALIKES).strip()
+    return "`" + (line + _JOINER if line.endswith("\\") or not line else line) + "`"
+
+
+def text(words: str, most: int = 400) -> str:
+    return re.sub(r"[\\`*_\[\]<>|~&$!]", r"\\\g<0>", _inert(words, most))
+
+
+def comment(jobs: Sequence[JobResult], link: str | None) -> str:
+    """The verdict first, then the layers that explain it, then the link."""
+    footer, left_out = _footer(jobs, link), "The rest is in the report."
+    room, kept = MOST_BYTES - len(f"{footer}{left_out}".encode()) - 4, []
+    for block in _blocks(jobs):
+        room -= len(block.encode()) + 2
+        if room < 0:
+            kept.append(left_out)
+            break
+        kept.append(block)
+    return "\n\n".join([*kept, footer])
+
+
+def notice(job: JobResult, event: Event, link: str | None) -> str:
+    """In Slack's dialect, which Mattermost and others read too."""
+
+    def name(words: str) -> str:
+        return _for_chat(code(words))
+
+    where = f"{name(event.repository)}, {name(event.ref_name)} at {event.commit.sha[:10]}"
+    lines = [f"Regression in {where}: {name(wording.commit_title(event))}"]
+    found = [benchmark for benchmark in job.benchmarks if summary.is_regression(benchmark)]
+    for benchmark in found[:MOST_IN_CHAT]:
+        creep = f" {verdicts.creep(benchmark.creep)}" if benchmark.creep else ""
+        lines.append(f"• {summary.sentence(benchmark, job.partition, name)}{creep}")
+    if len(found) > MOST_IN_CHAT:
+        lines.append(f"• and {len(found) - MOST_IN_CHAT} more")
+    return "\n".join([*lines, *([f"<{_for_chat(_address(link))}|Report>"] if link else [])])
+
+
+def _blocks(jobs: Sequence[JobResult]) -> Iterator[str]:
+    explained = summary.notable(jobs)[:MOST_EXPLAINED]
+    blocking = sum(summary.is_blocked(benchmark) for _, benchmark in explained)
+    broken = [job for job in jobs if job.error]
+    for job, benchmark in explained[:blocking]:
+        yield _explained(job, benchmark)
+    for job in broken:
+        yield f"**{_title(job)}: {wording.STATUS[job.status]}.** {code(wording.first_line(job.error or ''), 300)}"
+    for job, benchmark in explained[blocking:]:
+        yield _explained(job, benchmark)
+    unfinished = [job for job in jobs if job.status in UNFINISHED]
+    if not explained and not broken:
+        yield _calm(jobs, finished=not unfinished)
+    if unfinished:
+        yield "\n".join(f"- {_title(job)}: {wording.STATUS[job.status]}" for job in unfinished[:MOST_ROWS])
+    shown = {id(benchmark) for _, benchmark in explained}
+    if rest := [(job, each) for job in jobs for each in job.benchmarks if id(each) not in shown]:
+        rows = (_row(job, benchmark) for job, benchmark in rest[:MOST_ROWS])
+        yield _table(("Benchmark", "Partition", "Time>", "Change>", "Verdict"), rows)
+    if len(rest) > MOST_ROWS:
+        yield f"{units.count(len(rest) - MOST_ROWS, 'more benchmark')} in the report."
+    notes = (note for job in jobs for own in (job.notes, *(each.notes for each in job.benchmarks)) for note in own)
+    for note in list(dict.fromkeys(wording.first_line(note) for note in notes if "no verdict" in note))[:3]:
+        yield text(note)
+
+
+def _calm(jobs: Sequence[JobResult], *, finished: bool) -> str:
+    counts = summary.tally(jobs)
+    if not finished:
+        return "**There is no verdict yet.**" + (f" So far: {counts}." if counts else "")
+    if not counts:
+        return "**Nothing was measured.** " + text(" ".join(jobs[0].notes[:1]))
+    found = {summary.verdict_of(benchmark) for job in jobs for benchmark in job.benchmarks}
+    if found == {None}:
+        return "**There is no verdict.**"
+    return f"**{'No benchmark is slower' if found == {'unchanged'} else 'No slowdown was found'}:** {counts}."
+
+
+def _explained(job: JobResult, benchmark: Benchmark) -> str:
+    parts = [f"**{summary.sentence(benchmark, job.partition, code)}**"]
+    remarks = [text(remark) for _, remark in verdicts.remarks(benchmark)[:5]]
+    if benchmark.error:
+        remarks.append(code(wording.first_line(benchmark.error), 300))
+    parts.append(" ".join(remarks))
+    changes = benchmark.comparison.layers if benchmark.comparison else []
+    if rows := [
+        (
+            *(code(change.id), verdicts.CHANGES[change.change], units.seconds(change.base_seconds)),
+            *(units.seconds(change.head_seconds), verdicts.signed_seconds(change.delta_seconds)),
+        )
+        for change in changes
+        if change.blamed
+    ]:
+        parts.append(_table(("Layer", "Change", "Base>", "Head>", "Difference>"), rows[:MOST_LAYERS]))
+    return "\n\n".join(filter(None, parts))
+
+
+def _row(job: JobResult, benchmark: Benchmark) -> tuple[str, ...]:
+    comparison, seconds = benchmark.comparison, benchmark.latency.median if benchmark.latency else None
+    verdict = summary.verdict_of(benchmark) or "none"
+    return (
+        *(code(benchmark.name), code(job.partition), units.seconds(seconds)),
+        verdicts.signed(comparison.ratio if comparison and not comparison.identical else None),
+        verdict if benchmark.status == "ok" else wording.STATUS[benchmark.status],
+    )
+
+
+def _footer(jobs: Sequence[JobResult], link: str | None) -> str:
+    runs = [job.run for job in jobs if job.run]
+    bases = {job.base.commit.sha[:10] for job in jobs if job.base}
+    parts = [f"[Full report]({_address(link)})"] if link else []
+    if runs and runs[0].event.commit.sha:
+        parts.append(runs[0].event.commit.sha[:10] + (f" against {min(bases)}" if len(bases) == 1 else ""))
+    blocked = [job.run for job in jobs if job.run and any(map(summary.is_blocked, job.benchmarks))]
+    if blocked and blocked[0].event.is_watched:
+        parts.append(f'If that is intended: `daisy runs accept {blocked[0].id} --reason "…"`')
+    if waiting := [job.run for job in jobs if job.run and job.status == "waiting"]:
+        parts.append(f"After reading the commit: `daisy runs approve {waiting[0].id}`")
+    return " · ".join(parts)
+
+
+def _title(job: JobResult) -> str:
+    workflow = code(job.run.workflow.rpartition("/")[2] if job.run else "")
+    return f"{workflow} on {code(job.partition)}" if job.partition else workflow
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A heading that ends in ">" is that of a right-aligned column."""
+    rule = ["--:" if heading.endswith(">") else "---" for heading in headings]
+    return "\n".join(f"| {' | '.join(row)} |" for row in ([each.rstrip(">") for each in headings], rule, *rows))
+
+
+def _inert(words: str, most: int) -> str:
+    """One line, with an invisible character in whatever a forge would turn into a mention, a reference or a link."""
+    line = "".join(each if each.isprintable() else " " for each in words[: most + 1])
+    line = line if len(line) <= most else f"{line[: most - 1]}…"
+    return re.sub(r"[@#]|:(?=//)|www(?=\.)|!(?=\w)", rf"\g<0>{_JOINER}", line, flags=re.IGNORECASE)
+
+
+def _address(link: str) -> str:
+    return quote(link, safe=":/%#[]")
+
+
+def _for_chat(words: str) -> str:
+    return words.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

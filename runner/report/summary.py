@@ -1,0 +1,73 @@
+"""What matters most in some jobs, for places with little room: a status, a comment, a chat."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from runner.errors import listed
+from runner.report import units, verdicts, wording
+from runner.results.benchmark import Benchmark
+from runner.results.run import JobResult
+
+
+def verdict_of(benchmark: Benchmark) -> str | None:
+    return benchmark.comparison.verdict if benchmark.comparison else None
+
+
+def is_blocked(benchmark: Benchmark) -> bool:
+    return any(gate.blocks for gate in benchmark.gates)
+
+
+def is_regression(benchmark: Benchmark) -> bool:
+    """One that nobody has accepted, whether or not a gate applies."""
+    accepted = any(gate.name == "slowdown" and gate.accepted for gate in benchmark.gates)
+    return is_blocked(benchmark) or benchmark.creep is not None or (verdict_of(benchmark) == "slower" and not accepted)
+
+
+def notable(jobs: Iterable[JobResult]) -> list[tuple[JobResult, Benchmark]]:
+    """What blocks, failed or changed, in that order, and the largest change first."""
+
+    def marks(benchmark: Benchmark) -> list[bool]:
+        verdict, tripped = verdict_of(benchmark), any(gate.tripped for gate in benchmark.gates)
+        failed = benchmark.status in ("failed", "timeout")
+        return [is_blocked(benchmark), failed, verdict == "slower", tripped, verdict == "faster"]
+
+    def rank(benchmark: Benchmark) -> tuple[int, float]:
+        ratio = (benchmark.comparison and benchmark.comparison.ratio) or 1
+        return marks(benchmark).index(True), -max(ratio, 1 / ratio)
+
+    found = [(job, benchmark) for job in jobs for benchmark in job.benchmarks if any(marks(benchmark))]
+    return sorted(found, key=lambda each: rank(each[1]))
+
+
+def sentence(benchmark: Benchmark, partition: str, quote: Callable[[str], str] = str) -> str:
+    """`quote` is applied to every name that comes from the repository."""
+    name = quote(benchmark.name)
+    if benchmark.status != "ok" or benchmark.latency is None:
+        return f"{name} {wording.headline(benchmark, quote(partition))}"
+    changed = verdict_of(benchmark) in ("slower", "faster")
+    if limits := [] if changed else [gate.name for gate in benchmark.gates if gate.tripped]:
+        return f"{name} is outside its limit on {listed(limits)} on {quote(partition)}."
+    if benchmark.comparison is None:
+        return f"{name} takes {units.seconds(benchmark.latency.median)} on {quote(partition)}."
+    return f"{name} {verdicts.sentence(benchmark, partition, quote)}"
+
+
+def tally(jobs: Iterable[JobResult]) -> str:
+    """Such as "2 unchanged, 1 inconclusive"."""
+    measured = (benchmark for job in jobs for benchmark in job.benchmarks if benchmark.status == "ok")
+    counts = Counter(verdict_of(benchmark) or "with no verdict" for benchmark in measured)
+    return ", ".join(f"{count} {word}" for word, count in counts.most_common())
+
+
+def status_line(job: JobResult) -> str:
+    if job.status == "waiting":
+        return f"Waiting for approval: daisy runs approve {job.run.id if job.run else 'RUN'}"
+    if job.error:
+        return wording.first_line(job.error)
+    if not job.benchmarks:
+        return " ".join([f"{wording.STATUS[job.status].capitalize()}.", *job.notes[:1]])
+    first = [benchmark for _, benchmark in notable([job])] or job.benchmarks[: len(job.benchmarks) == 1]
+    if not first:
+        return f"{units.count(len(job.benchmarks), 'benchmark')}: {tally([job])}."
+    accepted = job.status == "ok" and any(gate.accepted for gate in first[0].gates)
+    return "Accepted: " * accepted + sentence(first[0], job.partition)

@@ -1,0 +1,87 @@
+"""`daisy gc`: removing what is old and that nothing refers to."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from runner.config.settings import Retention
+from runner.files import remove_tree
+from runner.jobs.folders import clear_leftovers
+from runner.report.site import Site
+from runner.results.record import FORMAT, Record
+from runner.service.publishing import Edition
+from runner.store import pruning
+from runner.store.store import Store
+
+DAY = 86400
+
+
+class Collected(Record, kw_only=True):
+    format: int = FORMAT
+    dry_run: bool
+    runs: list[int] = []
+    blobs: int = 0
+    caches: int = 0
+    bytes: int = 0
+
+
+def collect(store: Store, retention: Retention, *, dry_run: bool) -> Collected:
+    now, home, done = time.time(), store.home, Collected(dry_run=dry_run)
+    before = now - retention.days * DAY
+    history_before = None if retention.history_days is None else now - retention.history_days * DAY
+
+    def remove(paths: list[Path]) -> int:
+        for path in paths:
+            done.bytes += _size(path)
+            if not dry_run:
+                remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+        return len(paths)
+
+    with store.lock("elsewhere"), store.lock("site"):
+        with store.database.transaction():
+            pages = pruning.expired_pages(store, before, history_before)
+            if not dry_run:
+                pruning.forget(store, pages, before)
+        done.runs = sorted(run for runs in pages.values() for run in runs)
+        remove([home.results / str(run) for run in done.runs])
+        remove(list(_files_of(store, pages)))
+        if pages and not dry_run:
+            remove([home.published])
+            _write_lists_again(store, {name for name, _ in pages})
+    with pruning.unused_blobs(store, set(done.runs)) as blobs:
+        done.blobs = remove(blobs)
+    busy = {run.info.event.repository for run in store.runs.unfinished()}
+    done.caches = remove([f for f in home.caches.glob("*/*") if f.parent.name not in busy and _is_older(f, before)])
+    remove([file for file in home.profiles.glob("*") if file.is_file() and _is_older(file, before)])
+    if not dry_run:
+        clear_leftovers(home)
+    return done
+
+
+def _files_of(store: Store, pages: dict[pruning.Page, list[int]]) -> Iterator[Path]:
+    for name in {name for name, _ in pages}:
+        folder = store.home.site / "repositories" / name
+        own = {page: runs for (other, page), runs in pages.items() if other == name}
+        numbers = {str(run) for runs in own.values() for run in runs}
+        yield from (folder / "commits" / f"{page}.html" for page in own)
+        yield from (file for file in folder.glob("runs/*") if file.name.replace(".", "-").split("-")[0] in numbers)
+
+
+def _write_lists_again(store: Store, names: set[str]) -> None:
+    """Every page is written to a new file, so those that are still the same file afterwards have no more use."""
+    patterns = ("index.html", "commits-*.html", "history/*", "badges/*")
+    folders = [store.home.site / "repositories" / name for name in names]
+    old = {file: file.stat() for folder in folders for pattern in patterns for file in folder.glob(pattern)}
+    Edition(store, Site(store.home.site)).write_all()
+    for file, then in old.items():
+        if (file.stat().st_ino, file.stat().st_mtime_ns) == (then.st_ino, then.st_mtime_ns):
+            file.unlink()
+
+
+def _is_older(path: Path, moment: float) -> bool:
+    return path.lstat().st_mtime < moment
+
+
+def _size(path: Path) -> int:
+    files = path.rglob("*") if path.is_dir() else [path]
+    return sum(file.lstat().st_size for file in files if file.is_file())

@@ -1,0 +1,78 @@
+"""`daisy site publish`: the site for a web server's folder or a git branch, written apart and then sent."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
+from runner import __version__
+from runner.addresses import is_local, refuse_credentials
+from runner.config.settings import Publishing, Settings
+from runner.errors import InputError, did_you_mean, unknown
+from runner.files import remove_tree
+from runner.jobs.folders import job_folder
+from runner.report.site import Site
+from runner.results.record import UNFINISHED, to_json
+from runner.service.publishing import Edition
+from runner.store.access import Access, access_to
+from runner.store.blobs import Blobs
+from runner.store.site_branch import push_site
+from runner.store.site_folder import copy_site
+from runner.store.store import Store
+
+
+def is_due(store: Store, settings: Settings) -> bool:
+    """Whether a run has ended since the last time."""
+    changes = store.changes.pending("elsewhere") if settings.publish else []
+    return any(store.runs.get(change.run).status not in UNFINISHED for change in changes)
+
+
+def publish_changes(store: Store, settings: Settings, cancelled: Callable[[], bool] = lambda: False) -> None:
+    """To where config.yml says. Only the pages that changed are written again."""
+    if (plan := settings.publish) is None:
+        return
+    with store.lock("elsewhere"):
+        changes = store.changes.pending("elsewhere")
+        folder = store.home.published / hashlib.sha256(to_json((plan, __version__))).hexdigest()[:16]
+        if (folder / "complete").exists():
+            _edition(store, plan, folder).update(change.run for change in changes)
+        else:
+            remove_tree(store.home.published)
+            _edition(store, plan, folder).write_all()
+            (folder / "complete").touch()
+        _send(store, plan, folder, cancelled)
+        store.changes.done(changes)
+
+
+def publish_all(store: Store, plan: Publishing) -> None:
+    known = {*store.runs.page_counts(), *store.repositories.names()}
+    for name in set(plan.only) - known:
+        raise InputError(unknown("repository", name, known))
+    with store.lock("elsewhere"), job_folder(store.home) as folder:
+        _edition(store, plan, folder).write_all()
+        _send(store, plan, folder, lambda: False)
+
+
+def _edition(store: Store, plan: Publishing, folder: Path) -> Edition:
+    return Edition(store, Site(folder / "site", Blobs(store.home.blobs).path if plan.models else None), plan)
+
+
+def _send(store: Store, plan: Publishing, folder: Path, cancelled: Callable[[], bool]) -> None:
+    if plan.branch is not None:
+        push_site(folder / "site", folder / "git", _access(store, plan.to), plan.branch, cancelled)
+    elif not is_local(plan.to) or (Path(plan.to, "HEAD").is_file() and Path(plan.to, "objects").is_dir()):
+        raise InputError('To publish to a git remote, name a branch too, such as "gh-pages".')
+    else:
+        copy_site(folder / "site", Path(plan.to))
+
+
+def _access(store: Store, to: str) -> Access:
+    watched = store.repositories.all()
+    if repository := next((each for each in watched if to in (each.name, each.url)), None):
+        return access_to(repository)
+    refuse_credentials(to, "Give a watched repository's name instead, whose token or key is then used.")
+    if not is_local(to) or to.startswith("file://"):
+        return Access(url=to)
+    if not (path := Path(to).expanduser()).exists():
+        hint = did_you_mean(to, (each.name for each in watched)) or "."
+        raise InputError(f'"{to}" is neither a watched repository nor a git remote{hint}')
+    return Access(url=str(path.resolve()))

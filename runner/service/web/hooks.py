@@ -1,0 +1,61 @@
+"""POST /hooks/NAME."""
+
+import contextlib
+
+import anyio
+import anyio.to_thread
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from runner.config.credentials import from_environment
+from runner.errors import DaisyError
+from runner.forges.registry import forge_of
+from runner.forges.webhooks import PROOFS
+from runner.results.run import Repository
+from runner.service.web import bodies
+from runner.service.web.context import Context
+from runner.service.web.replies import document
+
+MOST_BYTES = 25 * 2**20
+"""GitHub sends no more."""
+SMALL_BYTES, LARGE_AT_ONCE = 2**20, 4
+
+
+class Hooks:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._large = anyio.Semaphore(LARGE_AT_ONCE)  # A body is in memory before its sender is known.
+        self._one_writer = anyio.CapacityLimiter(1)  # SQLite makes a second one sleep rather than queue.
+
+    async def receive(self, request: Request) -> Response:
+        repository, secret = self._secret_of(request.path_params["name"])
+        size = bodies.declared_size(request)
+        bodies.check_size(size, MOST_BYTES)
+        if not any(request.headers.get(name) for name in PROOFS):
+            raise HTTPException(401, "The delivery has no signature. Give the webhook the repository's secret.")
+        async with self._large if size is None or size > SMALL_BYTES else contextlib.nullcontext():
+            body = await bodies.whole(request, MOST_BYTES)
+            delivery = await anyio.to_thread.run_sync(forge_of(repository).read_webhook, request.headers, body, secret)
+        if delivery is None:
+            raise HTTPException(401, "The signature is wrong. The webhook's secret must be the repository's.")
+        record = self._context.store.deliveries.record
+        is_new = await anyio.to_thread.run_sync(
+            record, repository.name, delivery.id, delivery.event, limiter=self._one_writer
+        )
+        if delivery.is_news:
+            self._context.ask_for_poll(repository.name)
+        return document({"delivery": delivery.id, "repeated": not is_new}, 202)
+
+    def _secret_of(self, name: str) -> tuple[Repository, str]:
+        """Anybody may call this, so its refusals name no other repository and no variable."""
+        repository = self._context.store.repositories.find(name)
+        if repository is None:
+            raise HTTPException(404, 'No repository of this name is watched. Use the name from "daisy repo list".')
+        with contextlib.suppress(DaisyError):
+            return repository, from_environment(repository.secret_env or "")
+        raise HTTPException(
+            403,
+            "This repository has no secret, so it accepts no webhook. Add it again with --secret-env, and set that "
+            "variable for the service.",
+        )

@@ -1,0 +1,47 @@
+"""Pages and refusals."""
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+
+from runner.errors import InputError, NotFoundError
+from runner.files import as_text
+from runner.report.site import render
+from runner.results.record import to_json
+
+
+def page(request: Request, template: str, status: int = 200, **values: object) -> Response:
+    """Links are relative, so the service works under any prefix of a proxy."""
+    return HTMLResponse(with_tools(request, render(template, path_of(request), **values)), status)
+
+
+def with_tools(request: Request, html: bytes) -> bytes:
+    """Adds the links that only a server can follow."""
+    path = path_of(request)
+    parts = path.split("/")
+    name = parts[1] if len(parts) > 2 and parts[0] == "repositories" else None
+    return html.replace(b"<!--service-->", render("service/tools.html", path, name=name), 1)
+
+
+def document(content: object, status: int = 200) -> Response:
+    return Response(to_json(content), status, media_type="application/json")
+
+
+def refusal(request: Request, error: Exception) -> Response:
+    """A page for a browser, and `{"error": text}` for a program."""
+    status, text, headers = 500, str(error), None
+    if isinstance(error, HTTPException):
+        status, text, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, InputError):
+        status = 404 if isinstance(error, NotFoundError) else 400
+    if wants_page(request):
+        return page(request, "service/problem.html", status, text=text, waiting=False)
+    return JSONResponse({"error": as_text(text)}, status, headers)
+
+
+def wants_page(request: Request) -> bool:
+    return request.method == "GET" and "text/html" in request.headers.get("accept", "")
+
+
+def path_of(request: Request) -> str:
+    return str(request.scope["path"]).removeprefix("/")

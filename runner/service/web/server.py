@@ -1,0 +1,71 @@
+"""Running the web side in a thread beside a watcher."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Iterator
+
+import uvicorn
+
+from runner.addresses import is_loopback
+from runner.errors import InputError
+from runner.service.publishing import publish
+from runner.service.watcher import Watcher
+from runner.service.web.app import make_app
+from runner.service.web.context import Context
+from runner.service.web.token import Token
+
+STOP_SECONDS = 3
+MOST_CONNECTIONS = 500
+
+
+@contextlib.contextmanager
+def serving(watcher: Watcher, host: str, port: int) -> Iterator[str]:
+    """Gives its address."""
+    store = watcher.store
+    with _listen(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        context = Context(
+            store,
+            watcher.settings,
+            Token(store.home),
+            on_loopback=is_loopback(address),
+            ask_for_poll=watcher.ask,
+            is_healthy=lambda: watcher.is_healthy,
+            on_error=watcher.scheduler.on_error,
+        )
+        publish(store)
+        config = uvicorn.Config(
+            make_app(context),
+            loop="asyncio",
+            ws="none",
+            lifespan="off",
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            limit_concurrency=MOST_CONNECTIONS,
+        )
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=([listener],), name="web", daemon=True)
+        thread.start()
+        name = socket.gethostname() if address in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+        try:
+            yield f"http://{name}:{port}"
+        finally:
+            server.should_exit = True
+            thread.join(STOP_SECONDS)
+            for connection in list(server.server_state.connections):  # An upload that is cut off cleans up.
+                connection.loop.call_soon_threadsafe(connection.transport.abort)
+            thread.join(STOP_SECONDS)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=1024)
+    except (OSError, UnicodeError) as error:
+        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise InputError(f"Cannot listen on {host}, port {port}: {reason}. Choose another --host or --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own.
+    return listener

@@ -1,0 +1,38 @@
+"""Giving a browser its cookie, and taking it back."""
+
+from urllib.parse import parse_qs, quote
+
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from runner.service.web import bodies
+from runner.service.web.context import Context
+from runner.service.web.replies import page
+
+MOST_BYTES = 8192
+SESSION_SECONDS = 30 * 86400
+
+
+class SigningIn:
+    def __init__(self, context: Context) -> None:
+        self._token = context.token
+
+    async def sign_in(self, request: Request) -> Response:
+        if request.method != "POST":
+            return page(request, "service/sign_in.html", next=request.query_params.get("next", ""), wrong=False)
+        fields = parse_qs((await bodies.whole(request, MOST_BYTES)).decode(errors="replace"))
+        given, wanted = (fields.get(name, [""])[0] for name in ("token", "next"))
+        if not self._token.is_value(given):
+            return page(request, "service/sign_in.html", 401, next=wanted, wrong=True)
+        reply = RedirectResponse(f"./{quote(wanted.lstrip('/'))}", 303)
+        # Lax lets a link from the forge through. No other site can make a browser send a PUT or a DELETE.
+        secure = request.headers.get("origin", "").startswith("https:")
+        reply.set_cookie(
+            self._token.cookie, self._token.session, SESSION_SECONDS, secure=secure, httponly=True, samesite="lax"
+        )
+        return reply
+
+    async def sign_out(self, _request: Request) -> Response:
+        reply = RedirectResponse("./", 303)
+        reply.delete_cookie(self._token.cookie)
+        return reply

@@ -1,0 +1,85 @@
+"""/api/repositories/NAME/storage."""
+
+import shutil
+from collections.abc import AsyncIterator
+from pathlib import PurePosixPath
+
+import anyio
+import anyio.from_thread
+import anyio.to_thread
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+
+from runner.errors import InputError
+from runner.report import units
+from runner.service.web import bodies
+from runner.service.web.context import Context
+from runner.service.web.replies import document
+from runner.store.storage import Storage
+from runner.store.transfers import clean
+
+UPLOADS_AT_ONCE = 8
+SPARE_BYTES = 200_000_000
+"""Of the disk, for the database and the results."""
+_ADVICE = "site.max_upload_gb in config.yml sets it."
+
+
+class StorageApi:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._uploads = anyio.CapacityLimiter(UPLOADS_AT_ONCE)
+
+    def files(self, request: Request) -> Response:
+        return document({"files": self._storage(request).files(request.query_params.get("path", ""))})
+
+    def download(self, request: Request) -> Response:
+        storage, path = self._storage(request), request.path_params["path"]
+        files = storage.files(path)
+        if not files or files[0].path != clean(path):
+            raise InputError(f'"{path}" is a folder. Ask for one of its files.')
+        name, tag = PurePosixPath(files[0].path).name, {"etag": f'"{files[0].sha256}"'}
+        return FileResponse(storage.content(files[0]), 200, tag, "application/octet-stream", filename=name)
+
+    def remove(self, request: Request) -> Response:
+        return document({"files": self._storage(request).remove(request.path_params["path"])})
+
+    async def upload(self, request: Request) -> Response:
+        storage, size = self._storage(request), bodies.declared_size(request)
+        most = self._context.settings().site.max_upload_gb * 1e9
+        bodies.check_size(size, most, _ADVICE)
+        if request.headers.get("content-type", "").startswith("multipart/"):
+            raise HTTPException(415, "Send the file itself as the body, as curl -T does, and not a form.")
+        if size and size + SPARE_BYTES > (free := shutil.disk_usage(self._context.store.home.root).free):
+            raise HTTPException(507, f'The service\'s disk has only {units.size(free)} free. Try "daisy gc" there.')
+        path, body = request.path_params["path"], _Body(bodies.chunks(request, most, _ADVICE))
+        executable = request.query_params.get("executable") == "true"
+        try:
+            stored = await anyio.to_thread.run_sync(
+                lambda: storage.receive(path, body, executable=executable), limiter=self._uploads
+            )
+        except HTTPException as error:  # Its sender may no longer be there to be told.
+            self._context.on_error(f"{request.path_params['name']}: /data/{path} was not stored. {error.detail}")
+            raise
+        return document({"files": [stored]}, 201)
+
+    def _storage(self, request: Request) -> Storage:
+        store = self._context.store
+        return store.storage(store.repositories.get(request.path_params["name"]).name)
+
+
+class _Body:
+    """For a thread to read. Nothing more is taken from the network than it has asked for."""
+
+    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
+        self._chunks = chunks
+
+    def read(self, most: int, /) -> bytes:
+        return anyio.from_thread.run(self._gather, most)
+
+    async def _gather(self, wanted: int) -> bytes:
+        parts = []
+        while wanted > 0 and (chunk := await anext(self._chunks, b"")):
+            parts.append(chunk)
+            wanted -= len(chunk)
+        return b"".join(parts)

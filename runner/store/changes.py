@@ -1,0 +1,33 @@
+"""The runs whose state changed, kept for each of their readers until it has caught up.
+
+The database enters them itself, in the transaction of the change, so no crash can leave a page or a status stale.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from runner.store.database import Database
+
+Reader = Literal["site", "forge", "elsewhere"]
+
+
+@dataclass(frozen=True)
+class Change:
+    id: int
+    run: int
+
+
+class Changes:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def pending(self, reader: Reader) -> list[Change]:
+        rows = self._database.query("SELECT id, run FROM changes WHERE reader = ? ORDER BY id", reader)
+        return [Change(*row) for row in rows]
+
+    def done(self, changes: list[Change]) -> None:
+        """A run that has changed again since stays pending."""
+        if changes:
+            with self._database.transaction():
+                for change in changes:
+                    self._database.query("DELETE FROM changes WHERE id = ?", change.id)

@@ -1,0 +1,64 @@
+"""Messages on their way out. Each has a key, and only the newest of a key is sent."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from runner.results.feedback import Message
+from runner.results.record import to_json
+from runner.store.database import Database
+
+
+@dataclass(frozen=True)
+class Letter:
+    repository: str
+    key: str
+    message: Message
+    written: float
+    attempts: int
+
+
+class Outbox:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def put(self, repository: str, key: str, message: Message, *, once: bool = False) -> None:
+        """What was put last under this key is not sent again; with `once`, nothing is."""
+        self._database.query(
+            "INSERT INTO outbox (repository, key, message, written, due) VALUES (?, ?, ?, ?, 0) "
+            "ON CONFLICT (repository, key) DO UPDATE SET message = excluded.message, written = excluded.written, "
+            "due = coalesce(due, 0) WHERE message != excluded.message AND NOT ?",
+            *(repository, key, to_json(message), time.time(), once),
+        )
+
+    def due(self) -> Iterator[Letter]:
+        statement = "SELECT repository, key, message, written, attempts FROM outbox WHERE due <= ?"
+        for repository, key, message, *rest in self._database.query(f"{statement} ORDER BY due, written", time.time()):
+            yield Letter(repository, key, msgspec.json.decode(message, type=Message), *rest)
+
+    def has_due(self) -> bool:
+        return bool(self._database.query("SELECT 1 FROM outbox WHERE due <= ? LIMIT 1", time.time()))
+
+    def settle(self, letter: Letter, error: str | None = None, *, again_at: float | None = None) -> None:
+        """It was sent; or it failed, for good or until `again_at`."""
+        self._database.query(
+            "UPDATE outbox SET due = ?, attempts = ?, error = ? WHERE repository = ? AND key = ?",
+            *(again_at, letter.attempts + 1 if again_at else 0, error, letter.repository, letter.key),
+        )
+
+    def retry_now(self) -> None:
+        self._database.query("UPDATE outbox SET due = 0 WHERE due > 0")
+
+    def waiting(self) -> dict[str, tuple[int, str | None]]:
+        """For each repository that has some: how many are not sent yet, and why."""
+        statement = "SELECT repository, count(*), max(error) FROM outbox WHERE due NOT NULL GROUP BY repository"
+        return {name: (count, error) for name, count, error in self._database.query(statement)}
+
+    def pause(self, account: str, until: float) -> None:
+        self._database.query("REPLACE INTO pauses VALUES (?, ?)", account, until)
+
+    def paused_until(self, account: str) -> float | None:
+        rows = self._database.query("SELECT until FROM pauses WHERE account = ? AND until > ?", account, time.time())
+        return rows[0][0] if rows else None

@@ -1,0 +1,59 @@
+"""Making a git branch hold the site. It is always one commit with no parent, so its history never grows."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from runner.deadline import Deadline
+from runner.errors import DaisyError, InputError, TimedOutError
+from runner.files import write_file
+from runner.store.access import Access
+from runner.store.git import Git, GitError
+from runner.store.mirror import FETCH_SECONDS, HEADS
+from runner.store.site_folder import MARK
+
+_LAST = "refs/published"
+_AUTHOR = {"NAME": "daisy-runner", "EMAIL": "daisy-runner@localhost"}
+
+
+def push_site(site: Path, git_folder: Path, access: Access, branch: str, cancelled: Callable[[], bool]) -> None:
+    git_folder.mkdir(parents=True, exist_ok=True)
+    who = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in _AUTHOR.items()}
+    deadline = Deadline(FETCH_SECONDS, f"no answer within {FETCH_SECONDS} s", cancelled)
+    git = Git(git_folder, deadline, access.variables() | who)
+    if git.maybe("check-ref-format", HEADS + branch) is None:
+        raise InputError(f'"{branch}" cannot be the name of a branch. Choose one such as "gh-pages".')
+    try:
+        git.text("init", "--quiet", "--bare")
+        _push(git, site, access.url, branch)
+    except (GitError, TimedOutError) as error:
+        reason = str(error).rstrip(".")
+        raise DaisyError(
+            f"Cannot publish to {access.url} ({reason}). Check that {branch} may be force-pushed."
+        ) from None
+
+
+def _push(git: Git, site: Path, url: str, branch: str) -> None:
+    ref = HEADS + branch
+    listing = (line.split("\t") for line in git.text("ls-remote", "--", url, ref).splitlines())
+    old = next((sha for sha, name in listing if name == ref), "")
+    if old and old != git.maybe("rev-parse", "--verify", "--quiet", _LAST):
+        git.text("fetch", "--quiet", "--depth=1", "--no-tags", "--", url, f"+{ref}:{_LAST}")
+        old = git.text("rev-parse", _LAST)
+    names = git.names("ls-tree", "-z", "--name-only", old) if old else []
+    if MARK not in names and set(names) - {"CNAME", ".nojekyll"}:
+        raise InputError(f"The branch {branch} was not published by daisy, and would be lost. Choose a new one.")
+    for name in (MARK, ".nojekyll"):
+        write_file(site / name, b"")
+    if "CNAME" in names:  # GitHub keeps a custom domain there.
+        write_file(site / "CNAME", git.output("cat-file", "blob", f"{old}:CNAME"))
+    else:
+        (site / "CNAME").unlink(missing_ok=True)
+    (git.folder / "index.lock").unlink(missing_ok=True)  # A crash's: our own lock keeps others out.
+    git.text("--git-dir=.", f"--work-tree={site}", "-c", "core.autocrlf=false", "add", "--all", "--force")
+    tree = git.text("write-tree")
+    if old and tree == git.text("rev-parse", f"{old}^{{tree}}"):
+        return
+    new = git.text("commit-tree", "--no-gpg-sign", "-m", "Publish the benchmark reports", tree)
+    git.text("push", "--quiet", "--no-verify", f"--force-with-lease={ref}:{old}", "--", url, f"{new}:{ref}")
+    git.text("update-ref", _LAST, new)
+    git.text("prune", "--expire=now")

@@ -1,0 +1,95 @@
+"""Publishing to a folder or a branch, and `daisy gc`."""
+
+import re
+from urllib.parse import unquote
+
+import onnx
+import pytest
+
+from tests.support import graphs
+
+
+def content_of(folder):
+    return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
+
+
+def broken_links(site):
+    links = (
+        (page, link) for page in site.rglob("*.html") for link in re.findall(r'href="([^"#:]+)["#]', page.read_text())
+    )
+    return [(page.name, link) for page, link in links if not (page.parent / unquote(link)).exists()]
+
+
+@pytest.fixture
+def watched(daisy, project):
+    daisy("repo", "add", "p", project.remote)
+    return project
+
+
+def test_a_folder_gets_logs_and_models_only_when_asked_and_keeps_its_own_files(daisy, watched, tmp_path):
+    onnx.save(graphs.small_cnn(), tmp_path / "m.onnx")
+    daisy("storage", "put", "p", "m.onnx")
+    watched.workflow({"net": {"model": "/data/m.onnx"}, "fails": "printf 'priv%s' ate-output; exit 1"})
+    watched.push()
+    daisy.watch(status=1)
+    www, model = tmp_path / "www", (tmp_path / "m.onnx").read_bytes()
+    www.mkdir()
+    (www / "index.html").write_text("mine")
+    assert "would be lost" in daisy("site", "publish", "www", status=2).stderr
+    (www / "index.html").rename(www / "mine.txt")
+    for flags in (("--logs", "--models"), ()):
+        daisy("site", "publish", "www", *flags)
+        assert [each in content_of(www) for each in (b"private-output", model)] == [bool(flags)] * 2
+        assert (broken_links(www), (www / "mine.txt").read_text()) == ([], "mine")
+
+
+def test_a_branch_is_published_after_each_run_and_stays_one_commit(daisy, watched):
+    def remote(*arguments):
+        return watched.git("-C", str(watched.remote), *arguments)
+
+    daisy.configure("publish: {to: p, branch: pages}")
+    watched.workflow()
+    for _ in range(2):
+        sha = watched.push()
+        assert len(daisy.watch()) == 1
+        assert remote("rev-list", "--count", "pages") == "1"
+        assert "badge ok" in remote("show", f"pages:repositories/p/commits/{sha}.html")
+    assert "would be lost" in daisy("site", "publish", "p", "--branch", "main", status=2).stderr
+    assert "name a branch" in daisy("site", "publish", watched.remote, status=2).stderr
+    daisy("site", "publish", "--logs")
+    assert (remote("rev-parse", "main"), remote("rev-list", "--count", "pages")) == (sha, "1")
+
+
+def test_gc_removes_only_what_is_old_and_not_referred_to(daisy, watched, tmp_path):
+    def store(content):
+        (tmp_path / "file").write_text(content)
+        daisy("storage", "put", "p", "file")
+
+    watched.workflow({"read": "cat $DAISY_DATA/file"})
+    for content, branch in (
+        ("seen by main's past", "main"),
+        ("seen by main's tip", "main"),
+        ("seen by a topic", "topic"),
+    ):
+        store(content)
+        watched.push(branch)
+        daisy.watch()
+    store("never seen")
+    store("in the storage")
+    watched.git("push", "-q", "origin", ":topic")
+    daisy.watch()
+    assert (daisy.json("gc")["runs"], b"never seen" in content_of(daisy.home / "blobs")) == ([], False)
+    before = content_of(daisy.home / "results")
+    assert daisy.json("gc", "--days", 0, "--dry-run")["runs"] == [3]
+    assert content_of(daisy.home / "results") == before
+    assert daisy.json("gc", "--days", 0)["runs"] == [3]
+    daisy.configure("retention: {days: 0, history_days: 0}")
+    assert daisy.json("gc")["runs"] == [1]
+    left = content_of(daisy.home / "blobs")
+    assert re.findall(rb"past|topic", left) == []
+    assert b"main's tip" in left
+    assert b"in the storage" in left
+    assert broken_links(daisy.home / "site") == []
+    assert len(list(daisy.home.glob("site/repositories/p/commits/*"))) == 1
+    watched.push()
+    assert [(run["id"], run["status"]) for run in daisy.watch()] == [(4, "ok")]

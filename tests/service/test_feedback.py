@@ -1,0 +1,127 @@
+"""Pull requests known from an API, and what goes back to it. No webhook is involved."""
+
+import time
+
+import pytest
+
+from runner.config.home import Home
+from runner.store.store import Store
+from tests.support.driving import wait_until
+
+on_github = pytest.mark.parametrize("forge", ["github"], indirect=True)
+on_gitlab = pytest.mark.parametrize("forge", ["gitlab"], indirect=True)
+
+
+@pytest.fixture
+def watched(daisy, project, forge):
+    flags = (
+        "--forge",
+        forge.kind,
+        "--api-url",
+        forge.api_url,
+        "--project",
+        "team/models",
+        "--token-env",
+        "FORGE_TOKEN",
+    )
+    daisy("repo", "add", "p", project.remote, *flags)
+    return project
+
+
+def events(daisy):
+    with Store(Home(daisy.home)) as store:
+        return [(run.info.event.action, run.info.event.target, run.status) for run in store.runs.latest(100)[::-1]]
+
+
+@on_gitlab
+def test_every_type_of_pull_request_event_is_found_by_polling(daisy, watched, forge):
+    watched.workflow(on="{pull_request: {types: [opened, reopened, synchronize, ready_for_review]}}")
+    watched.push("main", "release")
+    sha = watched.push(forge.ref(1))
+    forge.open_pull(1, sha, draft=True)
+    daisy.watch()
+    sha = watched.push(forge.ref(1))
+    for state in ({"draft": True}, {}, {"target": "release"}, None, {}, {}):
+        forge.pulls.clear()
+        if state is not None:
+            forge.open_pull(1, sha, **state)
+        daisy.watch()
+    assert [event[:2] for event in events(daisy)] == [
+        *(("opened", "main"), ("synchronize", "main"), ("ready_for_review", "main")),
+        *(("synchronize", "release"), ("reopened", "main")),
+    ]
+    assert len(forge.comments) == 1
+    assert sha[:10] in forge.comments[0]["body"]
+
+
+@on_gitlab
+def test_a_fork_is_known_from_the_api_and_closing_it_ends_its_wait(daisy, watched, forge):
+    watched.workflow(on="pull_request")
+    watched.push()
+    sha = watched.push("even-on-a-branch", forge.ref(1))
+    forge.open_pull(1, sha, fork=True)
+    daisy.watch()
+    assert events(daisy) == [("opened", "main", "waiting")]
+    forge.pulls.clear()
+    assert daisy.watch()[0]["jobs"][0]["error"] == "The pull request was closed."
+    assert (forge.states(sha), forge.comments) == (["pending", "canceled"], [])
+
+
+def test_a_workflow_that_a_path_filter_skips_reports_success(daisy, watched, forge):
+    watched.workflow(on="{pull_request: {paths: [src/**]}}", partitions=["a", "b"])
+    daisy.configure("partitions: {a: , b: }\nsite: {url: 'https://example.com/bench/'}")
+    watched.push()
+    watched.write("README", "only words")
+    forge.open_pull(1, sha := watched.push(forge.ref(1)))
+    daisy.watch()
+    link = f"https://example.com/bench/repositories/p/commits/{sha}.html"
+    told = [(each.get("context") or each["name"], each["state"], each["target_url"]) for each in forge.statuses]
+    assert told == [("daisy/bench (a)", "success", link), ("daisy/bench (b)", "success", link)]
+    assert forge.comments == []
+
+
+@on_gitlab
+def test_a_pull_requests_failure_is_not_hidden_by_the_push_of_the_same_commit(daisy, watched, forge):
+    watched.workflow({"only-as-a-push": "test $DAISY_EVENT = push"})
+    watched.push()
+    forge.open_pull(1, sha := watched.push("topic", forge.ref(1)))
+    assert [run["status"] for run in daisy.watch(status=1)] == ["ok", "ok", "failed"]
+    assert "success" not in forge.states(sha)
+    watched.git("push", "-q", "origin", "HEAD:main")
+    daisy.watch()
+    assert forge.states(sha)[-1] == "success"
+
+
+@on_github
+def test_pushes_run_during_an_outage_and_their_statuses_follow_after_a_restart(daisy, watched, forge):
+    watched.workflow()
+    sha, forge.down = watched.push(), True
+    document = daisy.json("watch", "--once", status=1)
+    assert (document["runs"][0]["status"], forge.statuses) == ("ok", [])
+    assert "1 message not sent yet" in daisy("repo", "list").stdout
+    forge.down = False
+    assert daisy.watch() == []
+    assert forge.states(sha) == ["success"]
+
+
+def test_nothing_is_sent_during_a_rate_limit_even_after_a_restart(daisy, watched, forge, serve):
+    watched.workflow()
+    sha, forge.limited_until = watched.push(), time.time() + 8
+    daisy.watch(status=1)
+    serve()
+    wait_until(lambda: forge.states(sha))
+    assert (forge.states(sha), len(forge.too_early)) == (["success"], 1)
+
+
+@on_gitlab
+def test_a_regression_on_the_default_branch_is_announced_once(daisy, watched, forge):
+    daisy.env["CHAT"] = f"{forge.url}/chat"
+    daisy.configure("notify: {url: $CHAT}")
+    watched.workflow({"<!channel>": {"command": "sleep 0.01", "limits": {"latency": {"max": "1ms"}}}}, on="push")
+    watched.push("main", "topic")
+    daisy.watch(status=1)
+    daisy("runs", "retry", 1)
+    daisy.watch(status=1)
+    [message] = forge.chat
+    assert "outside its limit on latency" in message["text"]
+    assert "<!" not in message["text"]

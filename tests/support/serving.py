@@ -1,0 +1,65 @@
+"""A real `daisy serve`."""
+
+import hmac
+import os
+import re
+
+import httpx
+
+from runner.config.home import Home
+from runner.store.store import Store
+from tests.support.driving import wait_until
+
+SECRET = "test-secret"
+
+
+class Service:
+    def __init__(self, daisy, *flags):
+        self._output = daisy.folder / f"serve-{os.urandom(4).hex()}.txt"
+        self.home = daisy.home
+        with self._output.open("w") as file:
+            self.process = daisy.start("serve", "--port", 0, *flags, output=file)
+        wait_until(lambda: "Serving" in self.output or self.process.poll() is not None)
+        assert "Serving" in self.output, self.output
+        self.port = int(re.search(r"Serving http://.*:(\d+)/", self.output)[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.token = (daisy.home / "token").read_text().strip()
+        self.auth = {"Authorization": f"Bearer {self.token}"}
+        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    def hook(self, name="p", body=b"{}", secret=SECRET):
+        return self.http.post(f"/hooks/{name}", content=body, headers=signed(body, secret))
+
+    def runs(self):
+        """Oldest first."""
+        with Store(Home(self.home)) as store:
+            return store.runs.latest(1000)[::-1]
+
+    def wait_for(self, *statuses):
+        try:
+            wait_until(lambda: tuple(run.status for run in self.runs()) == statuses, 120)
+        except AssertionError:
+            raise AssertionError(f"{[run.status for run in self.runs()]}\n{self.output}") from None
+
+    def stop(self):
+        self.http.close()
+        if self.process.poll() is None:
+            self.process.terminate()
+            try:
+                assert self.process.wait(60) == 0, self.output
+            finally:
+                self.process.kill()
+        assert "Traceback" not in self.output, self.output
+
+
+def signed(body, secret=SECRET, event="push"):
+    signature = hmac.digest(secret.encode(), body, "sha256").hex()
+    return {
+        "X-GitHub-Event": event,
+        "X-GitHub-Delivery": os.urandom(16).hex(),
+        "X-Hub-Signature-256": f"sha256={signature}",
+    }
