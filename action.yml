@@ -1,0 +1,36 @@
+name: daisy-runner
+description: Runs the workflows in .daisy/ beside the base of a push or pull request, and writes the verdicts to the job summary.
+inputs:
+  path:
+    description: The repository, or one of its workflow files.
+    default: .
+  data:
+    description: A folder that steps see as their storage.
+    default: ""
+  python:
+    description: The Python to install into a virtual environment with, 3.11 or later.
+    default: python3
+outputs:
+  site:
+    description: The folder with the HTML reports, also after a failure.
+    value: ${{ steps.run.outputs.site }}
+runs:
+  using: composite
+  steps:
+    - name: Install daisy-runner
+      shell: bash
+      env:
+        PYTHON: ${{ inputs.python }}
+      run: |
+        "$PYTHON" -m venv "$RUNNER_TEMP/daisy-venv"
+        "$RUNNER_TEMP/daisy-venv/bin/pip" install --quiet "${GITHUB_ACTION_PATH}[hub]"
+    - name: Run the workflows
+      id: run
+      shell: bash
+      env:
+        WORKFLOWS: ${{ inputs.path }}
+        DATA: ${{ inputs.data }}
+      run: |
+        export DAISY_HOME="${DAISY_HOME:-$RUNNER_TEMP/daisy-home}"
+        echo "site=$DAISY_HOME/site" >> "$GITHUB_OUTPUT"
+        "$RUNNER_TEMP/daisy-venv/bin/daisy" run ${DATA:+--data "$DATA"} -- "$WORKFLOWS"
