@@ -78,9 +78,11 @@ def list_repositories(as_json: Json = False) -> None:
 @app.command()
 def remove(name: RepositoryName) -> None:
     """Stop watching a repository. Its reports and its storage are kept; its secrets and caches are not."""
+    from runner.cli.output import settings_of
     from runner.report.terminal import say
     from runner.service.admin import remove_repository
 
     with open_store() as store:
-        remove_repository(store, name)
+        if not remove_repository(store, settings_of(store.home), name):
+            say("The forge could not be told everything, so some statuses may stay pending.", "yellow", stderr=True)
     say(f"{name} is no longer watched. Its reports are kept, and adding it again brings back its storage.")

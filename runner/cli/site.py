@@ -32,7 +32,9 @@ def publish(
     branch: Annotated[str | None, typer.Option(metavar="NAME", help="A git branch, such as gh-pages.")] = None,
     logs: Annotated[bool, typer.Option("--logs", help="Also what steps printed.")] = False,
     models: Annotated[bool, typer.Option("--models", help="Also the stored models that were measured.")] = False,
-    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A repository. Default: all.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A repository. Default: config.yml's, or all.")
+    ] = None,
 ) -> None:
     """Copy the site to a folder or a git branch."""
     from msgspec.structs import replace
@@ -44,13 +46,20 @@ def publish(
     from runner.service.elsewhere import publish_all
 
     with open_store() as store:
-        plan = Publishing(to=to) if to else settings_of(store.home).publish
+        configured = settings_of(store.home).publish
+        plan = Publishing(to=to, only=configured.only if configured else []) if to else configured
         if plan is None:
             raise InputError('Say where to: a folder, or a repository and --branch. Or set "publish" in config.yml.')
         plan = replace(plan, logs=logs or plan.logs, models=models or plan.models, only=only or plan.only)
         plan.branch = plan.branch if branch is None else branch
-        if plan.branch is None and is_local(plan.to):
-            plan.to = str(Path(plan.to).expanduser().absolute())
+        if (
+            to
+            and branch is None
+            and is_local(to)
+            and not to.startswith("file://")
+            and to not in store.repositories.names()
+        ):
+            plan.to = str(Path(to).expanduser().absolute())
         publish_all(store, plan)
     say(f"Published to {f'the branch {plan.branch} of ' if plan.branch else ''}{plan.to}")
 

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from runner.addresses import is_local, web_address
+from runner.addresses import web_address
 from runner.config.home import Home
 from runner.config.settings import Partition, Publishing, Retention, Settings, Web
 from runner.documents.problems import errors_in
@@ -20,6 +20,9 @@ def load_settings(home: Home) -> Settings:
     document = read_document(home.config.read_bytes())
     if document.value is not None:
         check_document(document, "config")
+    for problem in document.problems:
+        if problem.message.startswith(("publish:", "site:", "retention:")):  # Ignored, it might expose or remove data.
+            problem.severity, problem.message = "error", problem.message.replace(", which is ignored", "")
     if errors := errors_in(document.problems, str(home.config)):
         raise InputError(errors)
     given = {name: section for name, section in (document.value or {}).items() if section}
@@ -28,20 +31,18 @@ def load_settings(home: Home) -> Settings:
     return Settings(
         partitions={name: _partition(name, section or {}) for name, section in given.get("partitions", {}).items()},
         site=site,
-        publish=_publishing(given["publish"], home) if "publish" in given else None,
+        publish=_publishing(given["publish"]) if "publish" in given else None,
         notify_url=given.get("notify", {}).get("url"),
         retention=Retention(**given.get("retention", {})),
         warnings=[problem.at(str(home.config)) for problem in document.problems],
     )
 
 
-def _publishing(section: dict[str, Any], home: Home) -> Publishing:
+def _publishing(section: dict[str, Any]) -> Publishing:
     from runner.documents.checking import as_list
 
     plan = Publishing(**section)
     plan.only = as_list(section.get("only"))
-    if plan.branch is None and is_local(plan.to):
-        plan.to = str(home.root / os.path.expanduser(plan.to))
     return plan
 
 

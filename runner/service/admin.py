@@ -1,22 +1,30 @@
 """What an operator does to repositories and runs."""
 
 import os
+import time
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from runner.addresses import is_local, refuse_credentials
 from runner.config.settings import Settings
+from runner.deadline import POLL_SECONDS
 from runner.errors import DaisyError, InputError
 from runner.files import remove_tree
 from runner.forges.registry import locate
+from runner.locks import is_locked
 from runner.results.record import UNFINISHED
 from runner.results.run import Repository
+from runner.service.courier import Courier
 from runner.service.events import add_run, workflow_of
 from runner.service.polling import cannot_reach, open_pull_requests
 from runner.service.publishing import publish
+from runner.service.scheduler import WATCHING
+from runner.service.tasks import Problems
 from runner.store.secrets import VARIABLE
 from runner.store.store import Store
+
+LAST_WORDS_SECONDS = 15
 
 
 def add_repository(store: Store, given: Repository, forge: str | None = None) -> list[str]:
@@ -38,10 +46,11 @@ def add_repository(store: Store, given: Repository, forge: str | None = None) ->
     return list(filter(None, warnings))
 
 
-def remove_repository(store: Store, name: str) -> None:
-    """Its results and its storage stay."""
+def remove_repository(store: Store, settings: Settings, name: str) -> bool:
+    """Its results and its storage stay. Returns whether the forge was told everything."""
     repository = store.repositories.get(name)
     _cancel_all(store, name)  # A poll that holds the lock may be waiting for one of them.
+    is_told = repository.token_env is None or _tell_the_forge(store, settings, name)
     with store.lock(f"repository-{name}"):
         _cancel_all(store, name)
         store.repositories.remove(name)
@@ -49,6 +58,7 @@ def remove_repository(store: Store, name: str) -> None:
         for folder in (store.mirror(repository).git.folder, store.home.caches / name):
             remove_tree(folder)
     publish(store)
+    return is_told
 
 
 def approve(store: Store, run_id: int) -> list[int]:
@@ -87,6 +97,8 @@ def retry(store: Store, settings: Settings, run_id: int) -> int:
         raise InputError(f'Run {run_id} came from "daisy {event.purpose or "run"}". Give that command again.')
     if run.status in UNFINISHED:
         raise InputError(f'Run {run_id} is still {run.status}. Wait for it, or "daisy runs cancel {run_id}".')
+    if pull := store.repositories.pull_requests(event.repository).get(event.pull_request or 0):
+        event = replace(event, target=pull.target)  # A verdict beside an old target would hide the one that counts.
     new = add_run(store, settings, event, workflow_of(store, run.info))
     publish(store)
     return new
@@ -113,3 +125,19 @@ def _is_random(text: str) -> bool:
 def _cancel_all(store: Store, name: str) -> None:
     for run in store.runs.unfinished(name):
         store.queue.end(run.info.id, "cancelled", "The repository is no longer watched.")
+
+
+def _tell_the_forge(store: Store, settings: Settings, name: str) -> bool:
+    """Otherwise its statuses would be pending for ever. A watcher that runs has the token, so it is left to that."""
+    until = time.monotonic() + LAST_WORDS_SECONDS
+
+    def is_told() -> bool:
+        return not (store.runs.unfinished(name) or store.changes.pending("forge") or name in store.outbox.waiting())
+
+    if not is_locked(store.home.locks / WATCHING):
+        store.queue.recover()
+        Courier(store, lambda: settings, Problems(lambda _: None)).deliver()
+        return is_told()
+    while not (told := is_told()) and time.monotonic() < until:
+        time.sleep(POLL_SECONDS)
+    return told

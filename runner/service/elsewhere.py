@@ -1,6 +1,7 @@
 """`daisy site publish`: the site for a web server's folder or a git branch, written apart and then sent."""
 
 import hashlib
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -44,25 +45,31 @@ def publish_changes(store: Store, settings: Settings, cancelled: Callable[[], bo
 
 
 def publish_all(store: Store, plan: Publishing) -> None:
-    known = {*store.runs.page_counts(), *store.repositories.names()}
-    for name in set(plan.only) - known:
-        raise InputError(unknown("repository", name, known))
     with store.lock("elsewhere"), job_folder(store.home) as folder:
         _edition(store, plan, folder).write_all()
         _send(store, plan, folder, lambda: False)
 
 
 def _edition(store: Store, plan: Publishing, folder: Path) -> Edition:
+    known = {*store.runs.page_counts(), *store.repositories.names()}
+    for name in set(plan.only) - known:
+        raise InputError(f"Nothing was published: only: {unknown('repository', name, known)}")
     return Edition(store, Site(folder / "site", Blobs(store.home.blobs).path if plan.models else None), plan)
 
 
 def _send(store: Store, plan: Publishing, folder: Path, cancelled: Callable[[], bool]) -> None:
+    """A relative folder, as config.yml may have, is in the home."""
     if plan.branch is not None:
         push_site(folder / "site", folder / "git", _access(store, plan.to), plan.branch, cancelled)
-    elif not is_local(plan.to) or (Path(plan.to, "HEAD").is_file() and Path(plan.to, "objects").is_dir()):
-        raise InputError('To publish to a git remote, name a branch too, such as "gh-pages".')
+    elif _is_a_repository(store, plan.to):
+        raise InputError(f'To publish to the repository {plan.to}, name a branch too, such as "gh-pages".')
     else:
-        copy_site(folder / "site", Path(plan.to))
+        copy_site(folder / "site", store.home.root / os.path.expanduser(plan.to))
+
+
+def _is_a_repository(store: Store, to: str) -> bool:
+    is_bare = Path(to, "HEAD").is_file() and Path(to, "objects").is_dir()
+    return is_bare or not is_local(to) or to.startswith("file://") or to in store.repositories.names()
 
 
 def _access(store: Store, to: str) -> Access:

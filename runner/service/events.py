@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
@@ -14,7 +15,7 @@ from runner.store.git import Git
 from runner.store.mirror import HEADS, Refs
 from runner.store.store import Store
 from runner.workflow.parse import FOLDER, WorkflowFile, parse_workflows
-from runner.workflow.spec import DEFAULT_PULL_REQUEST_TYPES
+from runner.workflow.spec import DEFAULT_PULL_REQUEST_TYPES, Triggers
 from runner.workflow.triggers import ChangedFiles, Decision, decide
 
 Match = tuple[Event, WorkflowFile, Decision]
@@ -55,6 +56,8 @@ def matching_workflows(
                 decision: Decision = "run" if file.error and is_new else "ignore"
             else:
                 decision = decide(file.triggers, each, changed_files)
+            if decision == "skip" and each.target and _target_would_run(git, each, file, changed_files):
+                decision = "run"
             if decision != "ignore":
                 yield each, file, decision
                 break
@@ -79,3 +82,15 @@ def workflow_of(store: Store, info: RunInfo) -> WorkflowFile:
             if file.path == info.workflow:
                 return file
     raise DaisyError(f"Commit {sha[:10]} is no longer in the repository. Push it again to measure it.")
+
+
+def _target_would_run(git: Git, event: Event, file: WorkflowFile, changed_files: ChangedFiles) -> bool:
+    """Skipping reports success, so a pull request must not get there by a path filter of its own making."""
+    target, name = git.commit(f"{HEADS}{event.target}"), PurePosixPath(file.path).stem.casefold()
+    for theirs in workflows_at(git, target.sha) if target else []:
+        trigger = theirs.triggers and theirs.triggers.pull_request
+        if trigger and PurePosixPath(theirs.path).stem.casefold() == name:
+            whatever_happened = Triggers(pull_request=replace(trigger, types=[event.action or ""]))
+            if decide(whatever_happened, event, changed_files) == "run":
+                return True
+    return False

@@ -1,7 +1,7 @@
 """Which messages a change in a run calls for. They are made from the state as it is, so a late one is still right."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from urllib.parse import quote
@@ -9,9 +9,9 @@ from urllib.parse import quote
 from runner.forges.registry import PLAIN
 from runner.report import markdown, summary
 from runner.report.site import page_of
-from runner.results.feedback import Comment, CommitStatus, Message, Notice
+from runner.results.feedback import Comment, CommitStatus, Message, Notice, PullRequest
 from runner.results.record import UNFINISHED, WORST_FIRST
-from runner.results.run import Event, JobResult, Repository, Run
+from runner.results.run import JobResult, Repository, Run
 from runner.store.mirror import HEADS
 from runner.store.store import Store
 
@@ -37,15 +37,20 @@ class Feedback:
                     yield key, Notice(text=markdown.notice(job, event, self._link(run)))
 
     def _statuses(self, sha: str) -> Iterator[tuple[str, Message]]:
-        """A forge has one status for a commit and a name, though a commit may be both pushed and proposed."""
-        runs = self.store.runs.of_commit(self.repository.name, sha)
+        repositories, name = self.store.repositories, self.repository.name
+        runs, pulls = self.store.runs.of_commit(name, sha), repositories.pull_requests(name)
         jobs: dict[str, list[tuple[Run, JobResult]]] = defaultdict(list)
         for run in runs:
             for job in self.store.results.of(run).jobs:
                 jobs[_context(run, job).casefold()].append((run, job))
-        targets = {HEADS + run.info.event.target for run in runs if run.info.event.target}
-        for name, rivals in jobs.items():
-            run, job = min(rivals, key=lambda one: (self._rank(one[0], targets), WORST_FIRST.index(one[1].status)))
+        ranks = {run.info.id: _rank(run, runs, pulls, self.repository.default_branch) for run in runs}
+        behind = [
+            pull.number
+            for pull in pulls.values()
+            if pull.open and pull.source and pull.sha != sha and repositories.tip(name, HEADS + pull.source) == sha
+        ]
+        for key, rivals in jobs.items():
+            run, job = min(rivals, key=lambda one: (ranks[one[0].info.id], WORST_FIRST.index(one[1].status)))
             event = run.info.event
             status = CommitStatus(
                 sha=sha,
@@ -55,20 +60,9 @@ class Feedback:
                 summary=summary.status_line(job),
                 link=self._link(run),
             )
-            yield f"status {sha} {name}", status
-
-    def _rank(self, run: Run, targets: set[str]) -> int:
-        """Until it is merged, the pull request decides: its push is only compared with the commit before."""
-        event = run.info.event
-        if event.kind == "push":
-            return 0 if event.ref in targets else 2 if event.ref_name == self.repository.default_branch else 4
-        if event.kind == "schedule" or (run.status == "cancelled" and self._is_closed(event)):
-            return 5
-        return 3 if event.fork else 1
-
-    def _is_closed(self, event: Event) -> bool:
-        pull = self.store.repositories.pull_requests(event.repository).get(event.pull_request or 0)
-        return pull is not None and not pull.open
+            if behind and job.status in ("ok", "skipped"):  # Or it could be merged before it has a run of its own.
+                status.status, status.summary = "queued", f"Waiting for pull request {behind[0]} to show this commit."
+            yield f"status {sha} {key}", status
 
     def _comment(self, number: int, ref: str) -> Iterator[tuple[str, Message]]:
         tip = self.store.repositories.tip(self.repository.name, ref)
@@ -86,3 +80,22 @@ class Feedback:
 def _context(run: Run, job: JobResult) -> str:
     """The name to choose as a required check."""
     return f"daisy/{PurePosixPath(run.info.workflow).stem}" + (f" ({job.partition})" if job.partition else "")
+
+
+def _rank(run: Run, of_commit: list[Run], pulls: Mapping[int, PullRequest], default_branch: str | None) -> int:
+    """A forge has one status for a commit and a name; the lowest rank gives it.
+
+    A pull request that can still be merged decides, since its push is only compared with the commit before.
+    """
+    event, events = run.info.event, [other.info.event for other in of_commit]
+    if event.kind == "pull_request":
+        pull = pulls.get(event.pull_request or 0)
+        is_merged = any(other.kind == "push" and other.ref == f"{HEADS}{event.target}" for other in events)
+        if pull and pull.open and (pull.sha, pull.target) == (event.commit.sha, event.target) and not is_merged:
+            return 2 if event.fork else 0  # A stranger cannot take the default branch's status away.
+        return 6 if run.status == "cancelled" else 4
+    if event.kind == "schedule":
+        return 6
+    if event.ref == f"{HEADS}{default_branch}":
+        return 1
+    return 3 if any(event.ref == f"{HEADS}{other.target}" for other in events) else 5

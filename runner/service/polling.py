@@ -31,22 +31,42 @@ class Polled:
     error: str | None = None
 
 
-def poll(store: Store, settings: Callable[[], Settings], name: str, cancelled: Callable[[], bool]) -> Polled:
-    """An API that fails holds up only the pull requests."""
+def poll(
+    store: Store,
+    settings: Callable[[], Settings],
+    name: str,
+    cancelled: Callable[[], bool],
+    is_due_again: Callable[[], bool],
+) -> Polled:
+    """An API that fails holds up only the pull requests.
+
+    The fetch waits for timing to end. Meanwhile it looks whenever `is_due_again`, since that timing may be for nothing.
+    """
     polled, remote = Polled(), None
     with store.lock(f"repository-{name}"):
         if (repository := store.repositories.find(name)) is None:
             return polled
         mirror = store.mirror(repository)
         mirror.cancelled, mirror.left_out = cancelled, _published_ref(settings(), repository)
-        try:
+
+        def look() -> tuple[Remote, dict[int, PullRequest] | None]:
             found = mirror.look()
             listed, polled.error = open_pull_requests(store, repository, found)
             polled.runs += supersede(store, name, found.refs, listed)
-            if _has_news(store, repository, found, listed):
-                with quiet.chore(store.home.locks, cancelled):
-                    polled.runs += _take_in(store, settings, repository, mirror, found, listed)
-            remote = found
+            return found, listed
+
+        try:
+            latest = look()
+
+            def while_waiting() -> None:
+                nonlocal latest
+                if not cancelled() and is_due_again():
+                    latest = look()
+
+            if _has_news(store, repository, *latest):
+                with quiet.chore(store.home.locks, while_waiting):
+                    polled.runs += _take_in(store, settings, repository, mirror, *latest)
+            remote = latest[0]
         except DaisyError as error:
             polled.error = cannot_reach(repository, error)
         store.repositories.save_poll(name, remote, polled.error)
@@ -128,6 +148,8 @@ def _take_in(
         store.repositories.save_refs(name, refs)
         for move in moves if listed is not None else []:
             store.repositories.save_pull_request(name, move.pull)
+            for run in (run for sha in {move.pull.sha, move.before or ""} for run in store.runs.of_commit(name, sha)):
+                store.changes.again("forge", run.info.id)  # Which run gives a commit its status may have changed.
         store.schedules.replace(name, schedules)
         store.repositories.save_poll(name, remote, repository.error)
     return touched

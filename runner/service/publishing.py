@@ -53,7 +53,8 @@ class Edition:
         store, site = self.store, self.site
         site.write_assets()
         for name, number in pages:
-            runs = store.runs.on_pages(name, number, number)
+            if not (runs := self._on_pages(name, number, number)):
+                continue
             for run in runs:
                 if run.replaced and (everything or not site.shows_ended(run)):
                     site.write_replaced(self._results(run))
@@ -62,14 +63,25 @@ class Edition:
         counts = self._page_counts()
         for name, part in {(name, (number - 1) // COMMITS_PER_LIST) for name, number in pages}:
             first = part * COMMITS_PER_LIST + 1
-            site.write_older(name, part, store.runs.on_pages(name, first, first + COMMITS_PER_LIST - 1))
+            site.write_older(name, part, self._on_pages(name, first, first + COMMITS_PER_LIST - 1))
         watched = {each.name: each for each in store.repositories.all() if self._shows(each.name)}
         for name in {name for name, _ in pages} | (watched.keys() - counts.keys()):
             count = counts.get(name, 0)
-            runs = store.runs.on_pages(name, count - COMMITS_PER_LIST + 1, count)
+            runs = self._on_pages(name, count - COMMITS_PER_LIST + 1, count)
             site.write_repository(name, runs, count, store.history.series(name, LISTED_SERIES))
-        latest = {name: store.runs.on_pages(name, count, count) for name, count in counts.items()}
-        site.write_index(watched, latest, counts)
+        latest = {
+            name: self._on_pages(name, count, count) or self._on_pages(name, count - COMMITS_PER_LIST + 1, count)
+            for name, count in counts.items()
+        }
+        site.write_index(watched, {name: runs for name, runs in latest.items() if runs}, counts)
+
+    def _on_pages(self, name: str, first: int, last: int) -> list[Run]:
+        """What somebody only tried in a clone of a watched repository may never have been pushed, so it stays here."""
+        runs = self.store.runs.on_pages(name, first, last)
+        if self.plan is None or self.store.repositories.find(name) is None:
+            return runs
+        known = {run.page for run in runs if run.info.event.kind != "manual" or run.info.event.purpose == "backfill"}
+        return [run for run in runs if run.page in known]
 
     def _shows(self, name: str) -> bool:
         return self.plan is None or not self.plan.only or name in self.plan.only

@@ -161,8 +161,13 @@ class Watcher:
                 self._tasks.start(f"poll {name}", functools.partial(self._poll, name))
 
     def _poll(self, name: str) -> None:
+        def is_due_again() -> bool:
+            if is_due := self._times.wait(name, timing=True) <= 0:
+                self._times.start(name)
+            return is_due
+
         try:
-            polled = poll(self.store, self.settings, name, self._tasks.cancelled)
+            polled = poll(self.store, self.settings, name, self._tasks.cancelled, is_due_again)
         except (DaisyError, OSError) as error:
             polled = Polled(error=f"{name}: {error}")
         self._problems.set(f"repository {name}", polled.error)

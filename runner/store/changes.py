@@ -25,6 +25,10 @@ class Changes:
         rows = self._database.query("SELECT id, run FROM changes WHERE reader = ? ORDER BY id", reader)
         return [Change(*row) for row in rows]
 
+    def again(self, reader: Reader, run: int) -> None:
+        """For when something else that its reader looks at has changed."""
+        self._database.query("REPLACE INTO changes (reader, run) VALUES (?, ?)", reader, run)
+
     def done(self, changes: list[Change]) -> None:
         """A run that has changed again since stays pending."""
         if changes:

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runner.deadline import Deadline
-from runner.errors import DaisyError, InputError, TimedOutError
-from runner.files import write_file
+from runner.errors import DaisyError, InputError, TimedOutError, listed
+from runner.files import names_below, write_file
 from runner.store.access import Access
 from runner.store.git import Git, GitError
 from runner.store.mirror import FETCH_SECONDS, HEADS
-from runner.store.site_folder import MARK
+from runner.store.site_folder import MARK, write_list
 
 _LAST = "refs/published"
+_BESIDE = (MARK, ".nojekyll", "CNAME")
 _AUTHOR = {"NAME": "daisy-runner", "EMAIL": "daisy-runner@localhost"}
 
 
@@ -39,11 +40,15 @@ def _push(git: Git, site: Path, url: str, branch: str) -> None:
     if old and old != git.maybe("rev-parse", "--verify", "--quiet", _LAST):
         git.text("fetch", "--quiet", "--depth=1", "--no-tags", "--", url, f"+{ref}:{_LAST}")
         old = git.text("rev-parse", _LAST)
-    names = git.names("ls-tree", "-z", "--name-only", old) if old else []
-    if MARK not in names and set(names) - {"CNAME", ".nojekyll"}:
-        raise InputError(f"The branch {branch} was not published by daisy, and would be lost. Choose a new one.")
-    for name in (MARK, ".nojekyll"):
-        write_file(site / name, b"")
+    names = git.names("ls-tree", "-rz", "--name-only", old) if old else []
+    ours = git.text("cat-file", "blob", f"{old}:{MARK}").split("\n") if MARK in names else []
+    if foreign := sorted(set(names) - {*ours, *_BESIDE}):
+        raise InputError(
+            f"The branch {branch} has {listed(foreign, 3)}, which daisy did not publish and which would be lost. "
+            "Choose a branch that holds nothing else."
+        )
+    write_list(site / MARK, set(names_below(site) or []) - set(_BESIDE))
+    write_file(site / ".nojekyll", b"")
     if "CNAME" in names:  # GitHub keeps a custom domain there.
         write_file(site / "CNAME", git.output("cat-file", "blob", f"{old}:CNAME"))
     else:

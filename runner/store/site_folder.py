@@ -20,7 +20,7 @@ def copy_site(site: Path, folder: Path) -> None:
     for name in names:
         if name not in ours and os.path.lexists(folder / name):
             raise InputError(f"{folder / name} was not published by daisy, and would be lost. Choose another folder.")
-    _list(mark, {*ours, *names})
+    write_list(mark, {*ours, *names})
     filecmp.clear_cache()
     for name in sorted(names, key=lambda name: -name.count("/")):  # So that no list links to a page yet to come.
         source, copy = site / name, folder / name
@@ -32,8 +32,8 @@ def copy_site(site: Path, folder: Path) -> None:
         with contextlib.suppress(OSError):
             for parent in PurePosixPath(name).parents[:-1]:
                 (folder / parent).rmdir()
-    _list(mark, set(names))
+    write_list(mark, set(names))
 
 
-def _list(mark: Path, names: set[str]) -> None:
+def write_list(mark: Path, names: set[str]) -> None:
     write_file(mark, "\n".join(sorted(names)).encode())

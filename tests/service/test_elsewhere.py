@@ -55,9 +55,28 @@ def test_a_branch_is_published_after_each_run_and_stays_one_commit(daisy, watche
         assert remote("rev-list", "--count", "pages") == "1"
         assert "badge ok" in remote("show", f"pages:repositories/p/commits/{sha}.html")
     assert "would be lost" in daisy("site", "publish", "p", "--branch", "main", status=2).stderr
-    assert "name a branch" in daisy("site", "publish", watched.remote, status=2).stderr
+    assert "name a branch" in daisy("site", "publish", "p", status=2).stderr
+    unpushed = watched.commit("not for everybody")
+    daisy("run", watched.path)
+    assert unpushed not in remote("ls-tree", "-r", "pages")
+    assert "for everybody" not in remote("show", "pages:index.html", "pages:repositories/p/index.html")
+    watched.git("fetch", "-q", "origin", "pages")
+    watched.git("checkout", "-q", "FETCH_HEAD")
+    watched.write("CNAME", "example.com")
+    watched.push("pages")
     daisy("site", "publish", "--logs")
-    assert (remote("rev-parse", "main"), remote("rev-list", "--count", "pages")) == (sha, "1")
+    assert (remote("show", "pages:CNAME"), remote("rev-list", "--count", "pages")) == ("example.com", "1")
+    watched.write("docs/manual.html", "somebody's work")
+    theirs = watched.push("pages")
+    assert "docs/manual.html" in daisy("site", "publish", status=2).stderr
+    assert remote("rev-parse", "main", "pages").split() == [sha, theirs]
+
+
+@pytest.mark.parametrize(("keys", "words"), [("onyl: p", 'did you mean "only"'), ("only: pp", "unknown repository")])
+def test_a_misspelt_choice_of_repositories_publishes_nothing(daisy, watched, tmp_path, keys, words):
+    daisy.configure(f"publish: {{to: {tmp_path}/www, {keys}}}")
+    assert words in daisy("site", "publish", "www", status=2).stderr
+    assert not (tmp_path / "www").exists()
 
 
 def test_gc_removes_only_what_is_old_and_not_referred_to(daisy, watched, tmp_path):

@@ -92,6 +92,45 @@ def test_a_pull_requests_failure_is_not_hidden_by_the_push_of_the_same_commit(da
     assert forge.states(sha)[-1] == "success"
 
 
+@on_gitlab
+def test_a_pull_request_cannot_skip_its_check_by_a_filter_of_its_own(daisy, watched, forge):
+    watched.workflow(on="pull_request")
+    watched.push()
+    watched.workflow(on="{pull_request: {paths: [nothing/**]}}")
+    forge.open_pull(1, sha := watched.push(forge.ref(1)), fork=True)
+    daisy.watch()
+    daisy("repo", "remove", "p")
+    assert forge.states(sha) == ["pending", "canceled"]
+
+
+@on_gitlab
+def test_only_a_pull_request_that_can_still_be_merged_decides_its_commits_status(daisy, watched, forge):
+    watched.workflow({"not-the-second": 'test "$DAISY_PULL_REQUEST" != 2'})
+    watched.push("main", "develop")
+    sha = watched.push("develop", *map(forge.ref, (1, 2, 3)))
+    for number, target, status, state in (
+        (1, "develop", 0, "success"),
+        (2, "main", 1, "failed"),
+        (3, "main", 0, "success"),
+    ):
+        forge.pulls.clear()
+        forge.open_pull(number, sha, target=target)
+        daisy.watch(status=status)
+        assert forge.states(sha)[-1] == state
+
+
+@on_gitlab
+def test_a_push_is_not_green_while_its_pull_request_lags_behind(daisy, watched, forge):
+    watched.workflow(on="{push: {branches: [topic]}}")
+    watched.push()
+    forge.open_pull(1, watched.push(forge.ref(1)))
+    daisy.watch()
+    sha = watched.push("topic")
+    assert ([run["status"] for run in daisy.watch()], "success" in forge.states(sha)) == (["ok"], False)
+    watched.git("push", "-q", "origin", f"HEAD:{forge.ref(1)}")
+    assert (daisy.watch(), forge.states(sha)[-1]) == ([], "success")
+
+
 @on_github
 def test_pushes_run_during_an_outage_and_their_statuses_follow_after_a_restart(daisy, watched, forge):
     watched.workflow()

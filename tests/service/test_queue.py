@@ -30,6 +30,9 @@ def test_a_new_push_cancels_a_pull_requests_job_while_it_is_timed(daisy, watched
     assert "building it" in service.http.get("/logs/1/0").text
     following = daisy.start("runs", "logs", 1, "--follow")
     assert "running" in following.stdout.readline()
+    watched.push("unrelated")
+    service.hook()
+    time.sleep(4)  # Its poll is now waiting to fetch.
     watched.workflow(on="pull_request")
     watched.push("refs/pull/1/head")
     service.hook()

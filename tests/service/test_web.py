@@ -1,10 +1,13 @@
 import hashlib
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import pytest
 
+from runner.config.home import Home
+from runner.service.web.token import Token
 from tests.support.driving import wait_until
 from tests.support.serving import signed
 
@@ -99,6 +102,10 @@ def test_reading_needs_the_token_unless_it_is_local_or_public(daisy, watched, se
     assert service.http.put(f"{FILES}/a", content=b"x").status_code == 401
     daisy.configure("site: {public: false}")
     assert reads() == [401, 401, 401, 200]
+    assert service.http.get("/repositories/p", headers=service.auth).headers["location"] == "./p/"
+    token, now = Token(Home(daisy.home)), time.time()
+    for signed_in, status in ((now, 200), (now - 31 * 86400, 401)):
+        assert reads(Cookie=f"{token.cookie}={token.new_session(signed_in)}")[0] == status
     assert "Choose another" in daisy("serve", "--port", service.port, status=2).stderr
 
 

@@ -1,5 +1,6 @@
 """Who may do what. It is decided here, before any handler and before a body is read."""
 
+import time
 from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
@@ -28,7 +29,8 @@ class Guard:
             return refusal(request, HTTPException(400, 'The path has ".." or a NUL in it. Give a plain one.'))
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         has_bearer = scheme.lower() == "bearer"
-        signed_in = token.is_value(given) if has_bearer else token.is_session(request.cookies.get(token.cookie, ""))
+        session = request.cookies.get(token.cookie, "")
+        signed_in = token.is_value(given) if has_bearer else token.is_session(session, time.time())
         request.state.signed_in = signed_in
         if signed_in or path in _OPEN or path.startswith("hooks/"):
             return None

@@ -1,5 +1,6 @@
 """Giving a browser its cookie, and taking it back."""
 
+import time
 from urllib.parse import parse_qs, quote
 
 from starlette.requests import Request
@@ -8,9 +9,9 @@ from starlette.responses import RedirectResponse, Response
 from runner.service.web import bodies
 from runner.service.web.context import Context
 from runner.service.web.replies import page
+from runner.service.web.token import SESSION_SECONDS
 
 MOST_BYTES = 8192
-SESSION_SECONDS = 30 * 86400
 
 
 class SigningIn:
@@ -27,9 +28,8 @@ class SigningIn:
         reply = RedirectResponse(f"./{quote(wanted.lstrip('/'))}", 303)
         # Lax lets a link from the forge through. No other site can make a browser send a PUT or a DELETE.
         secure = request.headers.get("origin", "").startswith("https:")
-        reply.set_cookie(
-            self._token.cookie, self._token.session, SESSION_SECONDS, secure=secure, httponly=True, samesite="lax"
-        )
+        session = self._token.new_session(time.time())
+        reply.set_cookie(self._token.cookie, session, SESSION_SECONDS, secure=secure, httponly=True, samesite="lax")
         return reply
 
     async def sign_out(self, _request: Request) -> Response:

@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from urllib.parse import quote
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -22,7 +23,10 @@ class SiteFiles(StaticFiles):
     async def get_response(self, path: str, scope: Scope) -> Response:
         request = Request(scope)
         try:
-            return await super().get_response(path, scope)
+            reply = await super().get_response(path, scope)
+            if reply.status_code == 307:  # To a folder's own address. An absolute one would leave a proxy behind.
+                reply.headers["location"] = f"./{quote(path_of(request).rpartition('/')[2])}/"
+            return reply
         except HTTPException as error:
             if error.status_code != 404:
                 raise

@@ -1,7 +1,7 @@
 """/api/repositories/NAME/storage."""
 
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import PurePosixPath
 
 import anyio
@@ -50,9 +50,8 @@ class StorageApi:
         bodies.check_size(size, most, _ADVICE)
         if request.headers.get("content-type", "").startswith("multipart/"):
             raise HTTPException(415, "Send the file itself as the body, as curl -T does, and not a form.")
-        if size and size + SPARE_BYTES > (free := shutil.disk_usage(self._context.store.home.root).free):
-            raise HTTPException(507, f'The service\'s disk has only {units.size(free)} free. Try "daisy gc" there.')
-        path, body = request.path_params["path"], _Body(bodies.chunks(request, most, _ADVICE))
+        self._check_room(size or 0)
+        path, body = request.path_params["path"], _Body(bodies.chunks(request, most, _ADVICE), self._check_room)
         executable = request.query_params.get("executable") == "true"
         try:
             stored = await anyio.to_thread.run_sync(
@@ -63,6 +62,10 @@ class StorageApi:
             raise
         return document({"files": [stored]}, 201)
 
+    def _check_room(self, size: int) -> None:
+        if size + SPARE_BYTES > (free := shutil.disk_usage(self._context.store.home.root).free):
+            raise HTTPException(507, f'The service\'s disk has only {units.size(free)} free. Try "daisy gc" there.')
+
     def _storage(self, request: Request) -> Storage:
         store = self._context.store
         return store.storage(store.repositories.get(request.path_params["name"]).name)
@@ -71,10 +74,11 @@ class StorageApi:
 class _Body:
     """For a thread to read. Nothing more is taken from the network than it has asked for."""
 
-    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
-        self._chunks = chunks
+    def __init__(self, chunks: AsyncIterator[bytes], check_room: Callable[[int], None]) -> None:
+        self._chunks, self._check_room = chunks, check_room
 
     def read(self, most: int, /) -> bytes:
+        self._check_room(most)
         return anyio.from_thread.run(self._gather, most)
 
     async def _gather(self, wanted: int) -> bytes:

@@ -10,6 +10,7 @@ from runner.files import write_file
 from runner.locks import locked
 
 SHORTEST = 16
+SESSION_SECONDS = 30 * 86400
 
 
 class Token:
@@ -21,12 +22,19 @@ class Token:
         self._value = home.token.read_bytes().strip()
         if len(self._value) < SHORTEST:
             raise InputError(f"{home.token} has fewer than {SHORTEST} characters. Remove it, and a new token is made.")
-        self.session = hmac.digest(self._value, b"session", "sha256").hex()
         # Browsers do not keep the cookies of a host's ports apart.
-        self.cookie = f"daisy-{hashlib.sha256(self.session.encode()).hexdigest()[:8]}"
+        self.cookie = f"daisy-{hashlib.sha256(self._value).hexdigest()[:8]}"
 
     def is_value(self, given: str) -> bool:
         return hmac.compare_digest(given.strip().encode(errors="replace"), self._value)
 
-    def is_session(self, given: str) -> bool:
-        return hmac.compare_digest(given.encode(errors="replace"), self.session.encode())
+    def new_session(self, now: float) -> str:
+        ends = str(int(now) + SESSION_SECONDS)
+        return f"{ends}.{self._sign(ends)}"
+
+    def is_session(self, given: str, now: float) -> bool:
+        ends, _, signature = given.partition(".")
+        return hmac.compare_digest(signature.encode(errors="replace"), self._sign(ends).encode()) and now < int(ends)
+
+    def _sign(self, text: str) -> str:
+        return hmac.digest(self._value, text.encode(errors="replace"), "sha256").hex()
