@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import socket
 import sqlite3
 import statistics
 import subprocess
@@ -14,7 +13,7 @@ import httpx
 import psutil
 
 from benchmarks.alternating import summary
-from tests.support.driving import Daisy, Project, free_port, wait_until
+from tests.support.driving import Daisy, Project, free_port, is_listening, wait_until
 from tests.support.serving import SECRET, Service, signed
 
 DELIVERIES, RATE, PUSHES_UNDER_LOAD, PUSHES = 2000, 100, 4, 10
@@ -49,7 +48,7 @@ def main(folder):
         bare = stack.enter_context(subprocess.Popen([sys.executable, "-c", BARE, str(port)]))
         stack.callback(bare.terminate)
         service.wait_for("ok")
-        wait_until(lambda: is_up(port))
+        wait_until(lambda: is_listening(port))
         sides = [
             (service.url, psutil.Process(service.process.pid)),
             (f"http://127.0.0.1:{port}", psutil.Process(bare.pid)),
@@ -59,11 +58,6 @@ def main(folder):
         job_starts(daisy, project, service)
         deliveries(project, service, [url for url, _ in sides])
         upload(service, sides)
-
-
-def is_up(port):
-    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-        return True
 
 
 def idle(sides):

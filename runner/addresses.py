@@ -12,6 +12,10 @@ def is_local(url: str) -> bool:
     return url.startswith("file://") or ":" not in url.partition("/")[0]
 
 
+def is_path(url: str) -> bool:
+    return is_local(url) and not url.startswith("file://")
+
+
 def is_web(url: str) -> bool:
     return url.startswith(("http://", "https://"))
 

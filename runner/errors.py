@@ -39,6 +39,12 @@ def without_output(text: str) -> str:
     return text.partition(OUTPUT_ENDS)[0]
 
 
+def one_line(text: str, most: int) -> str:
+    """At most that many characters, all of them printable."""
+    line = "".join(each if each.isprintable() else " " for each in text[: most + 1])
+    return line if len(line) <= most else f"{line[: most - 1]}…"
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """'; did you mean "x"?' when one of `known` is close to `word`, otherwise empty."""
     by_lower = {name.lower(): name for name in known}

@@ -23,7 +23,7 @@ def list_runs(
     from runner.results.record import FORMAT
 
     with open_store() as store:
-        known = {*store.runs.page_counts(), *(watched.name for watched in store.repositories.all())}
+        known = store.repository_names()
         if repository is not None and repository not in known:
             raise InputError(unknown("repository", repository, known))
         runs = store.runs.latest(limit, repository)

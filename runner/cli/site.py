@@ -39,7 +39,7 @@ def publish(
     """Copy the site to a folder or a git branch."""
     from msgspec.structs import replace
 
-    from runner.addresses import is_local
+    from runner.addresses import is_path
     from runner.cli.output import settings_of
     from runner.config.settings import Publishing
     from runner.report.terminal import say
@@ -52,13 +52,7 @@ def publish(
             raise InputError('Say where to: a folder, or a repository and --branch. Or set "publish" in config.yml.')
         plan = replace(plan, logs=logs or plan.logs, models=models or plan.models, only=only or plan.only)
         plan.branch = plan.branch if branch is None else branch
-        if (
-            to
-            and branch is None
-            and is_local(to)
-            and not to.startswith("file://")
-            and to not in store.repositories.names()
-        ):
+        if to and branch is None and is_path(to) and to not in store.repositories.names():
             plan.to = str(Path(to).expanduser().absolute())
         publish_all(store, plan)
     say(f"Published to {f'the branch {plan.branch} of ' if plan.branch else ''}{plan.to}")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 
 from runner import __version__
-from runner.errors import DaisyError
+from runner.errors import DaisyError, one_line
 
 if TYPE_CHECKING:
     import httpx
@@ -132,8 +132,7 @@ def request(
 
 def plain(text: str, most: int) -> str:
     """One line that fits a status. GitHub refuses characters of four bytes."""
-    line = "".join(each if each.isprintable() and each <= "\uffff" else " " for each in text)
-    return line if len(line) <= most else f"{line[: most - 1]}…"
+    return "".join(each if each <= "\uffff" else " " for each in one_line(text, most))
 
 
 @functools.cache

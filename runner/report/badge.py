@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from runner.errors import one_line
 from runner.report import units, verdicts
 from runner.results.history import Point
 
@@ -18,8 +19,7 @@ class Badge:
 
     @classmethod
     def of(cls, benchmark: str, point: Point | None) -> "Badge":
-        label = "".join(each if each.isprintable() else " " for each in benchmark)  # XML has no control characters.
-        label = label if len(label) <= LONGEST_LABEL else f"{label[: LONGEST_LABEL - 1]}…"
+        label = one_line(benchmark, LONGEST_LABEL)  # XML has no control characters.
         if point is None:
             return cls(label, "not measured", _UNKNOWN)
         change = f", {verdicts.amount(point.ratio)}" if point.verdict in _COLOURS else ""

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
+from runner.errors import one_line
 from runner.report import summary, units, verdicts, wording
 from runner.results.benchmark import Benchmark
 from runner.results.record import UNFINISHED
@@ -61,7 +62,7 @@ def notice(job: JobResult, event: Event, link: str | None) -> str:
 
 def _blocks(jobs: Sequence[JobResult]) -> Iterator[str]:
     explained = summary.notable(jobs)[:MOST_EXPLAINED]
-    blocking = sum(summary.is_blocked(benchmark) for _, benchmark in explained)
+    blocking = sum(benchmark.is_blocked for _, benchmark in explained)
     broken = [job for job in jobs if job.error]
     for job, benchmark in explained[:blocking]:
         yield _explained(job, benchmark)
@@ -91,7 +92,7 @@ def _calm(jobs: Sequence[JobResult], *, finished: bool) -> str:
         return "**There is no verdict yet.**" + (f" So far: {counts}." if counts else "")
     if not counts:
         return "**Nothing was measured.** " + text(" ".join(jobs[0].notes[:1]))
-    found = {summary.verdict_of(benchmark) for job in jobs for benchmark in job.benchmarks}
+    found = {benchmark.verdict for job in jobs for benchmark in job.benchmarks}
     if found == {None}:
         return "**There is no verdict.**"
     return f"**{'No benchmark is slower' if found == {'unchanged'} else 'No slowdown was found'}:** {counts}."
@@ -118,7 +119,7 @@ def _explained(job: JobResult, benchmark: Benchmark) -> str:
 
 def _row(job: JobResult, benchmark: Benchmark) -> tuple[str, ...]:
     comparison, seconds = benchmark.comparison, benchmark.latency.median if benchmark.latency else None
-    verdict = summary.verdict_of(benchmark) or "none"
+    verdict = benchmark.verdict or "none"
     return (
         *(code(benchmark.name), code(job.partition), units.seconds(seconds)),
         verdicts.signed(comparison.ratio if comparison and not comparison.identical else None),
@@ -132,7 +133,7 @@ def _footer(jobs: Sequence[JobResult], link: str | None) -> str:
     parts = [f"[Full report]({_address(link)})"] if link else []
     if runs and runs[0].event.commit.sha:
         parts.append(runs[0].event.commit.sha[:10] + (f" against {min(bases)}" if len(bases) == 1 else ""))
-    blocked = [job.run for job in jobs if job.run and any(map(summary.is_blocked, job.benchmarks))]
+    blocked = [job.run for job in jobs if job.run and any(each.is_blocked for each in job.benchmarks)]
     if blocked and blocked[0].event.is_watched:
         parts.append(f'If that is intended: `daisy runs accept {blocked[0].id} --reason "…"`')
     if waiting := [job.run for job in jobs if job.run and job.status == "waiting"]:
@@ -153,8 +154,7 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def _inert(words: str, most: int) -> str:
     """One line, with an invisible character in whatever a forge would turn into a mention, a reference or a link."""
-    line = "".join(each if each.isprintable() else " " for each in words[: most + 1])
-    line = line if len(line) <= most else f"{line[: most - 1]}…"
+    line = one_line(words, most)
     return re.sub(r"[@#]|:(?=//)|www(?=\.)|!(?=\w)", rf"\g<0>{_JOINER}", line, flags=re.IGNORECASE)
 
 

@@ -9,27 +9,19 @@ from runner.results.benchmark import Benchmark
 from runner.results.run import JobResult
 
 
-def verdict_of(benchmark: Benchmark) -> str | None:
-    return benchmark.comparison.verdict if benchmark.comparison else None
-
-
-def is_blocked(benchmark: Benchmark) -> bool:
-    return any(gate.blocks for gate in benchmark.gates)
-
-
 def is_regression(benchmark: Benchmark) -> bool:
     """One that nobody has accepted, whether or not a gate applies."""
     accepted = any(gate.name == "slowdown" and gate.accepted for gate in benchmark.gates)
-    return is_blocked(benchmark) or benchmark.creep is not None or (verdict_of(benchmark) == "slower" and not accepted)
+    return benchmark.is_blocked or benchmark.creep is not None or (benchmark.verdict == "slower" and not accepted)
 
 
 def notable(jobs: Iterable[JobResult]) -> list[tuple[JobResult, Benchmark]]:
     """What blocks, failed or changed, in that order, and the largest change first."""
 
     def marks(benchmark: Benchmark) -> list[bool]:
-        verdict, tripped = verdict_of(benchmark), any(gate.tripped for gate in benchmark.gates)
+        verdict, tripped = benchmark.verdict, any(gate.tripped for gate in benchmark.gates)
         failed = benchmark.status in ("failed", "timeout")
-        return [is_blocked(benchmark), failed, verdict == "slower", tripped, verdict == "faster"]
+        return [benchmark.is_blocked, failed, verdict == "slower", tripped, verdict == "faster"]
 
     def rank(benchmark: Benchmark) -> tuple[int, float]:
         ratio = (benchmark.comparison and benchmark.comparison.ratio) or 1
@@ -44,7 +36,7 @@ def sentence(benchmark: Benchmark, partition: str, quote: Callable[[str], str] =
     name = quote(benchmark.name)
     if benchmark.status != "ok" or benchmark.latency is None:
         return f"{name} {wording.headline(benchmark, quote(partition))}"
-    changed = verdict_of(benchmark) in ("slower", "faster")
+    changed = benchmark.verdict in ("slower", "faster")
     if limits := [] if changed else [gate.name for gate in benchmark.gates if gate.tripped]:
         return f"{name} is outside its limit on {listed(limits)} on {quote(partition)}."
     if benchmark.comparison is None:
@@ -55,7 +47,7 @@ def sentence(benchmark: Benchmark, partition: str, quote: Callable[[str], str] =
 def tally(jobs: Iterable[JobResult]) -> str:
     """Such as "2 unchanged, 1 inconclusive"."""
     measured = (benchmark for job in jobs for benchmark in job.benchmarks if benchmark.status == "ok")
-    counts = Counter(verdict_of(benchmark) or "with no verdict" for benchmark in measured)
+    counts = Counter(benchmark.verdict or "with no verdict" for benchmark in measured)
     return ", ".join(f"{count} {word}" for word, count in counts.most_common())
 
 

@@ -89,7 +89,7 @@ def print_run(results: RunResults, report: str, top: int = 0) -> None:
             print_benchmark(benchmark, job.partition, top)
         repeated = any(benchmark.error == job.error for benchmark in job.benchmarks)
         _print_remarks(None if repeated else job.error, job.notes, job.partition)
-    if any(gate.blocks for job in results.jobs for benchmark in job.benchmarks for gate in benchmark.gates):
+    if any(benchmark.is_blocked for job in results.jobs for benchmark in job.benchmarks):
         say(f'If that is intended: daisy runs accept {run.info.id} --reason "..."')
     say(f"Report: {report}\n")
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from runner.results.comparison import Comparison, Creep, Gate
+from runner.results.comparison import Comparison, Creep, Gate, Verdict
 from runner.results.model import Layer, Model
 from runner.results.record import Record, Status
 
@@ -92,3 +92,11 @@ class Benchmark(Record, kw_only=True):
     """One that blocks fails the job. The benchmark's own status only says whether it was measured."""
     creep: Creep | None = None
     """On a branch: a gradual slowdown that ends at this commit."""
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.comparison.verdict if self.comparison else None
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(gate.blocks for gate in self.gates)

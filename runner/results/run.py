@@ -101,7 +101,7 @@ class JobResult(Record, kw_only=True):
 
     def settle(self) -> None:
         """Set the status of a job that ran to its end, from its benchmarks and their gates."""
-        blocked = any(gate.blocks for benchmark in self.benchmarks for gate in benchmark.gates)
+        blocked = any(benchmark.is_blocked for benchmark in self.benchmarks)
         self.status = "failed" if blocked else overall([benchmark.status for benchmark in self.benchmarks])
 
 

@@ -24,7 +24,7 @@ def accept(store: Store, run_id: int, reason: str, names: list[str], by: str | N
         if run.status in UNFINISHED:
             raise InputError(f"Run {run_id} is still {run.status}. Accept it when it has ended.")
         jobs = store.results.of(run).jobs
-        blocked = [b for job in jobs for b in job.benchmarks if any(gate.blocks for gate in b.gates)]
+        blocked = [b for job in jobs for b in job.benchmarks if b.is_blocked]
         if not blocked:
             raise InputError(f"No gate blocks run {run_id}, so there is nothing to accept. Its status is {run.status}.")
         for name in set(names) - {benchmark.name for benchmark in blocked}:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runner.addresses import is_local, refuse_credentials
+from runner.addresses import is_path, refuse_credentials
 from runner.config.settings import Settings
 from runner.deadline import POLL_SECONDS
 from runner.errors import DaisyError, InputError
@@ -113,8 +113,7 @@ def _checked(given: Repository) -> Repository:
     key = given.ssh_key and Path(given.ssh_key).expanduser().absolute()
     if key and not key.is_file():
         raise InputError(f"--ssh-key: {key} is not a file. Give the private key's.")
-    is_path = is_local(given.url) and not given.url.startswith("file://")
-    url = str(Path(given.url).expanduser().resolve()) if is_path else given.url
+    url = str(Path(given.url).expanduser().resolve()) if is_path(given.url) else given.url
     return replace(given, url=url, ssh_key=str(key) if key else None)
 
 

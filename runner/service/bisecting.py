@@ -56,7 +56,7 @@ class _Found:
 
     @property
     def verdict(self) -> str | None:
-        return self.benchmark.comparison.verdict if self.benchmark.comparison else None
+        return self.benchmark.verdict
 
     @property
     def problem(self) -> str:

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from runner.deadline import Deadline
 from runner.errors import DaisyError, TimedOutError
 from runner.jobs.choosing import choose_base
 from runner.results.run import Base, Event
 from runner.service.ci import Ci
-from runner.store.git import Git, GitError
+from runner.store.git import Git, GitError, answer_within
 from runner.store.mirror import FETCH_SECONDS, HEADS
 
 _STEPS = ("--deepen=20", "--deepen=500", "--unshallow")
@@ -17,7 +16,7 @@ _STEPS = ("--deepen=20", "--deepen=500", "--unshallow")
 
 def base_in_ci(git: Git, event: Event, ci: Ci) -> Base | str:
     """A base that cannot be fetched is an error: without one, every change would pass."""
-    git = replace(git, deadline=Deadline(FETCH_SECONDS, f"no answer within {FETCH_SECONDS} s"))
+    git = replace(git, deadline=answer_within(FETCH_SECONDS))
     head = event.commit.sha
     if event.kind == "pull_request" and event.target:
         target = ci.target_sha or f"refs/remotes/origin/{event.target}"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runner import __version__
-from runner.addresses import is_local, refuse_credentials
+from runner.addresses import is_path, refuse_credentials
 from runner.config.settings import Publishing, Settings
 from runner.errors import InputError, did_you_mean, unknown
 from runner.files import remove_tree
@@ -51,7 +51,7 @@ def publish_all(store: Store, plan: Publishing) -> None:
 
 
 def _edition(store: Store, plan: Publishing, folder: Path) -> Edition:
-    known = {*store.runs.page_counts(), *store.repositories.names()}
+    known = store.repository_names()
     for name in set(plan.only) - known:
         raise InputError(f"Nothing was published: only: {unknown('repository', name, known)}")
     return Edition(store, Site(folder / "site", Blobs(store.home.blobs).path if plan.models else None), plan)
@@ -69,7 +69,7 @@ def _send(store: Store, plan: Publishing, folder: Path, cancelled: Callable[[], 
 
 def _is_a_repository(store: Store, to: str) -> bool:
     is_bare = Path(to, "HEAD").is_file() and Path(to, "objects").is_dir()
-    return is_bare or not is_local(to) or to.startswith("file://") or to in store.repositories.names()
+    return is_bare or not is_path(to) or to in store.repositories.names()
 
 
 def _access(store: Store, to: str) -> Access:
@@ -77,7 +77,7 @@ def _access(store: Store, to: str) -> Access:
     if repository := next((each for each in watched if to in (each.name, each.url)), None):
         return access_to(repository)
     refuse_credentials(to, "Give a watched repository's name instead, whose token or key is then used.")
-    if not is_local(to) or to.startswith("file://"):
+    if not is_path(to):
         return Access(url=to)
     if not (path := Path(to).expanduser()).exists():
         hint = did_you_mean(to, (each.name for each in watched)) or "."

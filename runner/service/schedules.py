@@ -32,9 +32,10 @@ def start_due(store: Store, settings: Settings, name: str, now: float) -> list[i
     repository = store.repositories.get(name)
     mirror, ref = store.mirror(repository), f"{HEADS}{repository.default_branch}"
     sha = store.repositories.tip(name, ref)
-    if sha and mirror.git.commit(sha) is None:
-        mirror.fetch()
     commit = mirror.git.commit(sha) if sha else None
+    if sha and commit is None:
+        mirror.fetch()
+        commit = mirror.git.commit(sha)
     if commit is None:
         return []
     commit, files = mirror.git.with_depth(commit), {file.path: file for file in workflows_at(mirror.git, commit.sha)}

@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -100,6 +100,11 @@ class Git:
             except subprocess.TimeoutExpired:
                 if self.deadline:
                     self.deadline.check()
+
+
+def answer_within(seconds: float, cancelled: Callable[[], bool] = lambda: False) -> Deadline:
+    """For commands that wait for a remote."""
+    return Deadline(seconds, f"no answer within {seconds} s", cancelled)
 
 
 def _reason(errors: str) -> str:

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.deadline import Deadline
 from runner.results.run import Event
 from runner.store.access import Access
-from runner.store.git import Git
+from runner.store.git import Git, answer_within
 
 LIST_SECONDS = 60
 FETCH_SECONDS = 1800
@@ -80,8 +79,7 @@ class Mirror:
             # A commit that a force push dropped may still be queued, or be another's base.
             self.git.text("config", "gc.pruneExpire", "never")
             self.git.text("config", "gc.autoDetach", "false")
-        deadline = Deadline(seconds, f"no answer within {seconds} s", self.cancelled)
-        return Git(self.git.folder, deadline, self._access.variables())
+        return Git(self.git.folder, answer_within(seconds, self.cancelled), self._access.variables())
 
     def _parse(self, listing: str) -> Refs:
         refs = {}

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from runner.deadline import Deadline
 from runner.errors import DaisyError, InputError, TimedOutError, listed
 from runner.files import names_below, write_file
 from runner.store.access import Access
-from runner.store.git import Git, GitError
+from runner.store.git import Git, GitError, answer_within
 from runner.store.mirror import FETCH_SECONDS, HEADS
 from runner.store.site_folder import MARK, write_list
 
@@ -19,8 +18,7 @@ _AUTHOR = {"NAME": "daisy-runner", "EMAIL": "daisy-runner@localhost"}
 def push_site(site: Path, git_folder: Path, access: Access, branch: str, cancelled: Callable[[], bool]) -> None:
     git_folder.mkdir(parents=True, exist_ok=True)
     who = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in _AUTHOR.items()}
-    deadline = Deadline(FETCH_SECONDS, f"no answer within {FETCH_SECONDS} s", cancelled)
-    git = Git(git_folder, deadline, access.variables() | who)
+    git = Git(git_folder, answer_within(FETCH_SECONDS, cancelled), access.variables() | who)
     if git.maybe("check-ref-format", HEADS + branch) is None:
         raise InputError(f'"{branch}" cannot be the name of a branch. Choose one such as "gh-pages".')
     try:

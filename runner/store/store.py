@@ -39,6 +39,10 @@ class Store:
         self.changes, self.outbox = Changes(self.database), Outbox(self.database)
         self.deliveries, self.schedules = Deliveries(self.database), Schedules(self.database)
 
+    def repository_names(self) -> set[str]:
+        """Of those that are watched or have runs."""
+        return {*self.runs.page_counts(), *self.repositories.names()}
+
     def storage(self, repository: str) -> Storage:
         return Storage(self.database, Blobs(self.home.blobs), repository)
 

@@ -1,10 +1,8 @@
 """Secrets, caches, what forks get of them, and private repositories over SSH."""
 
 import base64
-import contextlib
 import getpass
 import os
-import socket
 import subprocess
 from pathlib import Path
 
@@ -12,7 +10,7 @@ import pytest
 
 from runner.masking import Mask
 from tests.support import needs
-from tests.support.driving import Project, free_port, wait_until
+from tests.support.driving import Project, free_port, is_listening, wait_until
 
 VALUE = "s3cret/value+1"
 on_gitlab = pytest.mark.parametrize("forge", ["gitlab"], indirect=True)
@@ -33,13 +31,9 @@ def sshd(tmp_path, daisy):
         Path("/run/sshd").mkdir(exist_ok=True)
     daisy.env["GIT_SSH_COMMAND"] = f"ssh -F /dev/null -o UserKnownHostsFile={tmp_path}/known"
 
-    def is_up():
-        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-            return True
-
     with subprocess.Popen([program, "-D", "-e", "-f", tmp_path / "sshd.conf"]) as server:
         try:
-            wait_until(is_up)
+            wait_until(lambda: is_listening(port))
             yield f"ssh://{getpass.getuser()}@127.0.0.1:{port}"
         finally:
             server.terminate()

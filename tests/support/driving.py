@@ -1,5 +1,6 @@
 """Driving the real `daisy` command and real git repositories."""
 
+import contextlib
 import json
 import os
 import socket
@@ -126,6 +127,11 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < until, "waited in vain"
         time.sleep(0.05)
     return found
+
+
+def is_listening(port):
+    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
 
 
 def free_port():

@@ -8,11 +8,11 @@ from starlette.responses import Response
 
 from runner.report.badge import Badge
 from runner.report.site import badge_path, render
+from runner.results.record import UNFINISHED
 from runner.service.web.context import Context
 from runner.service.web.replies import document, page
 
 LISTED_RUNS, LISTED_FILES = 200, 2000
-_ORDER = ("running", "queued", "waiting")
 
 
 class Pages:
@@ -27,8 +27,8 @@ class Pages:
 
     def queue(self, request: Request) -> Response:
         store, runs = self._store, self._store.runs.unfinished()
-        jobs = [(run, at, job) for run in runs for at, job in enumerate(run.jobs) if job.status in _ORDER]
-        jobs.sort(key=lambda j: (_ORDER.index(j[2].status), j[0].info.event.kind != "pull_request", j[0].info.id))
+        jobs = [(run, at, job) for run in runs for at, job in enumerate(run.jobs) if job.status in UNFINISHED]
+        jobs.sort(key=lambda j: (UNFINISHED.index(j[2].status), j[0].info.event.kind != "pull_request", j[0].info.id))
         failing = [repository for repository in store.repositories.all() if repository.error]
         values = {"failing": failing, "unsent": store.outbox.waiting(), "signed_in": request.state.signed_in}
         return page(request, "service/queue.html", 200, jobs=jobs[:LISTED_RUNS], count=len(jobs), **values)
