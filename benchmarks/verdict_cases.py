@@ -14,6 +14,7 @@ WORKS = ("SqueezeNet", "small model", "command")
 ARCHITECTURES = ("SqueezeNet", "Inception v2", "MiniLM")
 LOOP = "awk 'BEGIN {{ for (i = 0; i < {}; i++) sum += i }}'"
 PLANTED_SHARE = (0.05, 0.15)
+chain = functools.partial(planting.chain, side=6)
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Case:
 def equal(work, folder):
     if work == "command":
         return Case(LOOP.format(1_000_000), LOOP.format(1_000_000), ("--command",))
-    model = squeezenet() if work == "SqueezeNet" else planting.chain(100)
+    model = squeezenet() if work == "SqueezeNet" else chain(100)
     return Case(*saved(folder, model, model))
 
 
@@ -37,7 +38,7 @@ def three_percent(work, folder):
     if work == "command":
         return Case(LOOP.format(1_000_000), LOOP.format(1_030_000), ("--command",))
     if work == "small model":
-        return Case(*saved(folder, planting.chain(100), planting.chain(103)), touched=["conv100", "conv101", "conv102"])
+        return Case(*saved(folder, chain(100), chain(103)), touched=["conv100", "conv101", "conv102"])
     head = squeezenet()
     touched = planting.insert_conv(head, "fire2/squeeze")
     return Case(*saved(folder, squeezenet(), head), touched=touched)

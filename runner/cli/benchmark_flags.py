@@ -60,7 +60,10 @@ Threshold = Annotated[
     float | None, typer.Option(metavar="X", callback=_not_negative, help="The change that counts. Default: 0.02.")
 ]
 Budget = Annotated[
-    float | None, typer.Option(metavar="SECONDS", callback=_positive, help="The time for rounds. Default: 30.")
+    float | None,
+    typer.Option(
+        metavar="SECONDS", callback=_positive, help="The time for rounds. Default: 30; to compare commands, 120."
+    ),
 ]
 Timeout = Annotated[float, typer.Option(metavar="MINUTES", callback=_positive, help="When to give up.")]
 Partition = Annotated[str | None, typer.Option(metavar="NAME", help="A partition from config.yml.")]

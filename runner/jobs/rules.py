@@ -4,7 +4,7 @@ import msgspec
 
 from runner.errors import listed
 from runner.jobs.spec import JobSpec
-from runner.workflow.spec import DEFAULT_BUDGET_SECONDS, BenchmarkSpec
+from runner.workflow.spec import BenchmarkSpec
 
 _KEYS = ("threshold", "gate", "limits", "budget", "measurements")
 
@@ -35,7 +35,7 @@ def rules_for(spec: BenchmarkSpec, job: JobSpec, notes: list[str]) -> BenchmarkS
         return spec
     rules = msgspec.structs.replace(spec, threshold=theirs.threshold, gate=theirs.gate, limits=theirs.limits)
     if theirs.gate:
-        if (spec.budget or DEFAULT_BUDGET_SECONDS) <= (theirs.budget or DEFAULT_BUDGET_SECONDS):
+        if (spec.budget or spec.default_budget) <= (theirs.budget or theirs.default_budget):
             rules.budget = theirs.budget
         if spec.model is None and spec.measurements:
             rules.measurements = theirs.measurements and max(spec.measurements, theirs.measurements)

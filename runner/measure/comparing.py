@@ -46,6 +46,7 @@ def compare(head: Subject, spec: BenchmarkSpec, side: Side, base: Subject, again
         measurements=rules.measurements,
         exact=rules.measurements is not None and not head.has_layers,
         budget=rules.budget,
+        patience=rules.default_budget,
         comparisons=against.comparisons,
         remaining=lambda: min(side.deadline.remaining, against.side.deadline.remaining),
         share=against.share,

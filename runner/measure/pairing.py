@@ -4,7 +4,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runner.measure.rounds import Batch, Rounds
 from runner.measure.sampler import Sample, Sampler
@@ -17,6 +17,7 @@ from runner.stats.pairs import clean_figure, raw_figure, undisturbed_figures
 from runner.stats.verdict import Judgement, judge
 
 PROFILED_FOR_BLAME = 5
+LEAST_SAMPLING_SECONDS = 0.45
 # On a machine that switches between two speeds, a few short runs can agree closely, and wrongly, by chance.
 LEAST_RUNS, LEAST_RUNS_SECONDS = 16, 10
 
@@ -24,12 +25,14 @@ LEAST_RUNS, LEAST_RUNS_SECONDS = 16, 10
 def take_pairs(samplers: tuple[Sampler, Sampler], rounds: tuple[Rounds, Rounds], batch: Batch) -> None:
     """One round. The first side leads, and they alternate strictly: in ABBA order every other sample follows
     its own side and finds warmer caches, which made a round's figure four times as noisy."""
-    leader, follower = samplers
+    (leader, follower), started = samplers, time.monotonic()
     follower.settle(leader.settle(None))
     leader.warm_up()
     follower.warm_up()
     samples: tuple[list[Sample], list[Sample]] = [], []
-    for _ in batch.turns():
+    # Samples and rounds reduce the error about equally, so the samples get as long as the round's start took.
+    seconds = min(batch.seconds, max(LEAST_SAMPLING_SECONDS, time.monotonic() - started))
+    for _ in replace(batch, seconds=seconds).turns():
         for side in (0, 1):
             samples[side].append(samplers[side].sample())
     readings = leader.finish(), follower.finish()
@@ -91,7 +94,7 @@ class Pairing:
         self._take(count, (self.base.rounds, self.head.rounds), self.head.batch, profiled=False)
         samples = self.base.rounds.samples[-1], self.head.rounds.samples[-1]
         self._raw.append(raw_figure(*samples))
-        self._figures.append(clean_figure(*samples) if self._steady else self._raw[-1])
+        self._figures.append(clean_figure(*samples, head_led=bool(count % 2)) if self._steady else self._raw[-1])
 
     def _take_profiled(self) -> None:
         if len(self._figures) > self._profiled + 1:

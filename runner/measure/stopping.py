@@ -22,6 +22,8 @@ class Plan:
     exact: bool = False
     """There are `measurements` rounds and no more."""
     budget: float | None = None
+    patience: float = DEFAULT_BUDGET_SECONDS
+    """Without a `budget`, it may go on for so long, within its `share`."""
     comparisons: int = 1
     """In the whole run."""
     remaining: Callable[[], float] = lambda: math.inf
@@ -38,7 +40,7 @@ class Plan:
             return "measurements"
         two_more, remaining = 2 * spent / count, self.remaining()
         over_budget = spent + two_more > (self.budget or DEFAULT_BUDGET_SECONDS)
-        if over_budget and (self.budget or count >= ROUNDS_FOR_SLOW_WORK):
+        if over_budget and (self.budget or (count >= ROUNDS_FOR_SLOW_WORK and spent + two_more > self.patience)):
             return "budget"
         # Each side's timeout counts its own half of the time; the other half is a reserve for slow rounds.
         if two_more > remaining or (over_budget and (spent + two_more) / 2 > self.share * (remaining + spent / 2)):

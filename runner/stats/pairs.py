@@ -24,9 +24,13 @@ def raw_figure(base: Sequence[Timed], head: Sequence[Timed]) -> float:
     return statistics.median(_log_ratios([(b.seconds, h.seconds) for b, h in zip(base, head, strict=True)]))
 
 
-def clean_figure(base: Sequence[Timed], head: Sequence[Timed]) -> float:
-    """For work on one thread that never waits, where wall time beyond CPU time was another process's."""
+def clean_figure(base: Sequence[Timed], head: Sequence[Timed], *, head_led: bool) -> float:
+    """For work on one thread that never waits, where wall time beyond CPU time was another process's.
+
+    A sample is set against both of its neighbours: when the machine changes speed, one of them still ran at its own.
+    """
     pairs = list(zip(base, head, strict=True))
+    pairs += zip(base, head[1:], strict=False) if head_led else zip(base[1:], head, strict=False)
     clean = [pair for pair in pairs if not any(map(_waited, pair))]
     if len(clean) >= LEAST_CLEAN_SHARE * len(pairs):
         return _centre(_log_ratios([(b.seconds, h.seconds) for b, h in clean]))

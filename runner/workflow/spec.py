@@ -6,6 +6,8 @@ from runner.results.record import Record
 
 DEFAULT_TIMEOUT_MINUTES = 20
 DEFAULT_BUDGET_SECONDS = 30.0
+COMMAND_BUDGET_SECONDS = 120.0
+"""For a verdict. A command's sides cannot alternate within a process, so on a busy machine it needs far more rounds."""
 DEFAULT_THRESHOLD = 0.02
 DEFAULT_PULL_REQUEST_TYPES = ("opened", "synchronize", "reopened")
 
@@ -83,6 +85,10 @@ class BenchmarkSpec(Record, kw_only=True):
     ignored: dict[str, object] = {}
     """Keys that were accepted and are not acted on; each has a note."""
     notes: list[str] = []
+
+    @property
+    def default_budget(self) -> float:
+        return COMMAND_BUDGET_SECONDS if self.model is None else DEFAULT_BUDGET_SECONDS
 
 
 class Workflow(Record, kw_only=True):

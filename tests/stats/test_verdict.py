@@ -6,6 +6,7 @@ import pytest
 import scipy.stats
 
 from runner.stats.verdict import estimate, judge
+from runner.workflow.spec import COMMAND_BUDGET_SECONDS
 from tests.support.simulation import Machine, Work, compare
 
 
@@ -90,9 +91,10 @@ class TwoSpeeds(Machine):
 @pytest.mark.parametrize(("ratio", "verdict"), [(1, "unchanged"), (1.03, "slower")])
 def test_a_command_on_a_machine_with_two_speeds_gets_its_verdict(ratio, verdict):
     machines = (TwoSpeeds(seed, bursts=0.5) for seed in range(100))
-    counts = Counter(compare(m, Work(m, 0.03, samples=1), Work(m, 0.03 * ratio, samples=1)).verdict for m in machines)
+    sides = ((m, Work(m, 0.03, samples=1), Work(m, 0.03 * ratio, samples=1)) for m in machines)
+    counts = Counter(compare(*each, patience=COMMAND_BUDGET_SECONDS).verdict for each in sides)
     assert set(counts) <= {verdict, "inconclusive"}
-    assert counts[verdict] >= 90
+    assert counts[verdict] >= 99
 
 
 def test_a_command_that_waits_in_half_of_its_runs_is_not_called_unchanged():
@@ -112,6 +114,8 @@ def test_a_command_that_waits_in_half_of_its_runs_is_not_called_unchanged():
         (0.005, {"budget": 3}, 4, 'Raise "budget"'),
         (0.005, {"measurements": 3, "exact": True}, 3, 'at least 4 rounds, and this had 3. Raise "measurements"'),
         (10, {}, 20, 'Raise "budget"'),
+        (1.5, {"patience": 120}, 32, 'Raise "budget"'),
+        (1.5, {"patience": 120, "remaining": lambda: 600, "share": 0.01}, 8, 'Raise "timeout"'),
         (10, {"remaining": lambda: 30}, 2, 'Raise "timeout"'),
         (0, {"budget": 3}, 6, "A clock read zero"),
     ],
