@@ -30,7 +30,7 @@ def forge_of(repository: Repository) -> Forge:
     if repository.forge == PLAIN:
         return PlainGit()
     key = to_json(replace(repository, polled=None, error=None))
-    return _open.setdefault(key, _kind(repository.forge)(repository))
+    return _open.get(key) or _open.setdefault(key, _kind(repository.forge)(repository))
 
 
 def locate(repository: Repository, kind: str | None) -> Repository:

@@ -1,6 +1,8 @@
 """POST /hooks/NAME."""
 
 import contextlib
+import functools
+from dataclasses import dataclass
 
 import anyio
 import anyio.to_thread
@@ -20,13 +22,22 @@ from runner.service.web.replies import document
 MOST_BYTES = 25 * 2**20
 """GitHub sends no more."""
 SMALL_BYTES, LARGE_AT_ONCE = 2**20, 4
+TINY_BYTES = 100_000
+"""Such a body is verified sooner than a thread would start on it."""
+
+
+@dataclass(eq=False)
+class _Entry:
+    values: tuple[str, str, str]
+    is_new: bool | None = None
 
 
 class Hooks:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._large = anyio.Semaphore(LARGE_AT_ONCE)  # A body is in memory before its sender is known.
-        self._one_writer = anyio.CapacityLimiter(1)  # SQLite makes a second one sleep rather than queue.
+        self._one_writer = anyio.Lock()  # SQLite makes a second one sleep rather than queue.
+        self._waiting: list[_Entry] = []
 
     async def receive(self, request: Request) -> Response:
         repository, secret = self._secret_of(request.path_params["name"])
@@ -36,16 +47,29 @@ class Hooks:
             raise HTTPException(401, "The delivery has no signature. Give the webhook the repository's secret.")
         async with self._large if size is None or size > SMALL_BYTES else contextlib.nullcontext():
             body = await bodies.whole(request, MOST_BYTES)
-            delivery = await anyio.to_thread.run_sync(forge_of(repository).read_webhook, request.headers, body, secret)
+            read = functools.partial(forge_of(repository).read_webhook, request.headers, body, secret)
+            delivery = read() if len(body) <= TINY_BYTES else await anyio.to_thread.run_sync(read)
         if delivery is None:
             raise HTTPException(401, "The signature is wrong. The webhook's secret must be the repository's.")
-        record = self._context.store.deliveries.record
-        is_new = await anyio.to_thread.run_sync(
-            record, repository.name, delivery.id, delivery.event, limiter=self._one_writer
-        )
+        is_new = await self._record(_Entry((repository.name, delivery.id, delivery.event)))
         if delivery.is_news:
             self._context.ask_for_poll(repository.name)
         return document({"delivery": delivery.id, "repeated": not is_new}, 202)
+
+    async def _record(self, entry: _Entry) -> bool:
+        """All that arrived during one write share the next, so a slow disk builds no queue."""
+        self._waiting.append(entry)
+        try:
+            async with self._one_writer:
+                if entry.is_new is None:
+                    batch = [each for each in self._waiting if each.is_new is None]
+                    values = [each.values for each in batch]
+                    found = await anyio.to_thread.run_sync(self._context.store.deliveries.record, values)
+                    for each, is_new in zip(batch, found, strict=True):
+                        each.is_new = is_new
+        finally:
+            self._waiting.remove(entry)
+        return bool(entry.is_new)
 
     def _secret_of(self, name: str) -> tuple[Repository, str]:
         """Anybody may call this, so its refusals name no other repository and no variable."""
