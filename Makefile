@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CREATE = micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test check bench schemas
@@ -31,9 +32,13 @@ $(BIN)/pip:
 	$@-partial/bin/pip install --quiet onnxruntime-openvino
 	mv $@-partial $@
 
-# A real forge to test against, and the linter of action.yml.
+# A real forge and a real Temporal server to test against, and the linter of action.yml.
 .venv/services: | $(BIN)/pip
-	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge gitea actionlint || (rm -rf $@; false)
+	$(CREATE) gitea temporalio-cli actionlint || (rm -rf $@; false)
+
+# What a board's vendor ships: the oldest Python and ONNX Runtime that the probe supports, without this package.
+.venv/board: | $(BIN)/pip
+	$(CREATE) python=3.10 pip && $@/bin/pip install --quiet 'onnxruntime==1.15.*' 'numpy<2' || (rm -rf $@; false)
 
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .

@@ -31,6 +31,14 @@ class CancelledError(DaisyError):
     """Somebody asked for the work to stop."""
 
 
+class UnreachableError(DaisyError):
+    """A partition's machine does not answer. That says nothing about the commit."""
+
+
+class LinkLostError(UnreachableError):
+    """It stopped answering during a job."""
+
+
 class Terminated(KeyboardInterrupt):
     """The system, not a person at the keyboard, asked this program to end."""
 

@@ -7,6 +7,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from runner.probe.host.trees import names_below as names_below
+from runner.probe.host.trees import remove_tree as remove_tree
+
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -38,27 +41,6 @@ def copy_file(source: Path, destination: Path) -> None:
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def names_below(folder: Path) -> list[str] | None:
-    """The files below a folder as sorted relative paths, without entering linked folders; None for no folder."""
-    if not folder.is_dir():
-        return None
-    return sorted(str(Path(at, name).relative_to(folder)) for at, _, names in os.walk(folder) for name in names)
-
-
-def remove_tree(folder: Path) -> None:
-    """Remove a folder, also when a build left read-only folders in it (Go's module cache does)."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if not folder.exists():
-        return
-    with contextlib.suppress(OSError):
-        folder.chmod(0o700)
-        for parent, children, _ in os.walk(folder):
-            for child in (Path(parent, name) for name in children):
-                if not child.is_symlink():
-                    child.chmod(0o700)
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 def as_text(name: str) -> str:

@@ -5,8 +5,10 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import pytest
 
+from tests.support.dockerd import Dockerd
 from tests.support.driving import Daisy, Project
 from tests.support.serving import SECRET, Service
+from tests.support.sshd import Sshd
 from tests.support.stand_in import TOKEN, StandIn
 
 
@@ -44,6 +46,18 @@ def serve(daisy):
             return service
 
         yield start
+
+
+@pytest.fixture
+def sshd(tmp_path):
+    with contextlib.closing(Sshd(tmp_path / "board")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def dockerd():
+    with contextlib.closing(Dockerd()) as engine:
+        yield engine
 
 
 @pytest.fixture(params=["github", "gitlab"])

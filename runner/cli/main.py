@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from runner import __version__
-from runner.cli import measuring, past, repositories, runs, secrets, site, storage, watching, workflows
+from runner.cli import measuring, partitions, past, repositories, runs, secrets, site, storage, watching, workflows
 from runner.errors import DaisyError, Terminated
 
 INTERRUPTED = 130
@@ -33,12 +33,15 @@ for command in (
     measuring.run,
     watching.watch,
     watching.serve,
+    partitions.worker,
+    partitions.doctor,
     past.bisect,
     past.backfill,
     site.gc,
 ):
     app.command()(command)
 app.add_typer(repositories.app, name="repo")
+app.add_typer(partitions.app, name="partitions")
 app.add_typer(storage.app, name="storage")
 app.add_typer(runs.app, name="runs")
 app.add_typer(secrets.app, name="secrets")

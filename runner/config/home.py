@@ -57,6 +57,16 @@ class Home:
         return self.root / "token"
 
     @property
+    def worker_token(self) -> Path:
+        """It opens only what a fleet's workers need."""
+        return self.root / "worker-token"
+
+    @property
+    def shelf(self) -> Path:
+        """A worker's copies of its jobs' files."""
+        return self.root / "files"
+
+    @property
     def secrets(self) -> Path:
         return self.root / "secrets"
 

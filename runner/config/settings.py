@@ -1,5 +1,7 @@
 """The settings in config.yml."""
 
+from typing import Literal
+
 import msgspec
 
 from runner.errors import InputError, unknown
@@ -18,6 +20,46 @@ class Partition(Record, kw_only=True):
     mounts: list[str] = []
     env: dict[str, str] = {}
     peak_tops: float | None = None
+    network: bool = True
+    devices: list[str] = []
+    gpus: list[str] | None = None
+    """["all"] or their numbers. None: all on the machine itself, and none in a container."""
+
+    image: str | None = None
+    containers: Literal["run", "refuse", "ignore"] = "refuse"
+    """What becomes of a workflow's `container`."""
+    pull: Literal["missing", "always", "never"] = "missing"
+    memory: int | None = None
+    pids: int = 4096
+    docker_socket: str | None = None
+
+    host: str | None = None
+    user: str | None = None
+    port: int | None = None
+    key: str | None = None
+    known_hosts: str | None = None
+    folder: str = "~/.cache/daisy-runner"
+    link_timeout: float = 30
+    retry: float = 60
+    """For how many seconds a board, or a fleet's Temporal server, is tried."""
+
+    at_once: int = 8
+    wait: float = 720
+    """Minutes, for a worker."""
+
+
+class Fleet(Record, kw_only=True):
+    temporal: str = "127.0.0.1:7233"
+    namespace: str = "default"
+    tls: bool | None = None
+    """None: if a key or a certificate is given."""
+    ca: str | None = None
+    cert: str | None = None
+    key: str | None = None
+    api_key_env: str | None = None
+    heartbeat: float = 120
+    """An outage of the Temporal server that lasts longer runs healthy jobs again."""
+    attempts: int = 5
 
 
 class Web(Record, kw_only=True):
@@ -44,6 +86,7 @@ class Retention(Record, kw_only=True):
 
 class Settings(Record, kw_only=True):
     partitions: dict[str, Partition] = {}
+    fleet: Fleet | None = None
     site: Web = msgspec.field(default_factory=Web)
     publish: Publishing | None = None
     notify_url: str | None = None

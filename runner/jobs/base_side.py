@@ -6,7 +6,7 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from runner.blame.differences import stored_differences
+from runner.blame.differences import stored_differences, unequal
 from runner.errors import listed
 from runner.jobs.sides import Place, deadline_of, open_side
 from runner.jobs.spec import JobSpec, SideSpec
@@ -15,6 +15,7 @@ from runner.measure.comparing import Against
 from runner.measure.log import Log
 from runner.measure.side import Side
 from runner.measure.turns import BaseFailedError, Turns
+from runner.results.comparison import Difference
 from runner.results.run import JobResult
 from runner.workflow.spec import BenchmarkSpec
 
@@ -25,6 +26,7 @@ class BaseSide:
     spec: SideSpec
     side: Side
     turns: Turns
+    images: list[Difference]
 
     def against(self, spec: BenchmarkSpec, rules: BenchmarkSpec) -> Against | None:
         pairs = _pairs(self.job.head, self.spec)
@@ -39,7 +41,7 @@ class BaseSide:
             comparisons=len(pairs) * self.job.partitions,
             share=1 / (len(names) - names.index(spec.name)),
             always_measure=self.job.run is None,
-            stored=stored_differences(self.spec.data, self.job.head.data),
+            stored=[*self.images, *stored_differences(self.spec.data, self.job.head.data)],
         )
 
 
@@ -67,7 +69,8 @@ def open_base(place: Place, head: Side, result: JobResult) -> Iterator[BaseSide 
                 side = stack.enter_context(opened)
                 if spec.workflow.build:
                     side.build(spec.workflow.build)
-            base = BaseSide(place.job, spec, side, turns)
+            images = unequal({"Image": side.workspace.hardware.image}, {"Image": head.workspace.hardware.image})
+            base = BaseSide(place.job, spec, side, turns, images)
         except BaseFailedError as error:
             result.notes.append(f"{BASE_FAILED}{error}")
         yield base

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from runner import __version__
 from runner.config.settings import LOCAL
 from runner.deadline import Deadline
-from runner.errors import CancelledError, listed
+from runner.errors import CancelledError, LinkLostError, listed
 from runner.jobs.base_side import open_base
 from runner.jobs.rules import rules_for
 from runner.jobs.sides import Place, deadline_of, open_log, open_side
@@ -16,34 +16,64 @@ from runner.measure.benchmark import FAILURES, measure, not_yet_run, record_fail
 from runner.measure.gates import check_gates
 from runner.measure.log import Log
 from runner.partitions import quiet
+from runner.partitions.host import Visit
 from runner.partitions.machine_lock import machine_lock
+from runner.partitions.registry import open_host
 from runner.results.run import JobResult
+
+MOST_STARTS = 3
+WITHHELD = "This is a fork's pull request, so its steps got none of the repository's secrets."
 
 
 def execute(job: JobSpec, context: JobContext) -> JobResult:
     """Always returns a result: after a failure, a timeout or Ctrl-C it holds the benchmarks that finished."""
-    workflow, started = job.head.workflow, time.time()
-    result = JobResult(
+    started, notes = time.time(), _partition_notes(job, context) + [WITHHELD] * bool(job.is_fork and context.secrets)
+    for start in range(1, MOST_STARTS + 1):
+        result = not_yet_done(job, notes, started)
+        try:
+            _visit(job, context, result)
+            result.settle()
+        except FAILURES as error:
+            record_failure(result, error)
+            if isinstance(error, LinkLostError) and start < MOST_STARTS:
+                notes.append(f"The link to the board was lost in attempt {start}, so the job was started again.")
+                continue
+        break
+    result.seconds = time.time() - started
+    result.error, result.notes, result.benchmarks = context.mask.record((result.error, result.notes, result.benchmarks))
+    return result
+
+
+def not_yet_done(job: JobSpec, notes: list[str], started: float | None) -> JobResult:
+    return JobResult(
         run=job.run,
         partition=job.partition,
         status="running",
-        notes=[*_partition_notes(job, context), *_fork_notes(job, context), *job.notes, *workflow.notes],
+        notes=[*notes, *job.notes, *job.head.workflow.notes],
         started=started,
         versions={"daisy-runner": __version__},
         data=job.head.data,
         base=job.chosen,
-        benchmarks=[not_yet_run(spec) for spec in workflow.benchmarks],
+        benchmarks=[not_yet_run(spec) for spec in job.head.workflow.benchmarks],
     )
-    try:
-        place = Place(job, context.settings.partition(job.partition), context)
-        with machine_lock(lambda: _wait(context)), open_log(context.log, context.mask) as log:
-            _run(place, log, result)
-        result.settle()
-    except FAILURES as error:
-        record_failure(result, error)
-    result.seconds = time.time() - started
-    result.error, result.notes, result.benchmarks = context.mask.record((result.error, result.notes, result.benchmarks))
-    return result
+
+
+def _visit(job: JobSpec, context: JobContext, result: JobResult) -> None:
+    def check() -> None:
+        if context.cancelled():
+            raise CancelledError("Cancelled on request.")
+
+    def wait() -> None:
+        context.progress("waiting for another job on the machine to end")
+        check()
+
+    visit = Visit(context.settings.partition(job.partition), context.home.root, context.progress, check)
+    with (
+        contextlib.closing(open_host(visit)) as host,
+        machine_lock(host, wait),
+        open_log(context.log, context.mask) as log,
+    ):
+        _run(Place(job, host, context), log, result)
 
 
 def _run(place: Place, log: Log, result: JobResult) -> None:
@@ -54,7 +84,7 @@ def _run(place: Place, log: Log, result: JobResult) -> None:
         with open_base(place, head, result) as base:
             for spec, benchmark in zip(workflow.benchmarks, result.benchmarks, strict=True):
                 rules = rules_for(spec, job, benchmark.notes)
-                with _undisturbed(place.context, head.deadline):
+                with _undisturbed(place.context, head.deadline) if place.host.is_here else contextlib.nullcontext():
                     measure(spec, head, benchmark, base.against(spec, rules) if base else None)
                 check_gates(benchmark, rules)
 
@@ -66,17 +96,6 @@ def _undisturbed(context: JobContext, deadline: Deadline) -> Iterator[None]:
     with quiet.timing(context.home.locks, deadline.check):
         deadline.stopwatch.start()
         yield
-
-
-def _wait(context: JobContext) -> None:
-    context.progress("waiting for another job on this machine to end")
-    if context.cancelled():
-        raise CancelledError("Cancelled on request.")
-
-
-def _fork_notes(job: JobSpec, context: JobContext) -> list[str]:
-    withheld = job.run and job.run.event.fork and context.secrets
-    return ["This is a fork's pull request, so its steps got none of the repository's secrets."] if withheld else []
 
 
 def _partition_notes(job: JobSpec, context: JobContext) -> list[str]:

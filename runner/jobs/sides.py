@@ -4,24 +4,25 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
-from runner.config.home import Home
-from runner.config.settings import Partition
 from runner.deadline import Deadline
 from runner.errors import DaisyError
-from runner.jobs.folders import cache_for, job_folder
+from runner.jobs.folders import job_folder
 from runner.jobs.spec import JobContext, JobSpec, SideSpec
 from runner.masking import Mask
 from runner.measure.log import Log
 from runner.measure.peaks import Peaks
-from runner.measure.probe_link import install_probe
 from runner.measure.side import Side
-from runner.partitions import machine_lock, sandbox
+from runner.partitions import quiet
+from runner.partitions.host import Host
 from runner.partitions.registry import open_workspace
 from runner.partitions.workspace import DataFile, WorkspaceRequest
+from runner.probe.host import lock, sandbox
+from runner.results.model import StoredFile
 from runner.results.run import JobResult
 from runner.store.blobs import Blobs
-from runner.store.checkout import check_out
+from runner.store.checkout import ShelvedTree, Source, check_out
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Place:
     """What both sides of a job share."""
 
     job: JobSpec
-    partition: Partition
+    host: Host
     context: JobContext
 
 
@@ -42,41 +43,28 @@ def deadline_of(spec: SideSpec, context: JobContext) -> Deadline:
 @contextlib.contextmanager
 def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result: JobResult) -> Iterator[Side]:
     """Check out the source and open a workspace on it. What is learnt on the way goes into `result`."""
-    job, partition, context = place.job, place.partition, place.context
-    typed = spec.source is None and any(benchmark.command for benchmark in spec.workflow.benchmarks)
+    job, partition, context = place.job, place.host.partition, place.context
     with job_folder(context.home) as folder:
-        checkout = folder / "checkout"
-        checkout.mkdir()
+        (folder / "checkout").mkdir()
         if spec.source is not None:
             context.progress("checking out")
-            result.notes += check_out(spec.source, checkout, deadline, leave_out=context.home.root)
-        request = WorkspaceRequest(
-            partition,
-            folder / "workspace",
-            Path.cwd() if typed else checkout,
-            _data(spec, context.home),
-            cache_for(job, spec, context.home, folder / "cache"),
-            context.home.root,
-            as_the_user=typed,
-        )
-        with contextlib.closing(open_workspace(request)) as workspace:
+            result.notes += _check_out(place, spec.source, folder / "checkout", deadline)
+        with contextlib.closing(open_workspace(_request(place, spec, folder, deadline))) as workspace:
             result.hardware, result.isolated = workspace.hardware, workspace.isolates
-            fork = job.run is not None and job.run.event.fork
-            if job.run and fork and not workspace.isolates:
+            if job.run and job.is_fork and not workspace.isolates:
                 raise DaisyError(
                     f"A fork's pull request runs only on a partition that isolates its steps, and {partition.name} "
                     f'does not. {sandbox.INSTALL}, then "daisy runs retry {job.run.id}".'
                 )
             result.notes += workspace.notes
-            install_probe(workspace)
             yield Side(
                 workspace,
-                ({} if fork else dict(context.secrets)) | _variables(job, spec),
+                ({} if job.is_fork else dict(context.secrets)) | _variables(job, spec),
                 log,
                 deadline,
                 context.progress,
                 folder,
-                Peaks(context.home.peaks, partition, workspace.hardware, trusted=not fork),
+                Peaks(context.home.peaks, partition, workspace.hardware, trusted=not job.is_fork),
                 stored=[file.path for file in spec.data],
                 files_on_host=spec.source is None,
             )
@@ -93,17 +81,49 @@ def open_log(path: Path, mask: Mask) -> Iterator[Log]:
             log.end_section()
 
 
-def _data(spec: SideSpec, home: Home) -> dict[str, DataFile]:
-    blobs = Blobs(home.blobs)
-    return {
-        f.path: DataFile(Path(spec.data_folder, f.path) if spec.data_folder else blobs.path(f.sha256), f.executable)
-        for f in spec.data
-    }
+def _check_out(place: Place, source: Source, folder: Path, deadline: Deadline) -> list[str]:
+    """A board's job does not hold this machine, where another may be timing."""
+    home, travels = place.context.home, not place.host.is_here
+    with contextlib.ExitStack() as stack:
+        if travels:
+            deadline.stopwatch.stop()
+            stack.enter_context(quiet.chore(home.locks, deadline.check))
+            deadline.stopwatch.start()
+        return check_out(source, folder, deadline, leave_out=home.root, travels=travels)
+
+
+def _request(place: Place, spec: SideSpec, folder: Path, deadline: Deadline) -> WorkspaceRequest:
+    job, workflow = place.job, spec.workflow
+    # The base has its own cache: were a build to keep its products there, both sides would time the same program.
+    partition, side = quote(job.partition, safe="").replace(".", "%2E"), "base" if spec is job.base else "head"
+    is_the_bases = job.base is not None and workflow.container == job.base.workflow.container
+    return WorkspaceRequest(
+        host=place.host,
+        folder=folder,
+        deadline=deadline,
+        progress=place.context.progress,
+        data=data_files(spec, place.context),
+        cache=f"{job.run.event.repository}/{partition}/{side}" if job.run else None,
+        trusted=not job.is_fork,
+        container=workflow.container,
+        container_is_trusted=is_the_bases or not job.is_fork,
+        conda=workflow.conda,
+        typed=spec.source is None and any(benchmark.command for benchmark in workflow.benchmarks),
+    )
+
+
+def data_files(spec: SideSpec, context: JobContext) -> dict[str, DataFile]:
+    def where(file: StoredFile) -> Path:
+        if isinstance(spec.source, ShelvedTree):
+            return Path(spec.source.shelf, file.sha256)
+        return Path(spec.data_folder, file.path) if spec.data_folder else Blobs(context.home.blobs).path(file.sha256)
+
+    return {file.path: DataFile(where(file), file.sha256, file.executable) for file in spec.data}
 
 
 def _variables(job: JobSpec, spec: SideSpec) -> dict[str, str]:
     variables = {"CI": "true", "DAISY_PARTITION": job.partition, "ORT_DISABLE_TELEMETRY": "1"}
-    variables[machine_lock.VARIABLE] = machine_lock.OFF
+    variables[lock.VARIABLE] = lock.OFF
     if job.run:
         event = job.run.event
         variables |= {

@@ -38,6 +38,10 @@ class JobSpec(Record, kw_only=True):
     """How many jobs the run has. Their comparisons share one risk of a false alarm."""
     notes: list[str] = []
 
+    @property
+    def is_fork(self) -> bool:
+        return self.run is not None and self.run.event.fork
+
 
 @dataclass(frozen=True)
 class JobContext:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 import msgspec
 
-from runner.errors import CancelledError, DaisyError, InputError, Terminated, TimedOutError
+from runner.errors import CancelledError, DaisyError, InputError, Terminated, TimedOutError, UnreachableError
 from runner.measure.command import CommandSubject
 from runner.measure.comparing import Against, compare
+from runner.measure.conditions import record_conditions
 from runner.measure.model import ModelSubject
 from runner.measure.rounds import Rounds, schedule
 from runner.measure.side import Side
@@ -43,7 +44,7 @@ def measure(spec: BenchmarkSpec, side: Side, result: Benchmark, against: Against
     """Fill in `result`. A failure stays there; only what must also end the job is raised again."""
     limited = _begin(spec, side)
     try:
-        with contextlib.closing(_subject(spec, limited, result)) as head:
+        with _watching_heat(side, result), contextlib.closing(_subject(spec, limited, result)) as head:
             if against is None:
                 head.prepare()
             else:
@@ -56,7 +57,8 @@ def measure(spec: BenchmarkSpec, side: Side, result: Benchmark, against: Against
     except FAILURES as error:
         result.comparison = None
         record_failure(result, error)
-        if result.status == "cancelled" or (result.status == "timeout" and side.deadline.remaining <= 0):
+        is_over = result.status == "cancelled" or (result.status == "timeout" and side.deadline.remaining <= 0)
+        if is_over or isinstance(error, UnreachableError):
             raise
 
 
@@ -69,6 +71,8 @@ def record_failure(result: Benchmark | JobResult, error: BaseException) -> None:
     result.status = status
     result.error = _SIGNALS.get(type(error)) or str(error)
     result.bad_input = isinstance(error, InputError)
+    if isinstance(result, JobResult):
+        result.unreachable = isinstance(error, UnreachableError)
 
 
 def _begin(spec: BenchmarkSpec, side: Side) -> Side:
@@ -77,6 +81,13 @@ def _begin(spec: BenchmarkSpec, side: Side) -> Side:
         return side
     message = f'Not finished after its {spec.timeout:g} minutes. Raise its "timeout" if it needs longer.'
     return dataclasses.replace(side, deadline=side.deadline.within(spec.timeout * 60, message))
+
+
+@contextlib.contextmanager
+def _watching_heat(side: Side, result: Benchmark) -> Iterator[None]:
+    before = side.workspace.conditions()
+    yield
+    record_conditions(result, before, side.workspace.conditions())
 
 
 def _subject(spec: BenchmarkSpec, side: Side, result: Benchmark) -> Subject:

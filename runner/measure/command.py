@@ -3,9 +3,9 @@
 from types import NoneType
 
 from runner.errors import DaisyError
-from runner.measure.probe_link import Probe
+from runner.measure import shell_timer
+from runner.measure.probe_link import Probe, start_probe
 from runner.measure.rounds import Batch, Rounds
-from runner.measure.running import how_it_ended
 from runner.measure.sampler import Reading, Sample, Sampler, Seconds
 from runner.measure.side import Side
 from runner.results.benchmark import Benchmark
@@ -16,7 +16,7 @@ from runner.workflow.spec import BenchmarkSpec
 class _Outcome(Record):
     status: int
     seconds: Seconds = 0.0
-    cpu_seconds: Seconds = 0.0
+    cpu_seconds: Seconds | None = None
     peak_memory: int | None = None
 
 
@@ -43,7 +43,7 @@ class CommandSampler:
         outcome = self._probe.call("sample", _Outcome)
         if outcome.status != 0:
             self._probe.close()  # So that all of its output is in the log.
-            raise DaisyError(f"The command {how_it_ended(outcome.status)}.{self._side.log.last_lines()}")
+            raise DaisyError(f"The command {self._side.ending(outcome.status)}")
         self._peak_memory = outcome.peak_memory
         return Sample(outcome.seconds, outcome.cpu_seconds)
 
@@ -64,10 +64,17 @@ class CommandSubject:
         self._command, self._side = command, side
         self._warm_up_runs = spec.warmup or 0
         self._env = side.environment(spec)
-        self._probe = Probe(side, spec, "command", self._env)
+        self._by_shell = side.python(spec) is None
+        if self._by_shell:
+            result.versions = {"timer": "sh"}
+            result.notes.append(shell_timer.NOTE)
+            self._probe = shell_timer.start_timer(side, spec, command, self._env)
+        else:
+            self._probe = start_probe(side, spec, "command", self._env)
 
     def prepare(self) -> None:
-        self._probe.call("load", NoneType, command=self._command, env=self._env)
+        if not self._by_shell:
+            self._probe.call("load", NoneType, command=self._command, env=self._env)
 
     def start(self, *, profiled: bool, paired: bool) -> Sampler:
         return CommandSampler(self._probe, self._side, 0 if self.rounds.samples else self._warm_up_runs)

@@ -7,6 +7,7 @@ import msgspec
 
 from runner.blame.differences import differences
 from runner.blame.layers import changed_layers
+from runner.errors import DaisyError
 from runner.measure.pairing import Pairing
 from runner.measure.side import Side
 from runner.measure.stopping import Plan
@@ -31,7 +32,7 @@ class Against:
     share: float
     always_measure: bool
     stored: Sequence[Difference]
-    """How the two sides' /data differ."""
+    """How the two sides' /data and images differ."""
 
 
 def compare(head: Subject, spec: BenchmarkSpec, side: Side, base: Subject, against: Against) -> Comparison:
@@ -39,6 +40,8 @@ def compare(head: Subject, spec: BenchmarkSpec, side: Side, base: Subject, again
     rules, turns = against.rules, against.turns
     with turns.of_base():
         base.prepare()
+        if base.result.versions.get("timer") != head.result.versions.get("timer"):
+            raise DaisyError("only one side's image has Python, so the two would not be timed alike.")
     if not against.always_measure and _identical(head, spec, base, against):
         return Comparison(verdict="unchanged", ratio=1.0, interval=(1, 1), threshold=rules.threshold, identical=True)
     plan = Plan(

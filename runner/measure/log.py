@@ -3,8 +3,8 @@
 import threading
 from typing import IO
 
-from runner.errors import OUTPUT_ENDS
 from runner.masking import Mask
+from runner.partitions.running import quoted
 
 HEAD_BYTES = 1_000_000
 TAIL_BYTES = 64_000
@@ -35,11 +35,10 @@ class Log:
         self.section(title)
         self._file.write(content)
 
-    def last_lines(self, count: int = 6) -> str:
+    def last_lines(self) -> str:
         """The end of this section's output, to follow an error's first sentence."""
         with self._lock:
-            lines = (self._tail + self._mask.last(self._held)).decode(errors="replace").strip().splitlines()[-count:]
-        return OUTPUT_ENDS + "".join(f"\n  {line[:300]}" for line in lines) if lines else ""
+            return quoted((self._tail + self._mask.last(self._held)).decode(errors="replace"))
 
     def end_section(self) -> None:
         with self._lock:

@@ -13,7 +13,7 @@ import msgspec
 from runner.errors import DaisyError, InputError
 from runner.files import remove_tree
 from runner.measure.model_files import ModelFiles
-from runner.measure.probe_link import Probe
+from runner.measure.probe_link import Probe, start_probe
 from runner.measure.sampler import Reading, Sample, Sampler, Seconds
 from runner.measure.side import Side
 from runner.models.analyst import Analyst
@@ -30,6 +30,8 @@ class _Finished(Record):
     load_seconds: Seconds
     first_seconds: Seconds
     peak_memory: int | None
+    gpu_memory: int | None
+    gpu_energy: float | None
     timed_runs: list[int]
     graph: Literal["exact", "cpu-only"] | None
     """Which optimised graph was saved."""
@@ -60,10 +62,15 @@ class OnnxSampler:
         finished = self._probe.call("finish", _Finished)
         self._probe.close()
         self._on_finish(finished)
+        optional = (
+            ("peak_memory", "B", finished.peak_memory),
+            ("gpu_memory", "B", finished.gpu_memory),
+            ("gpu_energy", "J", finished.gpu_energy),
+        )
         return {
             "load_time": Reading("s", finished.load_seconds),
             "first_inference": Reading("s", finished.first_seconds),
-            **({"peak_memory": Reading("B", finished.peak_memory)} if finished.peak_memory else {}),
+            **{name: Reading(unit, value) for name, unit, value in optional if value and value > 0},
         }
 
     def close(self) -> None:
@@ -147,7 +154,7 @@ class OnnxRuntime:
             return None
         self._side.progress(f"{spec.name}: measuring the partition's peak, once")
         best: dict[str, float] = {}
-        with contextlib.closing(Probe(self._side, spec, "onnx-peak", self._side.environment(spec))) as probe:
+        with contextlib.closing(start_probe(self._side, spec, "onnx-peak", self._side.environment(spec))) as probe:
             for yardstick in self._analyst.call("yardsticks", list[Yardstick], folder=str(self._folder)):
                 self._side.workspace.put(Path(yardstick.file), model := f"{self._remote}/peak.onnx")
                 rate = yardstick.amount / max(probe.call("fastest", float, model=model, threads=spec.threads), 1e-9)
@@ -168,7 +175,7 @@ class OnnxRuntime:
             self._side.run(["rm", "-rf", self._remote])
 
     def _spawn(self) -> Probe:
-        return Probe(self._side, self._spec, "onnx", self._side.environment(self._spec))
+        return start_probe(self._side, self._spec, "onnx", self._side.environment(self._spec))
 
     def _fresh_probe(self) -> Probe:
         for probe in self._early:  # None may still be starting while another is timed.

@@ -7,15 +7,13 @@ import msgspec
 
 from runner.deadline import POLL_SECONDS
 from runner.errors import DaisyError, InputError
-from runner.measure.running import Running, how_it_ended
 from runner.measure.side import Side
-from runner.partitions.workspace import Workspace
+from runner.partitions.running import Running
+from runner.probe.host.rooms import PROBE
 from runner.probe.protocol import MARK, launcher
-from runner.resources import PACKAGE
 from runner.workflow.spec import BenchmarkSpec
 
 MAX_REPLY_BYTES = 16_000_000
-_PACKAGE_NAME = "daisy_probe"
 
 T = TypeVar("T")
 
@@ -26,23 +24,27 @@ class _Reply(msgspec.Struct):
     bad_input: bool = False
 
 
-def install_probe(workspace: Workspace) -> None:
-    for file in (PACKAGE / "probe").glob("*.py"):
-        workspace.put(file, f"{workspace.scratch}/probe/{_PACKAGE_NAME}/{file.name}")
+def start_probe(side: Side, spec: BenchmarkSpec, subject: str, env: dict[str, str]) -> "Probe":
+    python = side.python(spec)
+    if python is None:
+        raise DaisyError(
+            "A model is measured where the steps run, and their image has no Python 3.10 or later. Use an image that "
+            'has it, or install it in "build": "apt-get install -y python3-pip", then "pip install onnxruntime".'
+        )
+    code = launcher(f"{side.workspace.scratch}/probe", PROBE, "main")
+    return Probe(side, spec, [python, "-Ec", code, subject], env)
 
 
 class Probe:
     """One fresh probe process. Its replies come from a place that steps can write to, so they are checked."""
 
-    def __init__(self, side: Side, spec: BenchmarkSpec, subject: str, env: dict[str, str]) -> None:
+    def __init__(self, side: Side, spec: BenchmarkSpec, argv: list[str], env: dict[str, str]) -> None:
         self._side = side
-        self._python = side.python(spec)
-        self._shown_python = spec.python or self._python
+        self._shown_python = spec.python or argv[0]
         self._answered = False
         self._pending = b""
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        code = launcher(f"{side.workspace.scratch}/probe", _PACKAGE_NAME, "main")
-        process = side.workspace.spawn([self._python, "-Ec", code, subject], env=env, cwd=side.locate(spec.cwd))
+        process = side.workspace.spawn(argv, env=env, cwd=side.locate(spec.cwd))
         self._running = Running(process, self._receive, side.log.write, side.deadline)
 
     def call(self, name: str, result: type[T], **arguments: object) -> T:
@@ -72,7 +74,7 @@ class Probe:
 
     def _died(self) -> DaisyError:
         status = self._running.wait()
-        ending = f"{how_it_ended(status)}.{self._side.log.last_lines()}"
+        ending = self._side.ending(status)
         if self._answered or status > 128:
             return DaisyError(f"The measuring process {ending}")
         return DaisyError(

@@ -44,7 +44,8 @@ class Rounds:
 
     def add(self, samples: list[Sample], readings: dict[str, Reading]) -> None:
         self.samples.append(samples)
-        self.readings.append({"cpu_time": Reading("s", statistics.median(s.cpu_seconds for s in samples)), **readings})
+        cpu = [sample.cpu_seconds for sample in samples if sample.cpu_seconds is not None]
+        self.readings.append(({"cpu_time": Reading("s", statistics.median(cpu))} if cpu else {}) | readings)
 
     @property
     def figures(self) -> list[float]:

@@ -11,7 +11,7 @@ Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 
 class Sample(Record):
     seconds: Seconds
-    cpu_seconds: Seconds
+    cpu_seconds: Seconds | None
 
 
 class Reading(Record):

@@ -12,9 +12,9 @@ from runner.errors import DaisyError, InputError, did_you_mean, listed
 from runner.files import copy_file, names_below
 from runner.measure.log import Log
 from runner.measure.peaks import Peaks
-from runner.measure.running import Running, how_it_ended
-from runner.partitions.sandbox import INSTALL
+from runner.partitions.running import Running, how_it_ended
 from runner.partitions.workspace import CHECKOUT, DATA, Workspace
+from runner.probe.host.sandbox import INSTALL
 from runner.workflow.environment import expand_env
 from runner.workflow.spec import BenchmarkSpec
 
@@ -46,7 +46,14 @@ class Side:
         self.require_real_paths("The build", script)
         status = self.run(["/bin/sh", "-c", _BEST_SHELL, "sh", script])
         if status != 0:
-            raise DaisyError(f"The build {how_it_ended(status)}.{self.log.last_lines()}")
+            raise DaisyError(f"The build {self.ending(status)}")
+
+    def ending(self, status: int) -> str:
+        """How a process failed, to follow its name in an error."""
+        how = f"{how_it_ended(status)}."
+        if limit := self.workspace.exceeded_memory():
+            how = f'ran out of memory: the container may use {limit / 1e6:,.0f} MB. Raise the partition\'s "memory".'
+        return how + self.log.last_lines()
 
     def run(self, argv: Sequence[str]) -> int:
         process = self.workspace.spawn(argv, env=self._base_env(), cwd=self.workspace.checkout)
@@ -55,15 +62,15 @@ class Side:
     def environment(self, spec: BenchmarkSpec) -> dict[str, str]:
         base = self._base_env() | {"DAISY_BENCHMARK": spec.name}
         if spec.python and "/" in spec.python:
-            base["PATH"] = f"{posixpath.dirname(self.python(spec))}:{base['PATH']}"
+            base["PATH"] = f"{posixpath.dirname(self.locate(spec.python, spec.cwd))}:{base['PATH']}"
         for name, value in spec.env.items():
             self.require_real_paths(f"env.{name}", value)
         return expand_env(spec.env, base)
 
-    def python(self, spec: BenchmarkSpec) -> str:
+    def python(self, spec: BenchmarkSpec) -> str | None:
         if spec.python and "/" in spec.python:
             return self.locate(spec.python, spec.cwd)
-        return spec.python or self.workspace.python
+        return spec.python or self.workspace.python()
 
     def locate(self, path: str, cwd: str = ".") -> str:
         """A workflow's path as the workspace's processes see it."""

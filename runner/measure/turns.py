@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from runner.deadline import Stopwatch
-from runner.errors import CancelledError, DaisyError
+from runner.errors import CancelledError, DaisyError, UnreachableError
 from runner.measure.sampler import Reading, Sample, Sampler
 
 
@@ -26,7 +26,7 @@ class Turns:
         self.base.start()
         try:
             yield
-        except CancelledError:
+        except (CancelledError, UnreachableError):
             raise
         except (DaisyError, OSError) as error:
             if self.needed:

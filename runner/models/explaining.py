@@ -12,6 +12,7 @@ from runner.models.macs import FORMULAS
 from runner.models.memory import live_bytes
 from runner.models.static_shapes import Typed, Weights
 from runner.models.tracing import Trace
+from runner.probe.onnx_gpu import CUDA, TENSORRT
 from runner.results.benchmark import Placement
 from runner.results.model import CPU, Layer, Model, SourceNode
 from runner.stats.summary import quartiles
@@ -145,10 +146,16 @@ def _trace_notes(model: Model, layers: list[Layer]) -> list[str]:
     if devices := sorted({layer.provider for layer in layers} - {CPU}):
         if any(layer.origin == "untraced" and layer.provider == CPU for layer in layers):
             notes.append("How many nodes were offloaded is not known, since some layers on the CPU are untraced.")
-        notes.append(
-            f"Layer times on {listed(devices)} are taken on the host. If it works asynchronously, as a GPU does, "
-            "they are launch times."
-        )
+        if blocking := [name for name in devices if name in (CUDA, TENSORRT)]:
+            notes.append(
+                f"Layer times on {listed(blocking)} were taken with each launch waiting for the GPU. They include "
+                "that wait, so they can add up to more than the latency, which was measured without it."
+            )
+        if others := [name for name in devices if name not in blocking]:
+            notes.append(
+                f"Layer times on {listed(others)} are taken on the host. If it works asynchronously, as a GPU does, "
+                "they are launch times."
+            )
     return notes
 
 

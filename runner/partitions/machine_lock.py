@@ -1,43 +1,34 @@
-"""One job at a time on this machine, across processes and homes: two would time each other."""
+"""Which machine a partition's jobs occupy, and holding it for one job."""
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Iterator
 
-import filelock
-
 from runner.config.settings import Settings
-from runner.deadline import POLL_SECONDS
-from runner.errors import DaisyError
-
-VARIABLE = "DAISY_MACHINE_LOCK"
-OFF = "off"
-DEFAULT = "/tmp/daisy-runner.lock"  # Not the temporary folder of the user: all users must agree on it.
+from runner.locks import RETRY_SECONDS
+from runner.partitions.host import Host
+from runner.probe.host import lock
 
 
-def machine_of(settings: Settings, partition: str) -> str:
-    """What a partition's jobs occupy. Without the lock, even this machine's partitions work side by side."""
-    is_here = partition in settings.partitions and os.environ.get(VARIABLE) != OFF
-    return "this machine" if is_here else f"partition {partition}"
+def machine_of(settings: Settings, name: str) -> tuple[str, int]:
+    """Its name, and how many jobs it takes at once. Without the lock, this machine's partitions work side by side."""
+    partition = settings.partitions.get(name)
+    if partition and partition.kind == "fleet":
+        return f"partition {name}", partition.at_once
+    if partition and partition.kind == "ssh":
+        return f"board {partition.host} {partition.port or 22}", 1
+    return "this machine" if partition and os.environ.get(lock.VARIABLE) != lock.OFF else f"partition {name}", 1
 
 
 @contextlib.contextmanager
-def machine_lock(while_waiting: Callable[[], None]) -> Iterator[None]:
-    """Steps get VARIABLE set to OFF, so one that calls `daisy` works under its job's lock."""
-    path = os.environ.get(VARIABLE) or DEFAULT
-    if path == OFF:
-        yield
-        return
-    lock = filelock.FileLock(path, mode=0o666)
-    while True:
-        try:
-            lock.acquire(timeout=POLL_SECONDS)
-            break
-        except filelock.Timeout:
-            while_waiting()
-        except OSError as error:
-            raise DaisyError(f"{path}: cannot lock it ({error.strerror}). Set {VARIABLE} to another file.") from None
+def machine_lock(host: Host, while_waiting: Callable[[], None]) -> Iterator[None]:
+    """Steps get the lock's variable set to off, so one that calls `daisy` works under its job's lock."""
+    while (held := host.ask(lock.take)) is None:
+        while_waiting()
+        time.sleep(RETRY_SECONDS if host.is_here else 10 * RETRY_SECONDS)
     try:
         yield
     finally:
-        lock.release()
+        if host.is_here:  # A board's is lifted when its agent has cleaned up.
+            lock.release(held)

@@ -1,51 +1,55 @@
-"""The seam between measuring and the ways to reach hardware."""
+"""The seam between measuring and the places where steps run."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Protocol
+from typing import Protocol
 
-from runner.config.settings import Partition
+from runner.deadline import Deadline
+from runner.partitions.host import Host, Process
+from runner.results.record import Record
 from runner.results.run import Hardware
 
 CHECKOUT = "/workspace"
 DATA = "/data"
 CACHE = "/cache"
+SCRATCH = "/daisy"
 
 
 @dataclass(frozen=True)
 class DataFile:
     on_host: Path
+    sha256: str
     executable: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class WorkspaceRequest:
-    partition: Partition
+    host: Host
     folder: Path
-    """An empty folder on the host for the workspace's own use."""
-    checkout: Path
-    """The commit's files. The workspace may change them."""
-    data: Mapping[str, DataFile]
-    """The files of /data. The workspace must not change the host's."""
-    cache: Path
-    """A folder on the host that steps may write to, and that outlasts the job."""
-    hidden: Path
-    """DAISY_HOME."""
-    as_the_user: bool = False
-    """The commands were typed in a shell of this machine: they expect its variables and files, and no sandbox."""
+    """A folder of the runner's for this side of the job. Its "checkout" holds the commit's files."""
+    deadline: Deadline
+    progress: Callable[[str], None] = lambda _: None
+    data: Mapping[str, DataFile] = field(default_factory=dict)
+    """The files of /data. The workspace must not change the runner's."""
+    cache: str | None = None
+    """The name of a folder that steps may write to, and that outlasts the job."""
+    trusted: bool = True
+    """If not, the steps get only a copy of that folder."""
+    container: str | None = None
+    container_is_trusted: bool = True
+    """If not, it must be an image that anybody can pull."""
+    conda: str | None = None
+    typed: bool = False
+    """The commands were typed in a shell: on its machine they expect its variables and files, and no sandbox."""
 
 
-class Process(Protocol):
-    stdin: IO[bytes]
-    stdout: IO[bytes]
-    stderr: IO[bytes]
-
-    def wait(self, timeout: float) -> int | None:
-        """The exit status (128 + N for signal N), or None if it still runs after `timeout` seconds."""
-
-    def end(self) -> None:
-        """Kill it and everything that it started, and wait for that."""
+class Conditions(Record):
+    temperature: float | None
+    throttled: bool | None
+    """At this moment."""
+    throttles: int | None
+    """How often, since the machine started."""
 
 
 class Workspace(Protocol):
@@ -55,13 +59,15 @@ class Workspace(Protocol):
     data: str
     cache: str
     scratch: str
-    """A writable folder for the runner's own files."""
-    python: str
+    """A writable folder for the runner's own files. The probe is in its folder "probe"."""
     env: Mapping[str, str]
     """The clean environment that steps start from."""
     isolates: bool
     hardware: Hardware
     notes: list[str]
+
+    def python(self) -> str | None:
+        """For the probe, unless a benchmark names its own. Ask after the build, which may install one."""
 
     def spawn(self, argv: Sequence[str], *, env: Mapping[str, str], cwd: str) -> Process:
         """Whatever the process leaves running is ended when it ends."""
@@ -73,6 +79,11 @@ class Workspace(Protocol):
 
     def files(self, folder: str) -> list[str] | None:
         """The files below a folder, as sorted relative paths; None if it is not a folder."""
+
+    def conditions(self) -> Conditions: ...
+
+    def exceeded_memory(self) -> int | None:
+        """Its limit, if a process was killed for that since the last one was spawned."""
 
     def close(self) -> None:
         """End every process."""

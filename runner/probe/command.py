@@ -20,8 +20,8 @@ from .descendants import adopt_orphans, end_descendants
 _READY, _GO = 8, 9  # A POSIX shell can only name descriptors up to 9.
 _GATE = f"echo $$ >&{_READY}; read -r _ <&{_GO}; exec {_READY}>&- {_GO}<&-; "
 # Like -e with pipefail, so that `./crashes | tee out` is no sample; but SIGPIPE (141), as in `yes | head`, is fine.
-_STRICT_PIPES = "set -Eo pipefail; trap '_s=$?; ((_s == 141)) || exit $_s' ERR; "
-_STRICT_PIPES += "trap 'exit $(($? == 141 ? 0 : $?))' EXIT; "
+STRICT_PIPES = "set -Eo pipefail; trap '_s=$?; ((_s == 141)) || exit $_s' ERR; "
+STRICT_PIPES += "trap 'exit $(($? == 141 ? 0 : $?))' EXIT; "
 _SYNTAX_ERROR = 2
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
@@ -31,7 +31,7 @@ class Command:
         bash = shutil.which("bash")
         shell = [bash or "/bin/sh", "-ec", _GATE + command]
         if bash and "|" in command:
-            shell = [bash, "-c", _STRICT_PIPES + _GATE + command]
+            shell = [bash, "-c", STRICT_PIPES + _GATE + command]
         self._env = env
         self._adopted = bash is not None and adopt_orphans()
         # Job control (set -m) keeps a background shell from ignoring SIGINT.

@@ -10,6 +10,7 @@ import time
 from typing import Any
 
 from .machine import loaded_code, peak_memory, stay_on
+from .onnx_gpu import CUDA, TENSORRT, GpuSession, with_engine_cache
 from .onnx_options import CPU, import_runtime, open_session, session_options
 from .protocol import RefusalError
 
@@ -55,7 +56,7 @@ class OnnxSession:
         self._profile = profile
         self._runs = 0
         self._timed: list[int] = []
-
+        self._gpu = GpuSession(ort, options, profiled=bool(profile)) if {CUDA, TENSORRT} & set(providers) else None
         self._graph = "exact" if profile else None
 
         def start(graph_folder: str | None) -> Any:
@@ -65,7 +66,7 @@ class OnnxSession:
                 settings.profile_file_prefix = os.path.join(profile, "profile")
             if graph_folder:
                 _save_graph(settings, graph_folder)
-            return open_session(ort, model, settings, providers or [CPU], rest)
+            return open_session(ort, model, settings, providers or [CPU], with_engine_cache(providers, rest, model))
 
         def start_without_graph(folder: str) -> Any:
             self._graph = None
@@ -88,6 +89,7 @@ class OnnxSession:
             "python": platform.python_version(),
             "onnxruntime": ort.__version__,
             "numpy": numpy.__version__,
+            **(self._gpu.versions if self._gpu else {}),
         }
 
     def warm_up(self, runs: int | None) -> None:
@@ -106,6 +108,8 @@ class OnnxSession:
         usual = sorted(times)[(len(times) - 1) // 2]
         self._burst = math.ceil(BURST_SECONDS / max(usual, 1e-6))
         self._rewarm = usual < REWARM_BELOW_SECONDS
+        if self._gpu:
+            self._gpu.warmed_up()
 
     def sample(self) -> dict[str, float]:
         if self._rewarm:
@@ -123,7 +127,10 @@ class OnnxSession:
     def finish(self) -> dict[str, Any]:
         if self._profile:
             os.replace(self._session.end_profiling(), os.path.join(self._profile, "profile.json"))
+        gpu_memory, gpu_energy = self._gpu.readings(self._run) if self._gpu else (None, None)
         return {
+            "gpu_memory": gpu_memory,
+            "gpu_energy": gpu_energy,
             "load_seconds": self._load_seconds,
             "first_seconds": self._first_seconds,
             "peak_memory": peak_memory(),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from runner.report import families, units
 from runner.results.benchmark import Benchmark
 from runner.results.model import Layer
-from runner.results.run import JobResult
+from runner.results.run import Hardware, JobResult
 
 INSERTED = "Inserted by the runtime"
 
@@ -17,6 +17,7 @@ class Column:
     anchor: str
     benchmark: Benchmark
     latency: float
+    hardware: Hardware | None
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Group:
     @property
     def differences(self) -> dict[str, list[str]]:
         """The settings in which the columns differ."""
-        settings = [_settings(column.benchmark) for column in self.columns]
+        settings = [_machine(column.hardware) | _settings(column.benchmark) for column in self.columns]
         rows = {name: [own.get(name, units.MISSING) for own in settings] for each in settings for name in each}
         return {name: values for name, values in rows.items() if len(set(values)) > 1}
 
@@ -80,7 +81,7 @@ def side_by_side(jobs: list[JobResult]) -> list[Group]:
                 continue
             variant = benchmark.name.removeprefix(f"{benchmark.variant_of}/") if benchmark.variant_of else ""
             label = " on ".join(filter(None, [variant, job.partition if len(jobs) > 1 else ""]))
-            column = Column(label, f"{position}-b{number}", benchmark, benchmark.latency.median)
+            column = Column(label, f"{position}-b{number}", benchmark, benchmark.latency.median, job.hardware)
             columns[benchmark.variant_of or benchmark.name].append(column)
     return [Group(name, found) for name, found in columns.items() if len(found) > 1]
 
@@ -106,6 +107,12 @@ def _alignment(sides: list[list[Layer]]) -> list[list[str]]:
         return f"+{find(nodes[0])}" if nodes else f"-{INSERTED if layer.origin == 'inserted' else layer.id}"
 
     return [list(map(key, layers, nodes)) for layers, nodes in zip(sides, own, strict=True)]
+
+
+def _machine(hardware: Hardware | None) -> dict[str, str]:
+    if hardware is None:
+        return {}
+    return {"CPU": hardware.cpu} | ({"Image": hardware.image.partition("@")[0]} if hardware.image else {})
 
 
 def _settings(benchmark: Benchmark) -> dict[str, str]:

@@ -14,6 +14,10 @@ def seconds(value: float | None) -> str:
     return _scaled(value, _TIME)
 
 
+def energy(value: float | None) -> str:
+    return _scaled(value, ((1, "J"), (1e-3, "mJ"), (1e-6, "µJ")))
+
+
 def size(value: float | None) -> str:
     return si(value, "B")
 

@@ -76,6 +76,10 @@ class Benchmark(Record, kw_only=True):
     versions: dict[str, str] = {}
     latency: Latency | None = None
     metrics: dict[str, Metric] = {}
+    temperature: float | None = None
+    """The higher of the machine's before and after it, in °C."""
+    throttled: bool | None = None
+    """Whether the machine slowed itself down meanwhile, for heat or power."""
     model: Model | None = None
     layers: list[Layer] = []
     """In execution order."""

@@ -1,12 +1,13 @@
 """A benchmark's results along a branch."""
 
 import hashlib
+import math
 import re
 
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Creep, Verdict
 from runner.results.record import Record, to_json
-from runner.results.run import JobResult
+from runner.results.run import Hardware, JobResult
 
 _HEADS = "refs/heads/"
 
@@ -82,10 +83,18 @@ def _setting(job: JobResult, benchmark: Benchmark) -> dict[str, str]:
     hardware, model = job.hardware, benchmark.model
     read = {file.sha256 for file in (*model.files, *model.input_files)} if model else None
     data = sorted(file.sha256 for file in job.data if read is None or file.sha256 in read)
+    software = hardware and (hardware.system, hardware.image, [gpu.driver for gpu in hardware.gpus])
     parts = {
-        "hardware": hardware and (hardware.cpu, hardware.architecture, hardware.cores, hardware.cpus),
-        "runtime": (hardware and hardware.system, sorted(benchmark.versions.items()), benchmark.providers),
+        "hardware": hardware and _what_it_is(hardware),
+        "runtime": (software, sorted(benchmark.versions.items()), benchmark.providers),
         "options": (benchmark.threads, sorted(benchmark.options.items())),
         "data": (data, model and model.revision),
     }
     return {name: hashlib.sha256(to_json(part)).hexdigest()[:12] for name, part in parts.items()}
+
+
+def _what_it_is(hardware: Hardware) -> object:
+    """Memory counts as the size that was sold: what a kernel keeps of it varies."""
+    memory = hardware.memory and math.ceil(math.log2(hardware.memory))
+    cpu = hardware.cpu, hardware.architecture, hardware.features, hardware.cores, hardware.cpus, hardware.governor
+    return cpu, memory, [gpu.name for gpu in hardware.gpus]

@@ -62,14 +62,26 @@ class RunInfo(Record, kw_only=True):
     created: float
 
 
+class Gpu(Record, kw_only=True):
+    name: str
+    memory: int | None
+    driver: str
+
+
 class Hardware(Record, kw_only=True):
     cpu: str
     architecture: str
+    features: list[str] = []
+    """Those of the CPU's that a runtime chooses kernels by."""
     cores: int
+    governor: str | None = None
+    gpus: list[Gpu] = []
     memory: int | None
     system: str
     cpus: list[int] | None = None
     """The cores that the job was pinned to."""
+    image: str | None = None
+    """The container's, with its digest."""
 
 
 class Base(Record, kw_only=True):
@@ -88,11 +100,15 @@ class JobResult(Record, kw_only=True):
     status: Status
     error: str | None = None
     bad_input: bool = False
+    unreachable: bool = False
+    """Whether `error` is that the partition did not answer, which says nothing about the commit."""
     notes: list[str] = []
     started: float | None = None
     seconds: float | None = None
     hardware: Hardware | None = None
     isolated: bool | None = None
+    worker: str | None = None
+    """Which of a fleet's did it."""
     versions: dict[str, str] = {}
     data: list[StoredFile] = []
     """Exactly the files that were at /data."""

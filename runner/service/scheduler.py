@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from runner.config.settings import Settings
 from runner.deadline import POLL_SECONDS
 from runner.errors import CancelledError, DaisyError, Terminated
-from runner.jobs.execute import execute
 from runner.jobs.spec import Execute, JobContext, JobSpec
 from runner.locks import is_locked
 from runner.masking import Mask
@@ -22,6 +21,7 @@ from runner.results.run import Event, JobResult, Run, RunInfo
 from runner.service import elsewhere
 from runner.service.accepting import carry_acceptances
 from runner.service.events import add_run
+from runner.service.fleet.routing import execute_anywhere
 from runner.service.publishing import publish
 from runner.service.trends import notice_creep
 from runner.store.lease import Lease
@@ -41,7 +41,7 @@ class Scheduler:
     progress: Progress
     on_error: Callable[[str], None]
     """For problems that no run's result holds."""
-    execute: Execute = execute
+    execute: Execute = execute_anywhere
 
     def work_on(self, run: Run, position: int, plan: Plan, check_stop: Callable[[], object] = lambda: None) -> None:
         """Do a claimed job. After Ctrl-C its result is recorded, and then KeyboardInterrupt is raised again.
@@ -121,7 +121,7 @@ class Scheduler:
 
         def machines(runs: list[Run]) -> set[str]:
             jobs = (job for run in runs for job in run.jobs if job.status in ("queued", "running"))
-            return {machine_of(self.settings, job.partition) for job in jobs}
+            return {machine_of(self.settings, job.partition)[0] for job in jobs}
 
         while is_locked(self.store.home.locks / WATCHING):
             runs = self.store.runs.unfinished()

@@ -16,7 +16,7 @@ class Timed(Protocol):
     def seconds(self) -> float: ...
 
     @property
-    def cpu_seconds(self) -> float: ...
+    def cpu_seconds(self) -> float | None: ...
 
 
 def raw_figure(base: Sequence[Timed], head: Sequence[Timed]) -> float:
@@ -34,7 +34,7 @@ def clean_figure(base: Sequence[Timed], head: Sequence[Timed], *, head_led: bool
     clean = [pair for pair in pairs if not any(map(_waited, pair))]
     if len(clean) >= LEAST_CLEAN_SHARE * len(pairs):
         return _centre(_log_ratios([(b.seconds, h.seconds) for b, h in clean]))
-    by_cpu = _centre(_log_ratios([(b.cpu_seconds, h.cpu_seconds) for b, h in pairs]))
+    by_cpu = _centre(_log_ratios([(b.cpu_seconds or 0, h.cpu_seconds or 0) for b, h in pairs]))
     return by_cpu if math.isfinite(by_cpu) else raw_figure(base, head)
 
 
@@ -52,7 +52,8 @@ def undisturbed_figures(base: Sequence[Timed], head: Sequence[Timed]) -> list[fl
 
 
 def _waited(sample: Timed) -> bool:
-    return sample.seconds > PREEMPTED * sample.cpu_seconds
+    """Where CPU time is not known, it may have."""
+    return sample.seconds > PREEMPTED * (sample.cpu_seconds or 0)
 
 
 def _log_ratios(pairs: list[tuple[float, float]]) -> list[float]:

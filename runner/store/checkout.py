@@ -9,6 +9,7 @@ from pathlib import Path
 from runner.deadline import Deadline
 from runner.errors import DaisyError
 from runner.files import remove_tree
+from runner.probe.host.shelf import Entry, build_tree
 from runner.results.record import Record
 from runner.store.access import Access
 from runner.store.git import Git, GitError
@@ -30,13 +31,28 @@ class WorkingTree(Record, tag=True, kw_only=True):
     """Files and folders to take although git ignores them."""
 
 
-Source = CommitSource | WorkingTree
+class ShelvedTree(Record, tag=True, kw_only=True):
+    """A checkout that was made on another machine, named by its files' hashes."""
+
+    entries: list[Entry]
+    notes: list[str]
+    shelf: str = ""
+    """Where those files are here, and those of /data."""
+
+
+Source = CommitSource | WorkingTree | ShelvedTree
 _SIDE_FILES = (".bin", ".data", ".weights", "_data")
 
 
-def check_out(source: Source, folder: Path, deadline: Deadline, *, leave_out: Path) -> list[str]:
-    """Returns notes. The checkout shares no file with its source, so steps cannot harm that."""
-    git = Git(folder, deadline)
+def check_out(source: Source, folder: Path, deadline: Deadline, *, leave_out: Path, travels: bool = False) -> list[str]:
+    """Returns notes. The checkout shares no file with its source, so steps cannot harm that.
+
+    In one that `travels` by hash, each of git's objects is a file of its own: a pack differs for every commit.
+    """
+    if isinstance(source, ShelvedTree):
+        build_tree(source.shelf, str(folder), source.entries)
+        return source.notes
+    git = Git(folder, deadline, settings=(f"fetch.unpackLimit={2**31 - 1}",) if travels else ())
     if isinstance(source, WorkingTree):
         return _copy_working_tree(source, git, leave_out)
     _step("check out the commit", git, "init", "--quiet")

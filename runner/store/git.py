@@ -29,11 +29,12 @@ class Git:
     folder: Path
     deadline: Deadline | None = None
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    settings: tuple[str, ...] = ()
 
     def output(self, *arguments: str) -> bytes:
         env = {name: value for name, value in os.environ.items() if name not in _INHERITED} | _SETTINGS
         env |= self.variables
-        argv = ["git", "-C", str(self.folder), *arguments]
+        argv = ["git", "-C", str(self.folder), *(part for each in self.settings for part in ("-c", each)), *arguments]
         pipe = subprocess.PIPE
         try:
             # In a session of its own, ssh cannot prompt, and all of git's helpers can be ended together.

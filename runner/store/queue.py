@@ -1,5 +1,6 @@
 """Moving jobs through their states."""
 
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,8 +10,8 @@ from runner.store.database import Database
 from runner.store.lease import is_held
 from runner.store.runs import Runs
 
-Machine = Callable[[str], str]
-"""Names what a partition's jobs occupy. Partitions that get the same name take turns."""
+Machine = Callable[[str], tuple[str, int]]
+"""Names what a partition's jobs occupy, and how many it takes at once. Partitions that get the same name take turns."""
 
 
 class Queue:
@@ -74,13 +75,13 @@ class Queue:
     def _next(self, lease: str | None, machine: Machine | None) -> tuple[int, int] | None:
         """Somebody waits for a pull request, so those go first; then the oldest."""
         running = self._database.query("SELECT partition FROM jobs WHERE status = 'running'")
-        busy = {machine(row[0]) for row in running} if machine else set()
+        busy = Counter(machine(row[0]) for row in running) if machine else Counter()
         for run, position, partition in self._database.query(
             "SELECT run, position, partition FROM jobs JOIN runs ON run = id WHERE status = 'queued' AND lease IS ? "
             "ORDER BY kind != 'pull_request', run, position",
             lease,
         ):
-            if machine is None or machine(partition) not in busy:
+            if machine is None or busy[found := machine(partition)] < found[1]:
                 return run, position
         return None
 

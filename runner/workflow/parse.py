@@ -11,6 +11,7 @@ from runner.documents.problems import Problem, errors_in
 from runner.documents.reading import MAX_BYTES, Document, read_document
 from runner.errors import InputError
 from runner.files import as_text
+from runner.probe.protocol import runs_probe
 from runner.results.record import Record
 from runner.workflow import unsupported
 from runner.workflow.parse_benchmarks import parse_benchmarks
@@ -96,13 +97,18 @@ def _triggers(document: Document) -> Triggers | None:
 def _workflow(path: str, document: Document, triggers: Triggers) -> Workflow:
     parameters = document.value.get("parameters") or {}
     ignored, notes = unsupported.ignored_keys(parameters, unsupported.PARAMETERS)
+    benchmarks, conda = parse_benchmarks(document), parameters.get("conda") or None
+    if conda and not runs_probe(conda) and any(spec.model and not spec.python for spec in benchmarks):
+        document.report(("parameters", "conda"), f"a model is measured with Python 3.10 or later, not {conda}.")
     return Workflow(
         path=path,
         on=triggers,
         partitions=list(dict.fromkeys(as_list(parameters.get("partitions")))),
         timeout=parameters.get("timeout") or DEFAULT_TIMEOUT_MINUTES,
         build=(document.value["steps"].get("build") or "").strip() or None,
-        benchmarks=parse_benchmarks(document),
+        container=parameters.get("container") or None,
+        conda=conda,
+        benchmarks=benchmarks,
         ignored=ignored,
         notes=[*notes, *unsupported.ignored_types(triggers.pull_request.types if triggers.pull_request else [])],
     )

@@ -97,6 +97,8 @@ class Workflow(Record, kw_only=True):
     partitions: list[str] = []
     timeout: float = DEFAULT_TIMEOUT_MINUTES
     """Minutes."""
+    container: str | None = None
+    conda: str | None = None
     build: str | None = None
     benchmarks: list[BenchmarkSpec]
     ignored: dict[str, object] = {}

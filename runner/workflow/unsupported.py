@@ -5,8 +5,6 @@ from typing import Any
 _WHOLE_COMMAND = "the whole command was timed"
 
 PARAMETERS = {
-    "container": "the steps ran directly on the partition, not in that image",
-    "conda": "the steps used the partition's Python",
     "docc_version": "Daisytuner's compiler is not installed by this program",
 }
 BENCHMARK = {

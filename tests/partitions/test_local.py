@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from runner.errors import InputError
-from runner.partitions.local import MOUNT_FROM_BYTES
-from runner.partitions.paths import host_path
+from runner.probe.host.rooms import MOUNT_FROM_BYTES
+from runner.probe.host.trees import host_path
+from runner.probe.protocol import RefusalError
 
 
 @pytest.fixture
@@ -64,10 +64,10 @@ def test_each_partition_gets_a_job_and_an_unknown_one_fails_alone(daisy, project
 
 
 def test_links_are_followed_as_the_workspace_sees_them(tmp_path):
-    roots = {"/workspace": tmp_path, "/data": tmp_path / "data"}
+    roots = {"/workspace": str(tmp_path), "/data": str(tmp_path / "data")}
     for name, target in (("stored", "/data/m"), ("up", "../etc"), ("loop", "loop")):
         (tmp_path / name).symlink_to(target)
     assert host_path("/workspace/x/../stored", roots) == tmp_path / "data/m"
     for path in ("/workspace/up/passwd", "/data/../etc", "/workspace/loop"):
-        with pytest.raises(InputError):
+        with pytest.raises(RefusalError):
             host_path(path, roots)

@@ -2,41 +2,14 @@
 
 import base64
 import getpass
-import os
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from runner.masking import Mask
-from tests.support import needs
-from tests.support.driving import Project, free_port, is_listening, wait_until
+from tests.support.driving import Project
 
 VALUE = "s3cret/value+1"
 on_gitlab = pytest.mark.parametrize("forge", ["gitlab"], indirect=True)
-
-
-@pytest.fixture
-def sshd(tmp_path, daisy):
-    """Its URL. It takes the key in tmp_path/key."""
-    program, port = needs.program("/usr/sbin/sshd"), free_port()
-    for name in ("host", "key"):
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / name], check=True)
-    (tmp_path / "known").write_text(f"[127.0.0.1]:{port} {(tmp_path / 'host.pub').read_text()}")
-    (tmp_path / "sshd.conf").write_text(
-        f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\nAuthorizedKeysFile {tmp_path}/key.pub\n"
-        "PidFile none\nStrictModes no\nUsePAM no\nLogLevel ERROR\n"
-    )
-    if os.geteuid() == 0:
-        Path("/run/sshd").mkdir(exist_ok=True)
-    daisy.env["GIT_SSH_COMMAND"] = f"ssh -F /dev/null -o UserKnownHostsFile={tmp_path}/known"
-
-    with subprocess.Popen([program, "-D", "-e", "-f", tmp_path / "sshd.conf"]) as server:
-        try:
-            wait_until(lambda: is_listening(port))
-            yield f"ssh://{getpass.getuser()}@127.0.0.1:{port}"
-        finally:
-            server.terminate()
 
 
 def test_a_secret_is_masked_however_it_is_cut_or_encoded():
@@ -84,6 +57,8 @@ def test_the_cache_lasts_and_a_fork_reads_it_but_cannot_write_it(daisy, project,
 
 def test_a_key_fetches_private_submodules_but_not_those_that_a_fork_adds(daisy, project, sshd, tmp_path):
     daisy.need_bubblewrap()
+    daisy.env["GIT_SSH_COMMAND"] = f"ssh -F /dev/null -o 'UserKnownHostsFile=\"{sshd.known_hosts}\"'"
+    url = f"ssh://{getpass.getuser()}@127.0.0.1:{sshd.port}{project.remote}"
 
     def add_submodule(name):
         library = Project(tmp_path / name)
@@ -94,8 +69,8 @@ def test_a_key_fetches_private_submodules_but_not_those_that_a_fork_adds(daisy, 
     add_submodule("library")
     project.workflow({"read": "grep library library/data"})
     project.push()
-    assert "Permission denied" in daisy("repo", "add", "p", f"{sshd}{project.remote}").stderr
-    assert daisy("repo", "add", "p", f"{sshd}{project.remote}", "--ssh-key", "key").stderr == ""
+    assert "Permission denied" in daisy("repo", "add", "p", url).stderr
+    assert daisy("repo", "add", "p", url, "--ssh-key", "board/key").stderr == ""
     assert [run["status"] for run in daisy.watch()] == ["ok"]
     add_submodule("payroll")
     project.push("refs/pull/1/head")

@@ -103,7 +103,7 @@ def test_reading_needs_the_token_unless_it_is_local_or_public(daisy, watched, se
     daisy.configure("site: {public: false}")
     assert reads() == [401, 401, 401, 200]
     assert service.http.get("/repositories/p", headers=service.auth).headers["location"] == "./p/"
-    token, now = Token(Home(daisy.home)), time.time()
+    token, now = Token(Home(daisy.home), daisy.home / "token"), time.time()
     for signed_in, status in ((now, 200), (now - 31 * 86400, 401)):
         assert reads(Cookie=f"{token.cookie}={token.new_session(signed_in)}")[0] == status
     assert "Choose another" in daisy("serve", "--port", service.port, status=2).stderr

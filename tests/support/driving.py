@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from runner.partitions import sandbox
+from runner.probe.host import sandbox
 from tests.support.needs import lacking
 
 
@@ -64,6 +64,9 @@ class Daisy:
     def configure(self, text):
         self.home.mkdir(exist_ok=True)
         (self.home / "config.yml").write_text(textwrap.dedent(text))
+
+    def partitions(self, **partitions):
+        self.configure(json.dumps({"partitions": partitions}))
 
     def break_bubblewrap(self):
         """As on a distribution that forbids user namespaces."""

@@ -44,6 +44,11 @@ def openvino_python():
     return python if python.exists() else lacking('OpenVINO is not installed; "make .venv/openvino" does that')
 
 
+def board_python():
+    python = ROOT / ".venv/board/bin/python"
+    return python if python.exists() else lacking('Python 3.10 is not installed; "make .venv/board" does that')
+
+
 @functools.cache
 def minilm(name="model.onnx"):
     from huggingface_hub import hf_hub_download

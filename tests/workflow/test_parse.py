@@ -59,7 +59,7 @@ def with_benchmark(line):
 def test_every_key_parses_and_values_stay_as_typed():
     file = parse(EVERY_KEY)
     assert file.problems == []
-    assert (file.workflow.timeout, file.workflow.ignored["conda"]) == (0.5, "3.10")
+    assert (file.workflow.timeout, file.workflow.conda) == (0.5, "3.10")
     assert file.workflow.benchmarks[0].env == {"A": "1", "B": "true", "C": "", "D": "010", "E": "1.50", "F": "off"}
 
 
@@ -73,7 +73,7 @@ def test_an_editor_accepts_every_key_and_finds_descriptions():
 def test_each_key_that_is_not_acted_on_has_a_note():
     workflow = parse(EVERY_KEY).workflow
     notes = " ".join([*workflow.notes, *(note for spec in workflow.benchmarks for note in spec.notes)])
-    keys = "labeled container conda docc_version profiler energy metrics kernels loops mode control"
+    keys = "labeled docc_version profiler energy metrics kernels loops mode control"
     for key in [*keys.split(), "tags.baseline"]:
         assert f'"{key}" is not acted on' in notes
 

@@ -10,6 +10,7 @@ from starlette.routing import Mount, Route
 from runner.errors import DaisyError, InputError
 from runner.service.web.bodies import Finishing
 from runner.service.web.context import Context
+from runner.service.web.fleet_api import FleetApi
 from runner.service.web.guard import Guard
 from runner.service.web.hooks import Hooks
 from runner.service.web.pages import Pages
@@ -45,6 +46,7 @@ def make_app(context: Context) -> Starlette:
             Route(STORAGE + "/{path:path}", storage.download),
             Route(STORAGE + "/{path:path}", storage.upload, methods=["PUT"]),
             Route(STORAGE + "/{path:path}", storage.remove, methods=["DELETE"]),
+            *FleetApi(context).routes,
             Mount("/", SiteFiles(context.store)),
         ],
         middleware=[Middleware(Finishing), Middleware(Guard, context)],

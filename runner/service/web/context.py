@@ -13,6 +13,7 @@ class Context:
     store: Store
     settings: Callable[[], Settings]
     token: Token
+    worker_token: Token
     on_loopback: bool
     ask_for_poll: Callable[[str], None]
     is_healthy: Callable[[], bool]

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runner.addresses import is_loopback
+from runner.service.fleet.messages import API
 from runner.service.web.context import Context
 from runner.service.web.replies import page, path_of, refusal, wants_page
 
@@ -34,7 +35,14 @@ class Guard:
         request.state.signed_in = signed_in
         if signed_in or path in _OPEN or path.startswith("hooks/"):
             return None
-        if not has_bearer and request.method in ("GET", "HEAD") and self._is_free_to_read(request, path):
+        for_workers = f"/{path}/".startswith(f"{API}/")
+        if for_workers and has_bearer and self._context.worker_token.is_value(given):
+            return None
+        if (
+            not (has_bearer or for_workers)
+            and request.method in ("GET", "HEAD")
+            and self._is_free_to_read(request, path)
+        ):
             return None
         if wants_page(request):
             return page(request, "service/sign_in.html", 401, next=path, wrong=False)

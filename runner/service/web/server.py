@@ -9,6 +9,8 @@ import uvicorn
 
 from runner.addresses import is_loopback
 from runner.errors import InputError
+from runner.locks import locked
+from runner.service.fleet.tickets import SERVING
 from runner.service.publishing import publish
 from runner.service.watcher import Watcher
 from runner.service.web.app import make_app
@@ -23,12 +25,13 @@ MOST_CONNECTIONS = 500
 def serving(watcher: Watcher, host: str, port: int) -> Iterator[str]:
     """Gives its address."""
     store = watcher.store
-    with _listen(host, port) as listener:
+    with _listen(host, port) as listener, locked(store.home.locks / SERVING, shared=True):
         address, port = listener.getsockname()[:2]
         context = Context(
             store,
             watcher.settings,
-            Token(store.home),
+            Token(store.home, store.home.token),
+            Token(store.home, store.home.worker_token),
             on_loopback=is_loopback(address),
             ask_for_poll=watcher.ask,
             is_healthy=lambda: watcher.is_healthy,

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import secrets
+from pathlib import Path
 
 from runner.config.home import Home
 from runner.errors import InputError
@@ -14,14 +15,14 @@ SESSION_SECONDS = 30 * 86400
 
 
 class Token:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, file: Path) -> None:
         """It is made at the first start."""
         with locked(home.locks / "token.lock", shared=False):
-            if not home.token.exists():
-                write_file(home.token, f"{secrets.token_hex(24)}\n".encode(), durable=True, private=True)
-        self._value = home.token.read_bytes().strip()
+            if not file.exists():
+                write_file(file, f"{secrets.token_hex(24)}\n".encode(), durable=True, private=True)
+        self._value = file.read_bytes().strip()
         if len(self._value) < SHORTEST:
-            raise InputError(f"{home.token} has fewer than {SHORTEST} characters. Remove it, and a new token is made.")
+            raise InputError(f"{file} has fewer than {SHORTEST} characters. Remove it, and a new token is made.")
         # Browsers do not keep the cookies of a host's ports apart.
         self.cookie = f"daisy-{hashlib.sha256(self._value).hexdigest()[:8]}"
 

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from typing import IO
 
 from runner.deadline import POLL_SECONDS, Deadline
-from runner.partitions.workspace import Process
+from runner.errors import OUTPUT_ENDS
+from runner.partitions.host import Process
 
 Sink = Callable[[bytes], None]
 NOT_FOUND = 127
+KEPT_BYTES = 4000
 
 
 class Running:
@@ -48,6 +50,23 @@ class Running:
     def _close_input(self) -> None:
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.close()
+
+
+def run_to_end(process: Process, deadline: Deadline) -> tuple[int, str]:
+    """Its exit status, and the end of its output."""
+    kept = bytearray()
+
+    def keep(chunk: bytes) -> None:
+        kept.extend(chunk)
+        del kept[:-KEPT_BYTES]
+
+    return Running(process, keep, keep, deadline).wait(), kept.decode(errors="replace").strip()
+
+
+def quoted(output: str, count: int = 6) -> str:
+    """The last lines, to follow an error's first sentence."""
+    lines = output.strip().splitlines()[-count:]
+    return OUTPUT_ENDS + "".join(f"\n  {line[:300]}" for line in lines) if lines else ""
 
 
 def how_it_ended(status: int) -> str:

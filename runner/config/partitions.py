@@ -1,0 +1,79 @@
+"""The partitions of config.yml, once its schema has been checked."""
+
+import re
+from typing import Any
+
+from runner.config.settings import Partition
+from runner.documents.checking import as_list
+from runner.documents.quantities import quantity
+from runner.documents.reading import Document
+
+LEAST_MEMORY = 16_000_000
+_OF_BOARDS = ("host", "user", "port", "key", "known_hosts", "folder", "link_timeout")
+_OF_CONTAINERS = ("memory", "pids", "pull", "docker_socket")
+_OF_FLEETS = ("at_once", "wait")
+
+
+def read_partitions(document: Document) -> dict[str, Partition]:
+    sections = (document.value or {}).get("partitions") or {}
+    return {name: _partition(document, name, section or {}) for name, section in sections.items()}
+
+
+def _partition(document: Document, name: str, section: dict[str, Any]) -> Partition:
+    key, partition = ("partitions", name), Partition(name=name, **section)
+    partition.mounts, partition.devices = as_list(section.get("mounts")), as_list(section.get("devices"))
+    partition.env = {variable: value or "" for variable, value in partition.env.items()}
+    if "cpus" in section:
+        partition.cpus = _cpus(",".join(as_list(section["cpus"])))
+    if "gpus" in section:
+        partition.gpus = _gpus(",".join(as_list(section["gpus"])))
+    if "containers" not in section and (partition.kind == "docker" or partition.image):
+        partition.containers = "run"
+    if "memory" in section and (size := quantity(document, (*key, "memory"), section["memory"], "B")) is not None:
+        partition.memory = int(size)
+        if size < LEAST_MEMORY:
+            document.report((*key, "memory"), "is too little for a container. Give it with a unit, such as 8GB.")
+    if partition.kind == "ssh":
+        _read_host(document, partition)
+    for given in section:
+        if reason := _why_unused(partition, given):
+            document.report((*key, given), f"is ignored: {reason}.", "warning")
+    return partition
+
+
+def _read_host(document: Document, partition: Partition) -> None:
+    """It may be written as for ssh or scp, with its user or its port."""
+    key = ("partitions", partition.name)
+    if partition.host is None:
+        document.report(key, '"host" is missing. For example: {kind: ssh, host: jetson.lab, user: ci}')
+        return
+    user, _, host = partition.host.removeprefix("ssh://").rpartition("@")
+    if found := re.fullmatch(r"(?:([^:]+)|\[(.+)\]):(\d{1,5})", host):
+        host, partition.port = found[1] or found[2], partition.port or int(found[3])
+    partition.host, partition.user = host.strip("[]"), partition.user or user or None
+    if not re.fullmatch(r"[\w:][\w.:%-]*", partition.host):
+        document.report((*key, "host"), f'"{host}" is not the name or address of a machine. For example: jetson.lab')
+
+
+def _why_unused(partition: Partition, key: str) -> str | None:
+    kind = partition.kind
+    if kind == "fleet":
+        return None if key in ("kind", "retry", *_OF_FLEETS) else "set it in the config.yml of the fleet's workers"
+    if key in _OF_FLEETS:
+        return 'it is for "kind: fleet"'
+    if key in (*_OF_BOARDS, "retry") and kind != "ssh":
+        return 'it is for "kind: ssh"'
+    if key in _OF_CONTAINERS and not (partition.image or partition.containers == "run"):
+        return "it is for containers, and this partition runs none"
+    return None
+
+
+def _cpus(text: str) -> list[int]:
+    """The cores in a list such as "0,2-3"."""
+    ranges = [sorted(int(end) for end in part.split("-")) for part in text.split(",")]
+    return sorted({cpu for ends in ranges for cpu in range(ends[0], ends[-1] + 1)})
+
+
+def _gpus(text: str) -> list[str]:
+    words = {"all": ["all"], "true": ["all"], "none": [], "false": [], "": []}
+    return words.get(text.lower(), [part.strip() for part in text.split(",")])

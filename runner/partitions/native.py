@@ -1,0 +1,83 @@
+"""Steps as processes of the partition's machine itself, inside bubblewrap where that works."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from runner.errors import DaisyError
+from runner.partitions.host import Launch, Process
+from runner.partitions.room import Room
+from runner.partitions.workspace import SCRATCH, WorkspaceRequest
+from runner.probe.host import sandbox, step_python
+from runner.resources import PACKAGE, resource_folder
+
+
+class NativeWorkspace(Room):
+    env: Mapping[str, str]
+
+    def __init__(self, request: WorkspaceRequest) -> None:
+        host, partition = request.host, request.host.partition
+        is_off = partition.sandbox is False
+        obstacle = 'the partition has "sandbox: false"' if is_off else host.ask(sandbox.why_unavailable)
+        if obstacle and (partition.sandbox or not partition.network):
+            why = "" if partition.sandbox else " to turn the network off"
+            raise DaisyError(f"Partition {partition.name} needs a sandbox{why}, but {obstacle}. {sandbox.INSTALL}.")
+        as_the_user = request.typed and host.is_here
+        super().__init__(request, isolates=not (obstacle or as_the_user), checkout=Path.cwd() if as_the_user else None)
+        if obstacle:
+            self.notes.append(f"The steps were not isolated from the partition's machine: {obstacle}.")
+        self._processes: list[Process] = []
+        self._python = self._add_python()
+        env = dict(os.environ) if as_the_user else self._clean_env()
+        if partition.gpus not in (None, ["all"]):
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(partition.gpus or [])
+        self.env = env | self._own_env
+        self._sandbox = self._sandbox_line() if self.isolates else []
+
+    def python(self) -> str:
+        return self._conda_python or self._python
+
+    def spawn(self, argv: Sequence[str], *, env: Mapping[str, str], cwd: str) -> Process:
+        launch = Launch(argv, env, self._check_start(env, cwd), self._partition.cpus)
+        if self.isolates:
+            # The variables are set inside: on bubblewrap itself, a workflow's LD_PRELOAD would run on the host.
+            private = [part for name, value in env.items() for part in ("--setenv", name, value)]
+            launch = Launch([*self._sandbox, "--chdir", cwd, "--", *argv], {}, "/", launch.cpus, private)
+        self._processes.append(self._host.start(launch))
+        return self._processes[-1]
+
+    def exceeded_memory(self) -> None:
+        """It has no limit."""
+
+    def close(self) -> None:
+        for process in self._processes:
+            process.end()
+
+    def _add_python(self) -> str:
+        """On a board, the partition's is the one that the agent runs on."""
+        host, named = self._host, self._partition.python
+        if named and host.is_here:
+            python = step_python.find(named) or os.path.expanduser(named)
+            self._shared += step_python.interpreter_folders(python)
+            return python
+        self._shared += host.ask(step_python.over_this_python, f"{self._writable[SCRATCH]}/python", host.is_here)
+        if host.is_here:
+            self._shared += map(str, (PACKAGE, resource_folder("schemas"), resource_folder("templates")))
+        return f"{self.scratch}/python/bin/python"
+
+    def _clean_env(self) -> dict[str, str]:
+        first = [*self._first_on_path, *([os.path.dirname(self._python)] if os.path.isabs(self._python) else [])]
+        rest = self._host.ask(step_python.search_path, self._shared if self.isolates else None)
+        return {
+            "PATH": ":".join(dict.fromkeys([*first, *rest])),
+            "HOME": f"{self.scratch}/home",
+            "TMPDIR": "/tmp" if self.isolates else f"{self.scratch}/tmp",
+            "LANG": "C.UTF-8",
+        }
+
+    def _sandbox_line(self) -> list[str]:
+        host, partition = self._host, self._partition
+        writable = self._writable | {"/tmp": f"{self._writable[SCRATCH]}/tmp"}
+        devices = partition.devices + ([] if partition.gpus == [] else host.ask(sandbox.gpu_devices))
+        line = host.ask(sandbox.command_line, self._shared, writable, self._read_only, host.root, devices)
+        return line if partition.network else [*line, "--unshare-net"]

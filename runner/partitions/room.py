@@ -1,0 +1,111 @@
+"""What every workspace has, however its processes are enclosed: its folders on the machine, and its hardware."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from runner.errors import DaisyError, InputError
+from runner.partitions.host import Launch
+from runner.partitions.running import how_it_ended, quoted, run_to_end
+from runner.partitions.workspace import CACHE, CHECKOUT, DATA, SCRATCH, Conditions, WorkspaceRequest
+from runner.probe.host import hardware, installs, rooms, step_python, trees
+from runner.probe.protocol import runs_probe
+from runner.results.run import Hardware
+
+
+class Room:
+    def __init__(self, request: WorkspaceRequest, *, isolates: bool, checkout: Path | None = None) -> None:
+        host, self._deadline = request.host, request.deadline
+        self._host, self._partition = host, host.partition
+        self.isolates = isolates
+        self.notes: list[str] = []
+        self._check_cpus()
+        self.hardware = msgspec.convert(host.ask(hardware.describe) | {"cpus": host.partition.cpus}, Hardware)
+
+        if not host.is_here:
+            request.progress("sending files")
+        folder = host.folder_for(request.folder)
+        lasting = request.cache and f"{host.root}/caches/{request.cache}"
+        host.ask(rooms.lay_out, f"{folder}/scratch")
+        self._writable = {
+            CHECKOUT: host.bring_tree(checkout or request.folder / "checkout", request.deadline),
+            SCRATCH: f"{folder}/scratch",
+            CACHE: host.ask(rooms.open_cache, lasting, request.trusted, f"{folder}/cache"),
+        }
+        self._read_only = self._fill_data(request, f"{folder}/data")
+        places = self._writable | self._read_only
+        seen = {name: name if isolates else place for name, place in places.items()}
+        self.checkout, self.data, self.scratch, self.cache = (seen[name] for name in (CHECKOUT, DATA, SCRATCH, CACHE))
+        self._roots = {seen[name]: place for name, place in places.items() if name != CACHE}
+
+        self._shared = host.ask(step_python.expanded, host.partition.mounts)
+        """Folders of the machine that steps see, read-only, at their own place."""
+        self._own_env = {name: os.path.expandvars(value) for name, value in host.partition.env.items()}
+        self._first_on_path: list[str] = []
+        self._conda_python: str | None = None
+        if request.conda:
+            self._add_conda(request, request.conda)
+
+    def put(self, source: Path, destination: str) -> None:
+        there = self._host.bring({source: None}, self._deadline)[source]
+        self._host.ask(trees.copy_to, there, destination, self._roots)
+
+    def get(self, source: str, destination: Path) -> None:
+        self._host.fetch(self._host.ask(trees.file_at, source, self._roots), destination, self._deadline)
+
+    def files(self, folder: str) -> list[str] | None:
+        return self._host.ask(trees.files_at, folder, self._roots)
+
+    def conditions(self) -> Conditions:
+        return msgspec.convert(self._host.ask(hardware.conditions), Conditions)
+
+    def _check_start(self, env: Mapping[str, str], cwd: str) -> str:
+        """Returns where `cwd` is on the machine."""
+        folder = self._host.ask(trees.folder_at, cwd, self._roots)
+        if folder is None:
+            name = os.path.relpath(cwd, self.checkout)
+            raise InputError(f'cwd: there is no folder "{name}" in the checkout. Commit it, or make it in "build".')
+        if any("\0" in name + value for name, value in env.items()):
+            raise InputError("env: a variable holds a NUL character. Remove it.")
+        return folder
+
+    def _check_cpus(self) -> None:
+        if not (cpus := self._partition.cpus):
+            return
+        where, allowed = f"config.yml: partitions.{self._partition.name}", self._host.ask(hardware.allowed_cores)
+        if allowed is None:
+            raise InputError(f'{where}: pinning needs Linux. Remove "cpus".')
+        if missing := set(cpus) - set(allowed):
+            raise InputError(
+                f"{where}.cpus: core {min(missing)} is not available. Choose from {', '.join(map(str, allowed))}."
+            )
+
+    def _fill_data(self, request: WorkspaceRequest, folder: str) -> dict[str, str]:
+        """What to mount for /data."""
+        there = self._host.bring({file.on_host: file.sha256 for file in request.data.values()}, request.deadline)
+        sources = {name: there[file.on_host] for name, file in request.data.items()}
+        programs = [name for name, file in request.data.items() if file.executable]
+        mounted = self._host.ask(rooms.fill_data, folder, sources, programs, self.isolates)
+        return {DATA: folder} | {f"{DATA}/{name}": sources[name] for name in mounted}
+
+    def _add_conda(self, request: WorkspaceRequest, version: str) -> None:
+        host = self._host
+        while (prefix := host.ask(installs.conda_python, host.root, version)) is None:
+            request.progress(f"installing Python {version}, once")
+            command, made = host.ask(installs.conda_command, host.root, version)
+            status = None
+            try:
+                status, output = run_to_end(host.start(Launch(command)), request.deadline)
+            finally:
+                host.ask(installs.settle_conda, host.root, version, made, status == 0)
+            if status:
+                raise DaisyError(
+                    f"conda: Python {version} could not be installed: {os.path.basename(command[0])} "
+                    f"{how_it_ended(status)}. Check that conda-forge has that version.{quoted(output)}"
+                )
+        host.ask(step_python.over_installation, f"{self._writable[SCRATCH]}/conda", prefix)
+        self._shared.append(prefix)
+        self._first_on_path.append(f"{self.scratch}/conda/bin")
+        self._conda_python = f"{self.scratch}/conda/bin/python" if runs_probe(version) else None

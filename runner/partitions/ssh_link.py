@@ -1,0 +1,132 @@
+"""One connection to a board, and the runner's end of the agent that lives on it."""
+
+import contextlib
+import json
+import queue
+import shutil
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from runner.deadline import POLL_SECONDS, Deadline
+from runner.errors import DaisyError, LinkLostError
+from runner.partitions import ssh_client
+from runner.partitions.host import Launch, Visit, refusal
+from runner.partitions.process import start_here
+from runner.partitions.running import KEPT_BYTES, Running
+from runner.probe.host.rooms import PROBE
+from runner.probe.protocol import MARK
+from runner.resources import PACKAGE
+
+START_SECONDS = 60
+ANSWER_SECONDS = 1800
+"""Copying a large checkout on an SD card is slow."""
+LEAVE_SECONDS = 20
+_READ_AND_RUN = "import json,sys;exec(json.loads(sys.stdin.readline()))"
+
+
+class Link:
+    def __init__(self, visit: Visit) -> None:
+        if shutil.which("ssh") is None:
+            raise DaisyError('ssh is not installed. Install it, for example "sudo apt-get install openssh-client".')
+        self._visit, partition = visit, visit.partition
+        self.sockets = Path(tempfile.mkdtemp(prefix="daisy-ssh-", dir="/tmp"))  # A socket's path must be short.
+        self.control = str(self.sockets / "control")
+        self._replies: queue.SimpleQueue[list[Any] | None] = queue.SimpleQueue()
+        self._pending, self._errors = bytearray(), b""
+        self._number, self._sending, self._gone = 0, threading.Lock(), threading.Event()
+        command = [partition.python or "python3", "-c", _READ_AND_RUN]
+        self._process = start_here(Launch(ssh_client.connecting(partition, self.control, command)))
+        self._running = Running(self._process, self._receive, self._keep_errors, Deadline(LEAVE_SECONDS, ""))
+        try:
+            self.greeting: dict[str, Any] = self._boot()
+        except BaseException:
+            self._drop()
+            raise
+        threading.Thread(target=self._keep_alive, daemon=True).start()
+
+    def call(self, module: str, function: str, arguments: object) -> Any:
+        kind, value = self._reply(self.tell(module, function, arguments), ANSWER_SECONDS)
+        if kind == "refusal":
+            raise refusal(*value)
+        if kind == "system":
+            raise OSError(*value)
+        return value
+
+    def tell(self, module: str, function: str, arguments: object) -> int:
+        """Without waiting for the reply, whose number it returns."""
+        with self._sending:
+            self._number += 1
+            self._send([self._number, module, function, arguments])
+            return self._number
+
+    def close(self) -> None:
+        """The agent cleans up when its input ends."""
+        self._gone.set()
+        with contextlib.suppress(DaisyError), self._sending:
+            self._running.wait()
+        self._drop()
+
+    def _boot(self) -> dict[str, Any]:
+        partition, probe = self._visit.partition, PACKAGE / "probe"
+        sources = {str(file.relative_to(probe)): file.read_text() for file in probe.rglob("*.py")}
+        arguments = (partition.folder, PROBE, sources, partition.link_timeout)
+        code = f"{sources['host/boot.py']}\nboot(*{arguments!a})"
+        # In a thread, since it is more than a pipe holds, and the board may never read it.
+        threading.Thread(target=self._send, args=(code,), daemon=True).start()
+        try:
+            return dict(self._reply(0, START_SECONDS)[1])
+        except LinkLostError:
+            status = self._process.wait(2)
+            self._running.end()
+            raise ssh_client.explain(partition, status, self._errors.decode(errors="replace")) from None
+
+    def _send(self, message: object) -> None:
+        with contextlib.suppress(ValueError):  # Closed.
+            self._running.send(b"\n" if message is None else json.dumps(message).encode() + b"\n")
+
+    def _reply(self, number: int, seconds: float) -> list[Any]:
+        """Those to requests that nobody waits for any more are passed over."""
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            try:
+                reply = self._replies.get(timeout=POLL_SECONDS)
+            except queue.Empty:
+                self._visit.check()
+                continue
+            if reply is None:
+                self._replies.put(None)
+                break
+            if reply[0] == number:
+                return reply[1:]
+        partition = self._visit.partition
+        raise LinkLostError(
+            f"The link to partition {partition.name} was lost during the job, so its measurements are incomplete. "
+            f"Check the power and the network of {partition.host}."
+        )
+
+    def _receive(self, chunk: bytes) -> None:
+        """Login scripts may print too."""
+        self._pending += chunk
+        if b"\n" in chunk:
+            *lines, self._pending = self._pending.split(b"\n")
+            for line in lines:
+                if line.startswith(MARK):
+                    self._replies.put(json.loads(line.removeprefix(MARK)))
+        if not chunk:
+            self._gone.set()
+            self._replies.put(None)
+
+    def _keep_errors(self, chunk: bytes) -> None:
+        self._errors = (self._errors + chunk)[-KEPT_BYTES:]
+
+    def _keep_alive(self) -> None:
+        while not self._gone.wait(self._visit.partition.link_timeout / 6):
+            with self._sending:
+                self._send(None)
+
+    def _drop(self) -> None:
+        self._running.end()
+        shutil.rmtree(self.sockets, ignore_errors=True)

@@ -1,0 +1,58 @@
+"""What is installed on a machine for its jobs: conda's Pythons, and the packages that a board lacks."""
+
+import importlib.util
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from ..protocol import RefusalError
+from .step_python import find
+from .trees import remove_tree
+
+_CONDAS = ("micromamba", "mamba", "conda")
+
+
+def conda_python(root: str, version: str) -> str | None:
+    """Its prefix, if it has been made."""
+    link = _conda_link(root, version)
+    return str(link.resolve()) if link.exists() else None
+
+
+def conda_command(root: str, version: str) -> tuple[list[str], str]:
+    """The command that makes it, and its prefix. An environment cannot be moved, so a link marks it as whole."""
+    known = (os.environ.get("MAMBA_EXE"), os.environ.get("CONDA_EXE"), *_CONDAS, "~/.local/bin/micromamba")
+    program = next(filter(None, (find(name) for name in known if name)), None)
+    if program is None:
+        raise RefusalError('"conda" needs micromamba or conda on the partition\'s machine. Install one of them there.')
+    link = _conda_link(root, version)
+    link.parent.mkdir(parents=True, exist_ok=True)
+    prefix = os.path.join(tempfile.mkdtemp(prefix=f"{link.name}-", dir=link.parent), "prefix")
+    options = ["--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"]
+    return [program, "create", *options, f"python={version}", "pip"], prefix
+
+
+def settle_conda(root: str, version: str, prefix: str, succeeded: bool) -> None:
+    link = _conda_link(root, version)
+    if succeeded and not link.exists():
+        link.unlink(missing_ok=True)
+        link.symlink_to(prefix)
+    else:
+        remove_tree(Path(prefix).parent)
+
+
+def packages_folder(root: str) -> str:
+    return f"{root}/packages/{sys.implementation.cache_tag}"
+
+
+def pip_command(root: str, names: list[str]) -> list[str] | None:
+    """What installs those of `names` that this Python lacks, beside it; None if it has them all."""
+    missing = [name for name in names if importlib.util.find_spec(name) is None]
+    if missing and importlib.util.find_spec("pip") is None:
+        raise RefusalError(f'{sys.executable} has no pip. Install it there ("sudo apt-get install python3-pip").')
+    options = ["--disable-pip-version-check", "--no-input", "--upgrade", "--target", packages_folder(root)]
+    return [sys.executable, "-m", "pip", "install", *options, *missing] if missing else None
+
+
+def _conda_link(root: str, version: str) -> Path:
+    return Path(root, "environments", f"python-{version}")

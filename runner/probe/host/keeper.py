@@ -1,0 +1,80 @@
+"""Runs a program so that nothing it started outlives it or the runner: what a sandbox gives for free.
+
+Its argument is the lifeline: the number of a pipe, or the path of a named one, that is held open for as long as the
+program may run. What to run comes first on standard input, since every user of a machine can see a command line.
+"""
+
+import contextlib
+import marshal
+import os
+import signal
+import sys
+import threading
+
+from ..descendants import adopt_orphans, end_descendants
+
+NOT_FOUND = 127
+LENGTH_BYTES = 4
+
+
+def main() -> None:
+    lifeline = _open_lifeline(sys.argv[1])
+    argv, env, cwd, cpus, private = marshal.loads(_read(int.from_bytes(_read(LENGTH_BYTES), "big")))
+    adopt_orphans()
+    try:
+        child = _start(argv, dict(os.environb) if env is None else env, cwd, cpus, private)
+    except OSError as error:
+        print(f"{os.fsdecode(argv[0])}: {error.strerror}", file=sys.stderr)
+        sys.exit(NOT_FOUND)
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        with contextlib.suppress(OSError):
+            os.kill(child, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+    pid = status = 0
+    while pid != child:
+        pid, status = os.wait()
+    with contextlib.suppress(OSError):
+        os.killpg(child, signal.SIGKILL)
+    end_descendants()
+    code = os.waitstatus_to_exitcode(status)
+    os._exit(code if code >= 0 else 128 - code)
+
+
+def _open_lifeline(name: str) -> int:
+    try:
+        lifeline = int(name) if name.isdigit() else os.open(name, os.O_RDONLY | os.O_NONBLOCK)
+    except FileNotFoundError:  # It has been cut already.
+        sys.exit(128 + signal.SIGKILL)
+    os.set_blocking(lifeline, True)
+    os.set_inheritable(lifeline, False)
+    return lifeline
+
+
+def _read(size: int) -> bytes:
+    """Unbuffered: the rest of the input is the program's."""
+    data = b""
+    while len(data) < size:
+        data += os.read(0, size - len(data)) or sys.exit(1)
+    return data
+
+
+def _start(argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, cpus: list[int] | None, private: bytes) -> int:
+    os.chdir(cwd)
+    if cpus:
+        os.sched_setaffinity(0, cpus)
+    if private:
+        theirs, ours = os.pipe()
+        os.set_inheritable(theirs, True)
+        argv[1:1] = [b"--args", b"%d" % theirs]
+    if b"PATH" in env:
+        os.environb[b"PATH"] = env[b"PATH"]
+    defaults = (signal.SIGPIPE, signal.SIGXFSZ)  # Python ignores these two, and a program would inherit that.
+    child = os.posix_spawnp(argv[0], argv, env, setpgroup=0, setsigdef=defaults)
+    if private:
+        os.close(theirs)
+        with contextlib.suppress(BrokenPipeError), open(ours, "wb") as pipe:
+            pipe.write(private)
+    return child

@@ -1,0 +1,42 @@
+"""One job at a time on a machine, across processes, homes and users: two would time each other."""
+
+import fcntl
+import os
+
+from ..protocol import RefusalError
+
+VARIABLE = "DAISY_MACHINE_LOCK"
+OFF = "off"
+DEFAULT = "/tmp/daisy-runner.lock"  # Not the temporary folder of the user: all users must agree on it.
+
+
+def take() -> int | None:
+    """What to give to `release`; None if another job has the machine."""
+    path = os.environ.get(VARIABLE) or DEFAULT
+    if path == OFF:
+        return os.open(os.devnull, os.O_RDONLY)
+    try:
+        held = _open(path)
+    except OSError as error:
+        raise RefusalError(f"{path}: cannot lock it ({error.strerror}). Set {VARIABLE} to another file.") from None
+    try:
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(held)
+        return None
+    return held
+
+
+def release(held: int) -> None:
+    os.close(held)
+
+
+def _open(path: str) -> int:
+    """Linux refuses O_CREAT on another user's file in /tmp, even if it exists."""
+    try:
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        made = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+    except FileExistsError:
+        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+    os.fchmod(made, 0o666)
+    return made

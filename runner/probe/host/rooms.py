@@ -1,0 +1,77 @@
+"""The folders of a workspace, the caches that outlast them, and what crashed jobs leave behind."""
+
+import contextlib
+import os
+import shutil
+import signal
+from pathlib import Path
+
+from .trees import remove_tree
+
+PROBE = "daisy_probe"
+"""The probe's name as a package in a workspace."""
+STUCK = ".stuck"
+# Large stored files are mounted one by one instead of copied. Hard links would be cheaper still, but onnx
+# refuses external data that has more than one.
+MOUNT_FROM_BYTES = 4_000_000
+MOST_MOUNTS = 200
+
+
+def lay_out(scratch: str) -> None:
+    for name in ("home", "tmp", f"probe/{PROBE}"):
+        Path(scratch, name).mkdir(parents=True)
+    for file in Path(__file__).parents[1].glob("*.py"):
+        shutil.copyfile(file, Path(scratch, "probe", PROBE, file.name))
+
+
+def fill_data(folder: str, sources: dict[str, str], programs: list[str], may_mount: bool) -> list[str]:
+    """Copy the stored files into `folder`. Those that are returned are only placeholders, to be mounted over."""
+    executable = set(programs)
+    sizes = {name: os.path.getsize(source) for name, source in sources.items() if may_mount and name not in executable}
+    largest = sorted(sizes, key=lambda name: -sizes[name])[:MOST_MOUNTS]
+    mounted = {name for name in largest if sizes[name] >= MOUNT_FROM_BYTES}
+    os.mkdir(folder)
+    for name, source in sources.items():
+        copy = Path(folder, name)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.touch(0o755 if name in executable else 0o644)
+        if name not in mounted:
+            shutil.copyfile(source, copy)
+    return sorted(mounted)
+
+
+def open_cache(lasting: str | None, may_change: bool, throwaway: str) -> str:
+    """The folder that steps get: the lasting one, a copy of it, or an empty one."""
+    if lasting:
+        os.makedirs(lasting, exist_ok=True)
+        os.utime(os.path.dirname(lasting))
+        if may_change:
+            return lasting
+        with contextlib.suppress(shutil.Error):  # Sockets and unreadable files are left out.
+            shutil.copytree(lasting, throwaway, symlinks=True)
+    os.makedirs(throwaway, exist_ok=True)
+    return throwaway
+
+
+def clear_away(folder: Path) -> None:
+    """What a container's root left, if it was killed before it handed its files back, is marked for the next one."""
+    remove_tree(folder)
+    if folder.suffix != STUCK:
+        with contextlib.suppress(OSError):
+            folder.rename(folder.with_suffix(STUCK))
+
+
+def stuck_folders(root: str) -> list[str]:
+    """Those that still cannot be removed."""
+    for folder in Path(root).glob(f"work/*{STUCK}"):
+        remove_tree(folder)
+    return [str(folder) for folder in Path(root).glob(f"work/*{STUCK}")]
+
+
+def end_steps(folder: Path) -> None:
+    """Those that outlived the runner because their keeper was killed with it. A sandbox ends with its keeper."""
+    mark = os.fsencode(f"\0DAISY_DATA={folder}/")
+    for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else []):
+        with contextlib.suppress(OSError):
+            if mark in b"\0" + Path("/proc", name, "environ").read_bytes():
+                os.kill(int(name), signal.SIGKILL)

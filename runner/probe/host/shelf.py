@@ -1,0 +1,141 @@
+"""Files kept under their SHA-256 on a board or a fleet's worker, so that each travels there only once."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import stat
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from urllib.parse import quote, unquote_to_bytes
+
+from ..protocol import RefusalError
+
+KEEP_SECONDS = 30 * 86400
+SPARE_BYTES = 200_000_000
+CHUNK_BYTES = 1 << 20
+
+Entry = tuple[str, str, str]
+"""Of a tree: "folder", "file", "program" or "link"; its path; its hash or its target. Paths are quoted as in a URL."""
+
+
+def digest(file: str) -> tuple[str, int]:
+    """Its hash and size."""
+    found = hashlib.sha256()
+    with open(file, "rb") as opened:
+        while chunk := opened.read(CHUNK_BYTES):
+            found.update(chunk)
+        return found.hexdigest(), opened.tell()
+
+
+def describe_tree(folder: Path, check: Callable[[], object]) -> tuple[list[Entry], dict[str, Path]]:
+    """Its entries, parents first, and a file for each hash."""
+    entries, files = [], {}
+    for parent, folders, names in os.walk(folder):
+        for path in (Path(parent, name) for name in (*folders, *names)):
+            check()
+            name, mode = quote(os.fsencode(path.relative_to(folder))), path.lstat().st_mode
+            if stat.S_ISLNK(mode):
+                entries.append(("link", name, quote(os.fsencode(os.readlink(path)))))
+            elif stat.S_ISDIR(mode):
+                entries.append(("folder", name, ""))
+            elif stat.S_ISREG(mode):
+                files[sha256 := digest(str(path))[0]] = path
+                entries.append(("program" if mode & stat.S_IXUSR else "file", name, sha256))
+    return entries, files
+
+
+def build_tree(shelf: str, folder: str, entries: list[Entry]) -> None:
+    """Of copies, so that steps cannot change what is on the shelf. Links come last, so none is written through."""
+    os.makedirs(folder, exist_ok=True)
+    for kind, name, content in sorted(entries, key=lambda entry: entry[0] == "link"):
+        path = os.path.join(os.fsencode(folder), unquote_to_bytes(name))
+        if kind == "link":
+            os.symlink(unquote_to_bytes(content), path)
+        elif kind == "folder":
+            os.mkdir(path)
+        else:
+            shutil.copyfile(os.path.join(shelf, content), path)
+            os.chmod(path, 0o755 if kind == "program" else 0o644)
+
+
+def lacking(shelf: str, sizes: dict[str, int], in_use_since: float) -> list[str]:
+    """Which of these must be sent. Room is made for them, and for a copy."""
+    os.makedirs(shelf, exist_ok=True)
+    missing = []
+    for sha256, size in sizes.items():
+        file = Path(shelf, sha256)
+        if file.exists() and file.stat().st_size == size:  # A power cut may have left it short.
+            os.utime(file)
+        else:
+            missing.append(sha256)
+    if missing:
+        _make_room(shelf, sum(sizes[sha256] for sha256 in missing), in_use_since)
+    return missing
+
+
+def pack(files: Iterable[tuple[str, Path]]) -> Iterator[bytes]:
+    """For each file a line with its hash and size, then its content."""
+    for sha256, path in files:
+        with path.open("rb") as file:
+            yield f"{sha256} {os.fstat(file.fileno()).st_size}\n".encode()
+            while chunk := file.read(CHUNK_BYTES):
+                yield chunk
+
+
+def unpack(shelf: str, chunks: Iterator[bytes]) -> None:
+    """Keep each file that arrives whole."""
+    pending = b""
+    while pending := pending or next(chunks, b""):
+        while b"\n" not in pending[:100]:
+            pending += _more(chunks)
+        line, _, pending = pending.partition(b"\n")
+        sha256, left, found = line.split()[0].decode(), int(line.split()[1]), hashlib.sha256()
+        descriptor, partial = tempfile.mkstemp(".partial", dir=shelf)
+        try:
+            with open(descriptor, "wb") as file:
+                while left:
+                    pending = pending or _more(chunks)
+                    part, pending = pending[:left], pending[left:]
+                    found.update(part)
+                    left -= file.write(part)
+            if found.hexdigest() != sha256:
+                raise RefusalError("A file changed while it was being sent. Run the job again.")
+            os.chmod(partial, 0o444)
+            os.replace(partial, os.path.join(shelf, sha256))
+        finally:
+            Path(partial).unlink(missing_ok=True)
+
+
+def main() -> None:
+    """Receives on standard input."""
+    try:
+        unpack(sys.argv[1], iter(lambda: os.read(0, CHUNK_BYTES), b""))
+    except (OSError, RefusalError) as error:
+        sys.exit(str(error))
+
+
+def _more(chunks: Iterator[bytes]) -> bytes:
+    if chunk := next(chunks, b""):
+        return chunk
+    raise RefusalError("A file was cut off while it was being sent. Run the job again.")
+
+
+def _make_room(shelf: str, needed: int, in_use_since: float) -> None:
+    """Remove what was not used for a month and, while the disk is short, what was used longest ago."""
+    used = {}
+    for file in Path(shelf).iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            used[file] = file.stat().st_mtime
+    for file in sorted(used, key=lambda file: used[file]):
+        is_short = shutil.disk_usage(shelf).free < 2 * needed + SPARE_BYTES
+        if used[file] >= in_use_since - 1 or not (is_short or used[file] < time.time() - KEEP_SECONDS):
+            break
+        file.unlink(missing_ok=True)
+    if (free := shutil.disk_usage(shelf).free) < needed:
+        raise RefusalError(
+            f"{shelf} has {free / 1e6:,.0f} MB free, and the job's files need {needed / 1e6:,.0f} MB. Make room there."
+        )

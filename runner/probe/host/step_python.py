@@ -1,0 +1,85 @@
+"""The Python that steps get, and the rest of their clean environment.
+
+It is a throwaway virtual environment laid over another: steps can import what that one has at once, and what they
+install lands in the workspace and is what gets measured.
+"""
+
+import os
+import shutil
+import site
+import sys
+import sysconfig
+from pathlib import Path
+
+from .sandbox import is_visible
+
+_NEEDED = ("numpy", "onnxruntime")
+_PIP = """\
+#!/bin/sh
+python="$(dirname "$0")/python"
+"$python" -c 'import pip' 2>/dev/null || "$python" -m ensurepip >/dev/null
+exec "$python" -m pip "$@"
+"""
+_DAISY = '#!/bin/sh\nexec "$(dirname "$0")/python" -P -m runner "$@"\n'
+
+
+def over_this_python(folder: str, with_daisy: bool) -> list[str]:
+    """Returns what a sandbox must show for it to work."""
+    base, packages = Path(getattr(sys, "_base_executable", sys.executable)).resolve(), _package_folders()
+    library = os.path.basename(sysconfig.get_path("stdlib"))
+    _make(Path(folder), base, library, packages, {"daisy": _DAISY} if with_daisy else {})
+    return [*packages, *interpreter_folders(sys.executable), sys.base_prefix]
+
+
+def over_installation(folder: str, prefix: str) -> None:
+    library = next(Path(prefix).glob("lib/python3*/os.py")).parent.resolve()
+    _make(Path(folder), Path(prefix, "bin/python").resolve(), library.name, [str(library / "site-packages")], {})
+
+
+def find(program: str) -> str | None:
+    return shutil.which(os.path.expanduser(program))
+
+
+def interpreter_folders(python: str) -> list[str]:
+    """The installation that an interpreter belongs to, and that of each link on the way to the real one."""
+    folders: list[str] = []
+    while os.path.isabs(python) and len(folders) < 10:
+        prefix = Path(python).parent.parent
+        is_installation = (prefix / "pyvenv.cfg").exists() or any(prefix.glob("lib/python3*/os.py"))
+        folders.append(str(prefix) if is_installation and prefix != prefix.parent else python)
+        if not os.path.islink(python):
+            break
+        python = os.path.normpath(Path(python).parent / os.readlink(python))
+    return folders
+
+
+def expanded(paths: list[str]) -> list[str]:
+    return [os.path.expanduser(path) for path in paths]
+
+
+def search_path(shared: list[str] | None) -> list[str]:
+    """The machine's PATH without this Python's own programs. `shared`: what a sandbox shows, if there is one."""
+    own = f"{sys.prefix}/bin" if sys.prefix != sys.base_prefix else None
+    folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder) and folder != own]
+    return [*(folder for folder in folders if shared is None or is_visible(folder, shared)), "/usr/bin", "/bin"]
+
+
+def _make(folder: Path, base: Path, library: str, package_folders: list[str], scripts: dict[str, str]) -> None:
+    packages = folder / "lib" / library / "site-packages"
+    packages.mkdir(parents=True)
+    (folder / "lib64").symlink_to("lib")
+    (folder / "bin").mkdir()
+    (folder / "pyvenv.cfg").write_text(f"home = {base.parent}\ninclude-system-site-packages = false\n")
+    (packages / "runner.pth").write_text("".join(f"import site; site.addsitedir({p!a})\n" for p in package_folders))
+    for name in ("python", "python3"):
+        (folder / "bin" / name).symlink_to(base)
+    for name, script in ({"pip": _PIP, "pip3": _PIP} | scripts).items():
+        (folder / "bin" / name).write_text(script)
+        (folder / "bin" / name).chmod(0o755)
+
+
+def _package_folders() -> list[str]:
+    user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    # Ours may also come through PYTHONPATH or a .pth file.
+    elsewhere = [path for path in sys.path if path and any(Path(path, name).is_dir() for name in _NEEDED)]
+    return [path for path in dict.fromkeys([*user, *site.getsitepackages(), *elsewhere]) if os.path.isdir(path)]

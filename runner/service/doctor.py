@@ -1,0 +1,163 @@
+"""`daisy doctor`: whether a partition has what jobs need, found out by running two, and how noisy it is."""
+
+import contextlib
+import shutil
+import statistics
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from runner.config.home import Home
+from runner.config.settings import Partition, Settings
+from runner.jobs.execute import execute
+from runner.jobs.spec import JobContext, JobSpec, SideSpec
+from runner.measure.benchmark import INTERRUPTED, TERMINATED
+from runner.measure.conditions import THROTTLED
+from runner.measure.side import Progress
+from runner.partitions.host import Visit
+from runner.partitions.registry import open_host
+from runner.probe.host import hardware, sandbox
+from runner.probe.onnx_gpu import CUDA
+from runner.report import units
+from runner.results.benchmark import Benchmark
+from runner.results.record import Record
+from runner.results.run import Hardware, JobResult
+from runner.service.partition_states import state_of
+from runner.store.checkout import WorkingTree
+from runner.workflow.spec import DEFAULT_THRESHOLD, BenchmarkSpec, Workflow
+
+ROUNDS = 8
+LITTLE_ROOM = 2e9
+HOT = 80
+MODEL = "model.onnx"
+
+
+class Check(Record):
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    text: str
+    """What was found and, unless that is fine, what to do."""
+
+
+def check_runner(home: Home) -> Iterator[Check]:
+    if shutil.which("git"):
+        yield Check("git", "ok", "installed")
+    else:
+        yield Check("git", "failed", 'It is not installed. Install it, for example "sudo apt-get install git".')
+    yield _room(hardware.free_bytes(str(home.root)), str(home.root), '"daisy gc" removes old runs.')
+
+
+@dataclass(frozen=True)
+class Examination:
+    partition: Partition
+    home: Home
+    settings: Settings
+    progress: Progress
+
+    def checks(self) -> Iterator[Check]:
+        state = state_of(self.partition, self.home, self.settings)
+        yield Check("reach", "failed", state.error) if state.error else Check("reach", "ok", state.place)
+        if state.workers:
+            yield Check("workers", "ok", f'{", ".join(state.workers)}. Run "daisy doctor" on each for the rest.')
+        if state.error or state.hardware is None:
+            return
+        yield from self._machine(state.hardware)
+        if self.partition.kind == "docker" and not self.partition.image:
+            yield Check("image", "warning", 'It has none, so only workflows with "container" run. Set "image".')
+            return
+        job = self._run(BenchmarkSpec(name="command", command="true", measurements=1))
+        if error := job.error or job.benchmarks[0].error:
+            yield Check("commands", "failed", error)
+            return
+        yield from self._steps(job)
+        yield from self._models(state.hardware)
+
+    def _machine(self, found: Hardware) -> Iterator[Check]:
+        gpus = "".join(f", {gpu.name}" for gpu in found.gpus)
+        yield Check(
+            "hardware", "ok", f"{found.cpu}, {units.count(found.cores, 'core')}, {units.size(found.memory)}{gpus}"
+        )
+        if found.governor == "performance":
+            yield Check("governor", "ok", found.governor)
+        elif found.governor:
+            remedy = 'Fix it with "sudo cpupower frequency-set -g performance", or on a Jetson "sudo jetson_clocks".'
+            yield Check("governor", "warning", f"With {found.governor}, the clock speed follows the load. {remedy}")
+        if self.partition.kind == "ssh":
+            with contextlib.closing(open_host(Visit(self.partition, self.home.root))) as host:
+                yield _room(host.ask(hardware.free_bytes, host.root), host.root, 'Make room, or set "folder".')
+
+    def _steps(self, job: JobResult) -> Iterator[Check]:
+        if job.hardware and job.hardware.image:
+            yield Check("image", "ok", job.hardware.image)
+        yield Check("commands", "ok", " ".join(["They run.", *job.benchmarks[0].notes]))
+        if job.isolated:
+            yield Check("isolation", "ok", "Steps are isolated.")
+        else:
+            remedy = "" if self.partition.sandbox is False else f" {sandbox.INSTALL}."
+            yield Check("isolation", "warning", f"{' '.join(job.notes)} Forks cannot run here.{remedy}")
+
+    def _models(self, found: Hardware) -> Iterator[Check]:
+        spec = BenchmarkSpec(name="noise", model=MODEL, measurements=ROUNDS, budget=1)
+        job = self._run(spec, against_itself=True)
+        [model] = job.benchmarks
+        if error := job.error or model.error:
+            remedy = f' "daisy partitions setup {self.partition.name}" installs what is missing.'
+            can_set_up = self.partition.kind == "ssh" and not self.partition.image and "cannot import" in error
+            yield Check("models", "failed", f"Only commands can run here.{remedy * can_set_up} {error}")
+            return
+        yield Check("models", "ok", ", ".join(f"{name} {version}" for name, version in model.versions.items()))
+        yield from _heat(model)
+        yield _noise(model)
+        if self.partition.gpus or (found.gpus and self.partition.gpus is None and not self.partition.image):
+            job = self._run(BenchmarkSpec(name="gpu", model=MODEL, measurements=1, providers=[CUDA]))
+            error = job.error or job.benchmarks[0].error
+            yield Check("gpu", "warning", error) if error else Check("gpu", "ok", f"A model runs with {CUDA}.")
+
+    def _run(self, spec: BenchmarkSpec, *, against_itself: bool = False) -> JobResult:
+        with tempfile.TemporaryDirectory() as folder:
+            (tree := Path(folder, "tree")).mkdir()
+            if spec.model:
+                from runner.models.architectures import squeezenet
+
+                (tree / MODEL).write_bytes(squeezenet().SerializeToString())
+            side = SideSpec(workflow=Workflow(path="", benchmarks=[spec]), source=WorkingTree(folder=str(tree)))
+            base = msgspec.structs.replace(side) if against_itself else None
+            job = JobSpec(run=None, partition=self.partition.name, head=side, base=base, gates="none")
+            result = execute(job, JobContext(self.home, self.settings, Path(folder, "log"), self.progress))
+        if result.error in (INTERRUPTED, TERMINATED):
+            raise KeyboardInterrupt
+        return result
+
+
+def _room(free: int, folder: str, remedy: str) -> Check:
+    text = f"{units.size(free)} free in {folder}"
+    return Check("disk", "ok", text) if free >= LITTLE_ROOM else Check("disk", "warning", f"Only {text}. {remedy}")
+
+
+def _heat(model: Benchmark) -> Iterator[Check]:
+    if model.throttled:
+        yield Check("heat", "warning", THROTTLED)
+    elif model.temperature and model.temperature >= HOT:
+        yield Check("heat", "warning", f"{model.temperature:.0f} °C is close to throttling. Check the cooling.")
+    elif model.temperature:
+        yield Check("heat", "ok", f"{model.temperature:.0f} °C")
+
+
+def _noise(model: Benchmark) -> Check:
+    """Of SqueezeNet against itself."""
+    if model.latency is None or model.comparison is None or model.comparison.interval is None:
+        return Check("noise", "warning", "It could not be measured. Try again when the machine is idle.")
+    times, (low, high) = model.latency.samples, model.comparison.interval
+    text = (
+        f"SqueezeNet takes {units.seconds(model.latency.median)}, give or take "
+        f"{units.percent(statistics.stdev(times) / statistics.mean(times))} from round to round. Beside itself, "
+        f"{len(times)} rounds settle it to ±{units.percent((high - low) / 2)}."
+    )
+    if (high - low) / 2 <= DEFAULT_THRESHOLD:
+        return Check("noise", "ok", text)
+    remedy = 'Stop other work there, set "cpus" to cores that nothing else uses, or raise "threshold" or "budget".'
+    return Check("noise", "warning", f"{text} Verdicts at {DEFAULT_THRESHOLD:.0%} will take longer. {remedy}")

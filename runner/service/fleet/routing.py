@@ -1,0 +1,23 @@
+"""Executing a job here or, for a fleet, elsewhere."""
+
+import importlib.util
+
+from runner.errors import DaisyError
+from runner.jobs.execute import execute
+from runner.jobs.spec import JobContext, JobSpec
+from runner.results.run import JobResult
+
+
+def execute_anywhere(job: JobSpec, context: JobContext) -> JobResult:
+    partition = context.settings.partitions.get(job.partition)
+    if partition is None or partition.kind != "fleet":
+        return execute(job, context)
+    require_temporal()
+    from runner.service.fleet.dispatch import dispatch
+
+    return dispatch(job, context)
+
+
+def require_temporal() -> None:
+    if importlib.util.find_spec("temporalio") is None:
+        raise DaisyError("A fleet needs Temporal's SDK. Install it with: pip install 'daisy-runner[fleet]'")
