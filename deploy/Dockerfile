@@ -10,7 +10,7 @@ RUN apt-get update \
 
 COPY . /tmp/source
 RUN python3 -m venv /opt/daisy \
-    && /opt/daisy/bin/pip install --no-cache-dir "/tmp/source[hub]" \
+    && /opt/daisy/bin/pip install --no-cache-dir "/tmp/source[fleet,hub]" \
     && rm -rf /tmp/source
 
 USER 10001

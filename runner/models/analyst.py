@@ -45,7 +45,9 @@ class Analyst:
         with contextlib.suppress(BrokenPipeError):
             self._requests.write(msgspec.json.encode({"call": name, **arguments}) + b"\n")
             self._requests.flush()
-        while not select.select([self._replies], [], [], POLL_SECONDS)[0]:
+        waiting = select.poll()  # `select` cannot watch a descriptor above 1023, which a large fleet's service has.
+        waiting.register(self._replies, select.POLLIN)
+        while not waiting.poll(1000 * POLL_SECONDS):
             self._deadline.check()
         line = self._replies.readline()
         if not line.endswith(b"\n"):

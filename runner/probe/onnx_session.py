@@ -12,6 +12,7 @@ from typing import Any
 from .machine import loaded_code, peak_memory, stay_on
 from .onnx_gpu import CUDA, TENSORRT, GpuSession, with_engine_cache
 from .onnx_options import CPU, import_runtime, open_session, session_options
+from .onnx_weights import drop_weights
 from .protocol import RefusalError
 
 WARM_UP_SECONDS = 0.025
@@ -127,6 +128,8 @@ class OnnxSession:
     def finish(self) -> dict[str, Any]:
         if self._profile:
             os.replace(self._session.end_profiling(), os.path.join(self._profile, "profile.json"))
+        if has_graph := os.path.exists(graph := f"{self._profile}/optimised.onnx"):
+            drop_weights(graph)
         gpu_memory, gpu_energy = self._gpu.readings(self._run) if self._gpu else (None, None)
         return {
             "gpu_memory": gpu_memory,
@@ -135,7 +138,7 @@ class OnnxSession:
             "first_seconds": self._first_seconds,
             "peak_memory": peak_memory(),
             "timed_runs": self._timed,
-            "graph": self._graph if os.path.exists(f"{self._profile}/optimised.onnx") else None,
+            "graph": self._graph if has_graph else None,
         }
 
     def _run(self) -> float:

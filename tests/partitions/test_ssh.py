@@ -43,7 +43,8 @@ def test_files_travel_once_and_the_board_needs_nothing_of_ours(daisy, project, s
     first = cable.carried
     project.write("new", "file")
     project.commit()
-    daisy.job(project, "--data", tmp_path / "data", "--ref", "HEAD")
+    [layer] = daisy.job(project, "--data", tmp_path / "data", "--ref", "HEAD")["benchmarks"][0]["layers"]
+    assert (layer["macs"], layer["parameters"]) == (1_000_000, 1_000_000)
     assert first > 8_000_000
     assert cable.carried - first < 1_000_000
     assert not sshd.jobs()

@@ -12,7 +12,7 @@ from runner.service.fleet.messages import Outcome
 from runner.service.fleet.tickets import Ticket
 from tests.support import graphs, needs
 from tests.support.driving import free_port, sleepers, wait_until
-from tests.support.fleet import Temporal, Worker, tls_proxy
+from tests.support.fleet import Temporal, Worker, queue_jobs, tls_proxy, work_through_trouble
 
 SECRET = "a-secret-of-the-repository"
 
@@ -54,11 +54,13 @@ def test_a_worker_does_both_sides_and_temporal_sees_only_an_id(daisy, project, s
     daisy("repo", "add", "p", project.remote, "--secret-env", "HOOK_SECRET")
     daisy("storage", "put", "p", project.path / "m.onnx")
     daisy("secrets", "set", "p", "KEY", stdin=SECRET)
-    for _ in range(2):
-        job = daisy.job(project, "--base", "HEAD~")
+    daisy.job(project)
+    kept = {file: file.stat().st_ino for file in (worker.home / "files").iterdir()}
+    job = daisy.job(project, "--base", "HEAD~")
     assert (job["partition"], job["worker"], job["benchmarks"][0]["comparison"]["identical"]) == ("pis", "pi-1", True)
     assert all(f"{len(SECRET)} *** {side}" in daisy.log(job["run"]) for side in ("older", "newer"))
-    assert 1 <= worker.output.count("fetching files") < worker.output.count(": ok.")
+    assert job["data"][0]["sha256"] in [file.name for file in kept]
+    assert {file: file.stat().st_ino for file in kept} == kept
     assert daisy.json("partitions")["partitions"][0]["workers"] == ["pi-1"]
     name = temporal.workflows()[0]["execution"]["workflowId"]
     history = json.loads(temporal.ask("workflow", "show", "--workflow-id", name).stdout)
@@ -109,6 +111,11 @@ def test_pushed_jobs_wait_through_a_restart_of_temporal_and_run_side_by_side(dai
     for sleeper in sleepers(mark):
         sleeper.kill()
     service.wait_for("ok", "ok")
+
+
+def test_every_job_is_recorded_once_through_killed_workers_and_a_restart(daisy, project, service, temporal):
+    queue_jobs(daisy, project, service, 16)
+    assert work_through_trouble(service, temporal, 16, kills=2) >= 16
 
 
 def test_a_worker_whose_board_is_down_hands_the_job_back(daisy, project, hire, temporal, sshd):

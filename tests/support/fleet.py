@@ -8,6 +8,7 @@ import socket
 import socketserver
 import subprocess
 import threading
+import time
 
 from tests.support import needs
 from tests.support.driving import Daisy, free_port, wait_until
@@ -71,6 +72,40 @@ class Worker:
             finally:
                 self.kill()
         assert "Traceback" not in self.output, self.output
+
+
+def queue_jobs(daisy, project, service, count):
+    for number in range(count):
+        project.workflow({"say": "echo run $DAISY_RUN; sleep 0.3"}, name=f"w{number}", on="push")
+    project.push()
+    daisy("repo", "add", "p", project.remote, "--secret-env", "HOOK_SECRET")
+    service.hook()
+    wait_until(lambda: len(service.runs()) == count, 120)
+
+
+def work_through_trouble(service, temporal, count, kills):
+    """With four workers. Checks the results, and returns how many jobs were begun."""
+
+    def wait_for(share):
+        wait_until(lambda: time.sleep(0.2) or len(list(service.home.glob("results/*/*.json"))) >= share * count, 600)
+
+    with contextlib.ExitStack() as stack:
+        workers = [stack.enter_context(contextlib.closing(Worker(service, f"w{n}"))) for n in range(4)]
+        for number in range(kills):
+            wait_for((number + 1) / (kills + 2))
+            workers[number].kill()
+            if number == kills // 2:
+                temporal.close()
+                temporal.start()
+            workers.append(stack.enter_context(contextlib.closing(Worker(service, f"w{len(workers)}"))))
+        wait_for(1)
+        service.wait_for(*["ok"] * count)
+    results = list(service.home.glob("results/*/*.json"))
+    assert len(results) == count
+    for file in results:
+        run = json.loads(file.read_bytes())["run"]["id"]
+        assert file.with_suffix(".log").read_text() == f"==> say\nrun {run}\n"
+    return sum(worker.output.count("checking out") for worker in workers)
 
 
 @contextlib.contextmanager

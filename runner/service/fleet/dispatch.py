@@ -29,6 +29,8 @@ from runner.store.checkout import ShelvedTree, check_out
 STOP_SECONDS = 15
 """How long a worker has to say how far a cancelled job got."""
 CLOSING_SECONDS = 2
+LOOK_SECONDS = 1
+"""For news and a cancel. Every job that is out costs the service that look; a result wakes it at once."""
 
 
 def dispatch(job: JobSpec, context: JobContext) -> JobResult:
@@ -82,7 +84,7 @@ def _see_through(ticket: Ticket, job: JobSpec, context: JobContext) -> JobResult
     follower = _Follower(ticket, context)
     try:
         while True:
-            is_over = bool(concurrent.futures.wait([errand], POLL_SECONDS).done)
+            is_over = bool(concurrent.futures.wait([errand], LOOK_SECONDS).done)
             if outcome := follower.look():
                 concurrent.futures.wait([errand], CLOSING_SECONDS)
                 return outcome.result

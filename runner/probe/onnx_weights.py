@@ -1,0 +1,52 @@
+"""Taking the weights out of a saved graph, of which only the structure is needed.
+
+A newer ONNX Runtime can be told to leave them out. With 1.15 they would come back from the board after every
+profiled round. A board has no onnx package, so this reads protobuf's wire format.
+"""
+
+import mmap
+import os
+from collections.abc import Iterator
+
+LARGE_BYTES = 65_536
+_GRAPH, _INITIALIZER = 7, 5
+_VARINT, _SIZED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+
+
+def drop_weights(path: str) -> None:
+    if os.path.getsize(path) <= LARGE_BYTES:
+        return
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as model:
+        light = b"".join(_lightened(model, 0, len(model), (_GRAPH, _INITIALIZER)))
+    with open(path, "wb") as rewritten:
+        rewritten.write(light)
+
+
+def _lightened(data: mmap.mmap, at: int, end: int, way: tuple[int, ...]) -> Iterator[bytes]:
+    """A message's fields, without the large ones in those that `way` leads to."""
+    while at < end:
+        start, (tag, at) = at, _read_varint(data, at)
+        size = _FIXED_BYTES.get(tag & 7, 0)
+        if tag & 7 in (_VARINT, _SIZED):
+            value, at = _read_varint(data, at)
+            size = value if tag & 7 == _SIZED else 0
+        if size <= LARGE_BYTES or (way and tag >> 3 != way[0]):
+            yield data[start : at + size]
+        elif way:
+            inner = b"".join(_lightened(data, at, at + size, way[1:]))
+            yield _varint(tag) + _varint(len(inner)) + inner
+        at += size
+
+
+def _read_varint(data: mmap.mmap, at: int) -> tuple[int, int]:
+    value = shift = 0
+    while True:
+        value |= (data[at] & 0x7F) << shift
+        at, shift = at + 1, shift + 7
+        if data[at - 1] < 0x80:
+            return value, at
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
