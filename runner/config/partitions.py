@@ -21,6 +21,8 @@ def read_partitions(document: Document) -> dict[str, Partition]:
 
 def _partition(document: Document, name: str, section: dict[str, Any]) -> Partition:
     key, partition = ("partitions", name), Partition(name=name, **section)
+    if "kind" not in section and "host" in section:
+        partition.kind = "ssh"
     partition.mounts, partition.devices = as_list(section.get("mounts")), as_list(section.get("devices"))
     partition.env = {variable: value or "" for variable, value in partition.env.items()}
     if "cpus" in section:
@@ -36,7 +38,13 @@ def _partition(document: Document, name: str, section: dict[str, Any]) -> Partit
     if partition.kind == "ssh":
         _read_host(document, partition)
     for given in section:
-        if reason := _why_unused(partition, given):
+        if partition.kind in ("local", "docker") and given in (*_OF_BOARDS, *_OF_FLEETS, "retry"):
+            # Ignored, it would have this machine measured under the name of another.
+            kind = "fleet" if given in _OF_FLEETS else "ssh"
+            document.report(
+                (*key, given), f'is for "kind: {kind}", and this partition is {partition.kind}. Set "kind".'
+            )
+        elif reason := _why_unused(partition, given):
             document.report((*key, given), f"is ignored: {reason}.", "warning")
     return partition
 
@@ -47,22 +55,20 @@ def _read_host(document: Document, partition: Partition) -> None:
     if partition.host is None:
         document.report(key, '"host" is missing. For example: {kind: ssh, host: jetson.lab, user: ci}')
         return
-    user, _, host = partition.host.removeprefix("ssh://").rpartition("@")
+    written = partition.host
+    user, _, host = written.removeprefix("ssh://").rpartition("@")
     if found := re.fullmatch(r"(?:([^:]+)|\[(.+)\]):(\d{1,5})", host):
         host, partition.port = found[1] or found[2], partition.port or int(found[3])
     partition.host, partition.user = host.strip("[]"), partition.user or user or None
-    if not re.fullmatch(r"[\w:][\w.:%-]*", partition.host):
-        document.report((*key, "host"), f'"{host}" is not the name or address of a machine. For example: jetson.lab')
+    if not re.fullmatch(r"[\w:][\w.:%-]*", partition.host) or (partition.port or 0) > 65535:
+        document.report((*key, "host"), f'"{written}" is not the name or address of a machine. For example: jetson.lab')
 
 
 def _why_unused(partition: Partition, key: str) -> str | None:
-    kind = partition.kind
-    if kind == "fleet":
+    if partition.kind == "fleet":
         return None if key in ("kind", "retry", *_OF_FLEETS) else "set it in the config.yml of the fleet's workers"
     if key in _OF_FLEETS:
         return 'it is for "kind: fleet"'
-    if key in (*_OF_BOARDS, "retry") and kind != "ssh":
-        return 'it is for "kind: ssh"'
     if key in _OF_CONTAINERS and not (partition.image or partition.containers == "run"):
         return "it is for containers, and this partition runs none"
     return None

@@ -1,6 +1,7 @@
 """A job's own folder, and what crashed jobs left behind."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,6 +25,6 @@ def job_folder(home: Home) -> Iterator[Path]:
 
 def clear_leftovers(home: Home) -> None:
     for folder in home.work.glob("*"):
-        if not is_held(home.locks, folder.name):
+        if re.fullmatch("[0-9a-f]{16}", folder.stem) and not is_held(home.locks, folder.name):
             end_steps(folder)
             clear_away(folder)

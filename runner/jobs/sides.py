@@ -67,6 +67,7 @@ def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result
                 Peaks(context.home.peaks, partition, workspace.hardware, trusted=not job.is_fork),
                 stored=[file.path for file in spec.data],
                 files_on_host=spec.source is None,
+                is_remote=not place.host.is_here,
             )
 
 

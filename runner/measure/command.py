@@ -41,9 +41,12 @@ class CommandSampler:
 
     def sample(self) -> Sample:
         outcome = self._probe.call("sample", _Outcome)
-        if outcome.status != 0:
+        if outcome.status != 0 or self._side.workspace.exceeded_memory():
             self._probe.close()  # So that all of its output is in the log.
-            raise DaisyError(f"The command {self._side.ending(outcome.status)}")
+            side = self._side
+            is_away = side.files_on_host and (side.is_remote or side.workspace.isolates)
+            where = ", run in an empty folder on the partition," if is_away else ""
+            raise DaisyError(f"The command{where} {side.ending(outcome.status)}")
         self._peak_memory = outcome.peak_memory
         return Sample(outcome.seconds, outcome.cpu_seconds)
 

@@ -84,7 +84,7 @@ class OnnxRuntime:
         self._side = side
         self._folder = Path(tempfile.mkdtemp(prefix="model-", dir=side.folder))
         self._remote = f"{side.workspace.scratch}/{self._folder.name}"
-        self._analyst = Analyst(side.deadline, path)
+        self._analyst = Analyst(side.deadline, path, gives_way=side.is_remote)
         self._versions: dict[str, str] = {}
         self._origin: dict[str, object] = {}
         self._passes = 0

@@ -18,7 +18,7 @@ _TIMER = (
     + r"""
 _reply() { printf '\n%s{%s}\n' "$_mark" "$1"; }
 _mark=$1 _command=$2 _prelude='set -e'
-case $BASH_VERSION:$_command in ?*:*'|'*) _prelude=$3 ;; esac
+case $_command in *'|'*) (set -Eo pipefail && trap : ERR) 2>/dev/null && _prelude=$3 ;; esac
 set --
 if [ "$EPOCHREALTIME" ]; then
     _read_clock() { _now=$EPOCHREALTIME; _now=${_now%[.,]*}${_now#*[.,]}; }

@@ -39,13 +39,14 @@ class Side:
     """The names of the files in /data."""
     files_on_host: bool = False
     """Paths in benchmarks name files of the host: the user typed them on the command line."""
+    is_remote: bool = False
 
     def build(self, script: str) -> None:
         self.log.section("build")
         self.progress("building")
         self.require_real_paths("The build", script)
         status = self.run(["/bin/sh", "-c", _BEST_SHELL, "sh", script])
-        if status != 0:
+        if status != 0 or self.workspace.exceeded_memory():
             raise DaisyError(f"The build {self.ending(status)}")
 
     def ending(self, status: int) -> str:

@@ -24,7 +24,8 @@ T = TypeVar("T")
 class Analyst:
     """Calls the methods of `analysis.Analysis` in the child."""
 
-    def __init__(self, deadline: Deadline, shown_as: str) -> None:
+    def __init__(self, deadline: Deadline, shown_as: str, *, gives_way: bool) -> None:
+        """It `gives_way` to all other processes when its job does not hold this machine, and another may be timing."""
         self._deadline = deadline
         self._shown_as = shown_as
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
@@ -38,6 +39,8 @@ class Analyst:
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},
             start_new_session=True,
         )
+        if gives_way:
+            os.setpriority(os.PRIO_PROCESS, self._process.pid, 19)
         self._requests = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout)
 

@@ -108,6 +108,7 @@ class DockerWorkspace(Room):
             "cpuset_cpus": ",".join(map(str, partition.cpus)) if partition.cpus else None,
             "network_mode": None if partition.network else "none",
             "devices": partition.devices,
+            "cap_drop": ["MKNOD"],  # A device file in the cache would be a real one on the machine.
         }
         if not partition.gpus:
             return limits

@@ -55,23 +55,27 @@ class Engine:
             yield
         except (DockerException, OSError) as error:
             self._host.check_link()
+            if not self._answers():
+                name = self._host.partition.name
+                raise UnreachableError(f"Partition {name}: Docker stopped answering during the job.") from None
             raise DaisyError(f"Docker could not {what} on {self._host.partition.name}: {_reason(error)}.") from None
 
     def image(self, name: str, request: WorkspaceRequest) -> Image:
         """A fork may not use an image that only our login, or an earlier pull with it, gives access to."""
         policy = self._host.partition.pull
         is_trusted = request.container_is_trusted or name == self._host.partition.image
+        place, repository = name, docker.utils.parse_repository_tag(name)[0]
         with self.trying(f"use the image {name}"):
-            if policy == "always" or not is_trusted or not self._has(name):
+            if policy == "always" or not is_trusted or not self.has(name):
                 if policy == "never":
                     which = "is not on" if is_trusted else "is a fork's choice and cannot be checked on"
                     raise DaisyError(
                         f'The image {name} {which} {self._host.partition.name}, which has "pull: never". '
                         "Use an image that is there."
                     )
-                self._pull(name, request, login=is_trusted)
-            found = self.api.inspect_image(name)
-        repository = docker.utils.parse_repository_tag(name)[0]
+                place = name if is_trusted else f"{repository}@{self._public_digest(name)}"
+                self._pull(place, request, login=is_trusted)
+            found = self.api.inspect_image(place)
         digests = sorted(found.get("RepoDigests") or [], key=lambda digest: not digest.startswith(f"{repository}@"))
         pairs = (entry.partition("=") for entry in (found.get("Config") or {}).get("Env") or [])
         digest = (digests[0] if digests else found["Id"]).rpartition("@")[2]
@@ -87,10 +91,24 @@ class Engine:
     def close(self) -> None:
         self.api.close()
 
-    def _has(self, name: str) -> bool:
+    def has(self, name: str) -> bool:
         with contextlib.suppress(NotFound):
             return bool(self.api.inspect_image(name))
         return False
+
+    def _answers(self) -> bool:
+        with contextlib.suppress(DockerException, OSError):
+            return bool(self.api.ping())
+        return False
+
+    def _public_digest(self, name: str) -> str:
+        """Pulled by its name, a fork's choice would take the place of an image here that has that name."""
+        try:
+            return str(self.api.inspect_distribution(name, auth_config={})["Descriptor"]["digest"])
+        except APIError as error:
+            raise DaisyError(
+                f"The image {name} could not be found ({_reason(error)}); a fork's must be public."
+            ) from None
 
     def _pull(self, name: str, request: WorkspaceRequest, *, login: bool) -> None:
         failures: list[str] = []

@@ -11,6 +11,7 @@ from runner.config.settings import Partition
 from runner.deadline import Deadline
 from runner.errors import DaisyError, InputError
 from runner.probe.host.keeper import LENGTH_BYTES
+from runner.probe.host.trees import Roots
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -77,7 +78,8 @@ class Host(Protocol):
     def bring(self, files: Mapping[Path, str | None], deadline: Deadline) -> dict[Path, str]:
         """Where each file can be read. It is given with its SHA-256, if that is known."""
 
-    def fetch(self, file: str, destination: Path, deadline: Deadline) -> None: ...
+    def fetch(self, path: str, roots: Roots, destination: Path, deadline: Deadline) -> None:
+        """A workspace's file."""
 
     def reach_socket(self, path: str) -> str:
         """A Unix socket of the runner's machine that leads to that one."""

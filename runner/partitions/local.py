@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from runner.deadline import Deadline
-from runner.files import copy_file
+from runner.files import replacing
 from runner.partitions.host import Arguments, Launch, Process, T, Visit, refusal
 from runner.partitions.process import start_here
+from runner.probe.host import trees
 from runner.probe.protocol import RefusalError
 
 
@@ -34,8 +35,9 @@ class LocalHost:
     def bring(self, files: Mapping[Path, str | None], deadline: Deadline) -> dict[Path, str]:
         return {file: str(file.resolve()) for file in files}
 
-    def fetch(self, file: str, destination: Path, deadline: Deadline) -> None:
-        copy_file(Path(file), destination)
+    def fetch(self, path: str, roots: trees.Roots, destination: Path, deadline: Deadline) -> None:
+        with replacing(destination) as partial:
+            self.ask(trees.copy_from, path, roots, str(partial))
 
     def reach_socket(self, path: str) -> str:
         return path

@@ -30,7 +30,8 @@ class NativeWorkspace(Room):
         self._python = self._add_python()
         env = dict(os.environ) if as_the_user else self._clean_env()
         if partition.gpus not in (None, ["all"]):
-            env["CUDA_VISIBLE_DEVICES"] = ",".join(partition.gpus or [])
+            # In the order of nvidia-smi and Docker; CUDA's own puts the fastest first.
+            env |= {"CUDA_VISIBLE_DEVICES": ",".join(partition.gpus or []), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
         self.env = env | self._own_env
         self._sandbox = self._sandbox_line() if self.isolates else []
 
@@ -71,13 +72,13 @@ class NativeWorkspace(Room):
         return {
             "PATH": ":".join(dict.fromkeys([*first, *rest])),
             "HOME": f"{self.scratch}/home",
-            "TMPDIR": "/tmp" if self.isolates else f"{self.scratch}/tmp",
+            "TMPDIR": "/tmp" if self.isolates else self._temporary,
             "LANG": "C.UTF-8",
         }
 
     def _sandbox_line(self) -> list[str]:
         host, partition = self._host, self._partition
-        writable = self._writable | {"/tmp": f"{self._writable[SCRATCH]}/tmp"}
+        writable = self._writable | {"/tmp": self._temporary}
         devices = partition.devices + ([] if partition.gpus == [] else host.ask(sandbox.gpu_devices))
         line = host.ask(sandbox.command_line, self._shared, writable, self._read_only, host.root, devices)
         return line if partition.network else [*line, "--unshare-net"]

@@ -28,7 +28,8 @@ class Room:
             request.progress("sending files")
         folder = host.folder_for(request.folder)
         lasting = request.cache and f"{host.root}/caches/{request.cache}"
-        host.ask(rooms.lay_out, f"{folder}/scratch")
+        host.ask(rooms.lay_out, folder)
+        self._temporary = f"{folder}/tmp"
         self._writable = {
             CHECKOUT: host.bring_tree(checkout or request.folder / "checkout", request.deadline),
             SCRATCH: f"{folder}/scratch",
@@ -53,7 +54,7 @@ class Room:
         self._host.ask(trees.copy_to, there, destination, self._roots)
 
     def get(self, source: str, destination: Path) -> None:
-        self._host.fetch(self._host.ask(trees.file_at, source, self._roots), destination, self._deadline)
+        self._host.fetch(source, self._roots, destination, self._deadline)
 
     def files(self, folder: str) -> list[str] | None:
         return self._host.ask(trees.files_at, folder, self._roots)

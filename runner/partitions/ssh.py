@@ -1,6 +1,7 @@
 """`kind: ssh`: a board that is reached through the OpenSSH client."""
 
 import contextlib
+import json
 import os
 import subprocess
 import threading
@@ -8,20 +9,21 @@ import time
 import typing
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import IO
 
 import msgspec
 
 from runner.deadline import POLL_SECONDS, Deadline
-from runner.errors import DaisyError, UnreachableError
+from runner.errors import DaisyError, InputError, UnreachableError
 from runner.files import copy_file, replacing, sha256_of
 from runner.partitions import ssh_client
 from runner.partitions.host import Arguments, Launch, Process, T, Visit
 from runner.partitions.process import KeptProcess
 from runner.partitions.running import Running, run_to_end
 from runner.partitions.ssh_link import Link
-from runner.probe.host import agent, shelf
+from runner.probe.host import agent, shelf, trees
 from runner.probe.host.rooms import PROBE
-from runner.probe.protocol import launcher
+from runner.probe.protocol import MARK, launcher
 
 LONGEST_PAUSE = 15
 
@@ -47,7 +49,15 @@ class SshHost:
     def start(self, launch: Launch) -> Process:
         self.ask(agent.hold_lifeline, lifeline := f"{self._folder}/{os.urandom(6).hex()}.lifeline")
         keeper = ssh_client.running(self._link.control, [*self._program("keeper"), lifeline])
-        return _BoardProcess(self, keeper, launch, lambda: self._link.tell(*_name_of(agent.cut_lifeline), [lifeline]))
+
+        def check() -> None:
+            if not self.ask(agent.was_taken_up, lifeline):
+                raise UnreachableError(
+                    f"Partition {self.partition.name}: a process could not be started on {self.partition.host}. "
+                    "A job needs several at once: check that MaxSessions in its sshd_config is 10 or more."
+                )
+
+        return _BoardProcess(keeper, launch, lambda: self._link.tell(*_name_of(agent.cut_lifeline), [lifeline]), check)
 
     def folder_for(self, folder: Path) -> str:
         return f"{self._folder}/{folder.name}"
@@ -64,22 +74,19 @@ class SshHost:
         self._send({sha256: file for file, sha256 in hashes.items()}, deadline)
         return {file: f"{self._shelf}/{sha256}" for file, sha256 in hashes.items()}
 
-    def fetch(self, file: str, destination: Path, deadline: Deadline) -> None:
-        sha256 = self.ask(shelf.digest, file)[0]
+    def fetch(self, path: str, roots: trees.Roots, destination: Path, deadline: Deadline) -> None:
+        sha256 = self.ask(trees.digest_at, path, roots)
         with contextlib.suppress(KeyError, FileNotFoundError):
             copy_file(self._known[sha256], destination)
             if sha256_of(destination) == sha256:
                 return
         with replacing(destination) as partial:
             with partial.open("wb") as copy:
-
-                def write(chunk: bytes) -> None:
-                    with contextlib.suppress(OSError):  # The hash tells.
-                        copy.write(chunk)
-
-                Running(self.start(Launch(["cat", file])), write, lambda _: None, deadline).wait()
+                process = self.start(Launch([*self._program("trees"), path, json.dumps(roots)]))
+                Running(process, _AfterMark(copy).write, lambda _: None, deadline).wait()
             if sha256_of(partial) != sha256:
-                raise DaisyError(f"{os.path.basename(file)} did not arrive whole from the board. Is this disk full?")
+                name = os.path.basename(path)
+                raise DaisyError(f"{name} did not arrive whole from the board: it changed, or this disk is full.")
 
     def reach_socket(self, path: str) -> str:
         if path not in self._sockets:
@@ -126,15 +133,32 @@ class SshHost:
 
 
 class _BoardProcess(KeptProcess):
-    def __init__(self, host: SshHost, keeper: list[str], launch: Launch, let_go: Callable[[], object]) -> None:
+    def __init__(
+        self, keeper: list[str], launch: Launch, let_go: Callable[[], object], check: Callable[[], None]
+    ) -> None:
         super().__init__(keeper, launch, let_go)
-        self._host = host
+        self._check = check
 
     def wait(self, timeout: float) -> int | None:
         """A board that shuts down kills its processes, and that is no failure of theirs."""
         if status := super().wait(timeout):
-            self._host.check_link()
+            self._check()
         return status
+
+
+class _AfterMark:
+    """Leaves out what a login script prints first."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._before: bytes | None = b""
+
+    def write(self, chunk: bytes) -> None:
+        if self._before is not None:
+            before, mark, chunk = (self._before + chunk).partition(MARK)
+            self._before = None if mark else before[-len(MARK) :]
+        with contextlib.suppress(OSError):  # The hash tells.
+            self._file.write(chunk)
 
 
 def _name_of(function: Callable[..., object]) -> tuple[str, str]:
@@ -143,6 +167,9 @@ def _name_of(function: Callable[..., object]) -> tuple[str, str]:
 
 def _connect(visit: Visit) -> Link:
     until, pause = time.monotonic() + visit.partition.retry, 1.0
+    for key, file in (("key", visit.partition.key), ("known_hosts", visit.partition.known_hosts)):
+        if file and not os.path.exists(os.path.expanduser(file)):
+            raise InputError(f"config.yml: partitions.{visit.partition.name}.{key}: {file} does not exist.")
     while True:
         visit.progress(f"connecting to {visit.partition.host}")
         try:

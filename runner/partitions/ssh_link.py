@@ -24,7 +24,9 @@ START_SECONDS = 60
 ANSWER_SECONDS = 1800
 """Copying a large checkout on an SD card is slow."""
 LEAVE_SECONDS = 20
-_READ_AND_RUN = "import json,sys;exec(json.loads(sys.stdin.readline()))"
+_SHORT, _PREFIX = "/tmp", "daisy-ssh-"  # A socket's path must be short.
+# The empty entry of the path is the user's home, where a clone of onnxruntime or a random.py may lie.
+_READ_AND_RUN = "import sys;sys.path[:]=filter(None,sys.path);import json;exec(json.loads(sys.stdin.readline()))"
 
 
 class Link:
@@ -32,7 +34,8 @@ class Link:
         if shutil.which("ssh") is None:
             raise DaisyError('ssh is not installed. Install it, for example "sudo apt-get install openssh-client".')
         self._visit, partition = visit, visit.partition
-        self.sockets = Path(tempfile.mkdtemp(prefix="daisy-ssh-", dir="/tmp"))  # A socket's path must be short.
+        _remove_stale_sockets()
+        self.sockets = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_SHORT))
         self.control = str(self.sockets / "control")
         self._replies: queue.SimpleQueue[list[Any] | None] = queue.SimpleQueue()
         self._pending, self._errors = bytearray(), b""
@@ -130,3 +133,11 @@ class Link:
     def _drop(self) -> None:
         self._running.end()
         shutil.rmtree(self.sockets, ignore_errors=True)
+
+
+def _remove_stale_sockets() -> None:
+    """The empty folders of runners that were killed. One in use has its socket, unless it is still connecting."""
+    for folder in Path(_SHORT).glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            if folder.stat().st_mtime < time.time() - 2 * START_SECONDS and not (folder / "control").exists():
+                shutil.rmtree(folder)

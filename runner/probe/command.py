@@ -20,7 +20,7 @@ from .descendants import adopt_orphans, end_descendants
 _READY, _GO = 8, 9  # A POSIX shell can only name descriptors up to 9.
 _GATE = f"echo $$ >&{_READY}; read -r _ <&{_GO}; exec {_READY}>&- {_GO}<&-; "
 # Like -e with pipefail, so that `./crashes | tee out` is no sample; but SIGPIPE (141), as in `yes | head`, is fine.
-STRICT_PIPES = "set -Eo pipefail; trap '_s=$?; ((_s == 141)) || exit $_s' ERR; "
+STRICT_PIPES = "set -Eo pipefail; trap '_s=$?; [ $_s = 141 ] || exit $_s' ERR; "
 STRICT_PIPES += "trap 'exit $(($? == 141 ? 0 : $?))' EXIT; "
 _SYNTAX_ERROR = 2
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024

@@ -28,8 +28,8 @@ def import_runtime() -> Any:
         import onnxruntime
     except ImportError as error:
         raise RefusalError(
-            f"{sys.executable} cannot import ONNX Runtime ({error}). Install it there, for example with "
-            f'"{sys.executable} -m pip install onnxruntime", or set "python" to an interpreter that has it.'
+            f"{sys.executable} cannot import ONNX Runtime ({error}). Install it on the partition, or with "
+            '"pip install onnxruntime" in "build"; or set "python" to an interpreter that has it.'
         ) from None
     return onnxruntime
 

@@ -94,7 +94,8 @@ def _setting(job: JobResult, benchmark: Benchmark) -> dict[str, str]:
 
 
 def _what_it_is(hardware: Hardware) -> object:
-    """Memory counts as the size that was sold: what a kernel keeps of it varies."""
-    memory = hardware.memory and math.ceil(math.log2(hardware.memory))
+    """Memory counts as the size that was sold, such as 6 or 8 GiB: what a kernel keeps of it varies."""
+    power = 2 ** math.ceil(math.log2(hardware.memory or 1))
+    memory = power if (hardware.memory or 0) > 0.75 * power else 0.75 * power
     cpu = hardware.cpu, hardware.architecture, hardware.features, hardware.cores, hardware.cpus, hardware.governor
     return cpu, memory, [gpu.name for gpu in hardware.gpus]

@@ -34,11 +34,14 @@ ROUNDS = 8
 LITTLE_ROOM = 2e9
 HOT = 80
 MODEL = "model.onnx"
+_LOOP = "i=0; while [ $i -lt 20000 ]; do i=$((i + 1)); done"
+
+Status = Literal["ok", "warning", "failed"]
 
 
 class Check(Record):
     name: str
-    status: Literal["ok", "warning", "failed"]
+    status: Status
     text: str
     """What was found and, unless that is fine, what to do."""
 
@@ -107,11 +110,14 @@ class Examination:
         if error := job.error or model.error:
             remedy = f' "daisy partitions setup {self.partition.name}" installs what is missing.'
             can_set_up = self.partition.kind == "ssh" and not self.partition.image and "cannot import" in error
-            yield Check("models", "failed", f"Only commands can run here.{remedy * can_set_up} {error}")
+            status: Status = "warning" if self.partition.image else "failed"  # An image may leave that to the build.
+            yield Check("models", status, f"{error.removeprefix('Base: ')}{remedy * can_set_up}")
+            loop = BenchmarkSpec(name="noise", command=_LOOP, measurements=2 * ROUNDS)
+            yield _noise(self._run(loop, against_itself=True).benchmarks[0], "A loop of the shell")
             return
         yield Check("models", "ok", ", ".join(f"{name} {version}" for name, version in model.versions.items()))
         yield from _heat(model)
-        yield _noise(model)
+        yield _noise(model, "SqueezeNet")
         if self.partition.gpus or (found.gpus and self.partition.gpus is None and not self.partition.image):
             job = self._run(BenchmarkSpec(name="gpu", model=MODEL, measurements=1, providers=[CUDA]))
             error = job.error or job.benchmarks[0].error
@@ -147,13 +153,13 @@ def _heat(model: Benchmark) -> Iterator[Check]:
         yield Check("heat", "ok", f"{model.temperature:.0f} °C")
 
 
-def _noise(model: Benchmark) -> Check:
-    """Of SqueezeNet against itself."""
+def _noise(model: Benchmark, what: str) -> Check:
+    """Of a benchmark against itself."""
     if model.latency is None or model.comparison is None or model.comparison.interval is None:
         return Check("noise", "warning", "It could not be measured. Try again when the machine is idle.")
     times, (low, high) = model.latency.samples, model.comparison.interval
     text = (
-        f"SqueezeNet takes {units.seconds(model.latency.median)}, give or take "
+        f"{what} takes {units.seconds(model.latency.median)}, give or take "
         f"{units.percent(statistics.stdev(times) / statistics.mean(times))} from round to round. Beside itself, "
         f"{len(times)} rounds settle it to ±{units.percent((high - low) / 2)}."
     )

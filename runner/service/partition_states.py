@@ -1,6 +1,8 @@
 """`daisy partitions`: what each is, and whether it would take a job now."""
 
 import contextlib
+import math
+import threading
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -39,7 +41,7 @@ class PartitionState(Record, kw_only=True):
     queued: int = 0
     hardware: Hardware | None = None
     workers: list[str] = []
-    """Of a fleet: those that asked for a job in the last few minutes."""
+    """Of a fleet: those that asked for a job in the last minute or so."""
 
 
 def configured(settings: Settings) -> list[Partition]:
@@ -47,24 +49,33 @@ def configured(settings: Settings) -> list[Partition]:
 
 
 def states(store: Store, settings: Settings) -> list[PartitionState]:
+    store.queue.recover()
     jobs = Counter((job.partition, job.status) for run in store.runs.unfinished() for job in run.jobs)
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        found = list(pool.map(lambda each: state_of(each, store.home, settings), configured(settings)))
+    over = threading.Event()
+    check = Deadline(math.inf, "", over.is_set).check
+    with ThreadPoolExecutor(AT_ONCE) as pool, contextlib.ExitStack() as stack:
+        stack.callback(over.set)  # After Ctrl-C, no board is waited for.
+        found = list(pool.map(lambda each: state_of(each, store.home, settings, check), configured(settings)))
     for state in found:
         state.running, state.queued = jobs[state.name, "running"], jobs[state.name, "queued"]
-        if state.kind == "fleet" and state.running and state.state == "ready":
-            state.state = "busy"
+        if state.kind == "fleet" and state.running and state.error in (None, _no_workers(state.name)):
+            state.state, state.error = "busy", None
     return found
 
 
-def state_of(partition: Partition, home: Home, settings: Settings) -> PartitionState:
+def state_of(
+    partition: Partition, home: Home, settings: Settings, check: Callable[[], None] = lambda: None
+) -> PartitionState:
     fleet = settings.fleet or Fleet()
     place = {"ssh": address(partition), "fleet": fleet.temporal}.get(partition.kind, "this machine")
     state = PartitionState(name=partition.name, kind=partition.kind, place=place)
     if partition.image:
         state.place = f"{partition.image} on {place}"
     try:
-        _look_at_fleet(state, fleet, home) if partition.kind == "fleet" else _look_at_machine(state, partition, home)
+        if partition.kind == "fleet":
+            _look_at_fleet(state, fleet, home)
+        else:
+            _look_at_machine(state, Visit(msgspec.structs.replace(partition, retry=0), home.root, check=check))
     except (DaisyError, OSError) as error:
         state.state, state.error = "unavailable", str(error)
     return state
@@ -92,13 +103,16 @@ def set_up(partition: Partition, home: Home, progress: Callable[[str], None]) ->
         return f"Installed in {host.ask(installs.packages_folder, host.root)} on {partition.host}."
 
 
-def _look_at_machine(state: PartitionState, partition: Partition, home: Home) -> None:
-    with contextlib.closing(open_host(Visit(msgspec.structs.replace(partition, retry=0), home.root))) as host:
+def _look_at_machine(state: PartitionState, visit: Visit) -> None:
+    partition = visit.partition
+    with contextlib.closing(open_host(visit)) as host:
         state.hardware = msgspec.convert(host.ask(hardware.describe), Hardware)
         if partition.image or partition.containers == "run":
             from runner.partitions.docker_engine import Engine
 
-            Engine(host).close()
+            with contextlib.closing(Engine(host)) as engine, engine.trying("list its images"):
+                if partition.image and partition.pull == "never" and not engine.has(partition.image):
+                    raise DaisyError(f'The image {partition.image} is not there, and it has "pull: never".')
         if (held := host.ask(lock.take)) is None:
             state.state = "busy"
         else:
@@ -119,6 +133,8 @@ def _look_at_fleet(state: PartitionState, fleet: Fleet, home: Home) -> None:
     if not is_locked(home.locks / SERVING):
         raise DaisyError(NOT_SERVING)
     if not state.workers:
-        raise DaisyError(
-            f'No worker has asked for a job lately. If none is busy, start "daisy worker --partition {state.name}".'
-        )
+        raise DaisyError(_no_workers(state.name))
+
+
+def _no_workers(name: str) -> str:
+    return f'No worker has asked for a job lately. If none is busy, start "daisy worker --partition {name}".'

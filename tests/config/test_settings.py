@@ -22,7 +22,7 @@ def test_a_bad_setting_gives_its_line(daisy):
 
 def test_a_board_may_be_written_as_for_ssh_and_sizes_and_gpus_as_people_do(daisy):
     daisy.partitions(
-        a={"kind": "ssh", "host": "ci@jetson.lab:2222", "image": "a:1", "memory": "8GB", "gpus": "0, 1"},
+        a={"host": "ci@jetson.lab:2222", "image": "a:1", "memory": "8GB", "gpus": "0, 1"},
         b={"kind": "ssh", "host": "[::1]:22", "gpus": False, "memory": "1GiB"},
         c={"kind": "fleet", "cpus": 1},
     )
@@ -47,6 +47,9 @@ def test_a_board_may_be_written_as_for_ssh_and_sizes_and_gpus_as_people_do(daisy
         ("partitions: {a: {kind: ssh, host: -oProxyCommand=x}}", "not the name or address"),
         ("partitions: {a: {kind: docker, memory: 8}}", "with a unit"),
         ("partitions: {a: {kind: docker, memory: lots}}", "not a quantity"),
+        ("partitions: {a: {kind: local, host: b}}", 'is for "kind: ssh"'),
+        ("partitions: {a: {at_once: 2}}", 'is for "kind: fleet"'),
+        ("partitions: {a: {host: 'b:99999'}}", "not the name or address"),
         ("fleet: {tsl: true}", 'unknown key "tsl"'),
     ],
 )

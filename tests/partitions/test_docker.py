@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tests.support import graphs
-from tests.support.dockerd import BUSYBOX, busybox_layer
+from tests.support.dockerd import BUSYBOX, Dockerd, busybox_layer
 from tests.support.driving import sleepers, wait_until
 from tests.support.registry import LOGIN, Registry
 
@@ -20,16 +20,19 @@ def test_a_command_is_timed_in_an_image_without_python(daisy, project, dockerd):
         "leaves": {"command": leaves, "measurements": 3},
         "fails": "echo the reason; false; true",
         "model": {"model": "m.onnx"},
+        "broken pipe": "false | cat",
+        "early reader": "yes | head -1; mknod /cache/zero c 1 5 || echo went on",
     }
     project.workflow(benchmarks, build="test $(id -u) = 0 && touch /bin/installed")
     project.commit()
     job = daisy.job(project, "--base", "HEAD", status=1)
-    nap, leaves, fails, model = job["benchmarks"]
+    nap, leaves, fails, model, broken, early = job["benchmarks"]
     assert all(0.05 <= seconds < 1 for seconds in nap["latency"]["samples"])
     assert (len(nap["comparison"]["rounds"]), nap["metrics"]) == (3, {})
     assert "timed by its shell" in nap["notes"][0]
     assert leaves["error"] is None
     assert fails["error"] == "The command exited with status 1. Its output ends:\n  the reason"
+    assert (broken["status"], early["status"], "went on" in daisy.log(1)) == ("failed", "ok", True)
     assert "has no Python 3.10" in model["error"]
     assert job["hardware"]["image"] == f"{BUSYBOX}@{dockerd.api.inspect_image(BUSYBOX)['Id']}"
     assert not dockerd.containers()
@@ -39,12 +42,14 @@ def test_running_out_of_memory_is_named_and_processes_are_limited(daisy, project
     daisy.partitions(box=dockerd.partition(memory="96MB", pids=32, devices="/dev/kmsg"))
     benchmarks = {
         "greedy": "python -c 'bytearray(300_000_000)'",
+        "quiet": "python -c 'bytearray(300_000_000)' || true",
         "killed": "kill -9 $$",
         "limits": "test -c /dev/kmsg; grep -qx 32 $(ls /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max)",
     }
     project.workflow(benchmarks)
-    greedy, killed, limits = daisy.job(project, status=1)["benchmarks"]
-    assert greedy["error"].startswith("The command ran out of memory: the container may use 96 MB.")
+    greedy, quiet, killed, limits = daisy.job(project, status=1)["benchmarks"]
+    for benchmark in (greedy, quiet):
+        assert benchmark["error"].startswith("The command ran out of memory: the container may use 96 MB.")
     assert killed["error"].startswith("The command was killed by SIGKILL")
     assert limits["error"] is None
 
@@ -71,6 +76,23 @@ def test_a_container_that_is_killed_fails_its_job_plainly(daisy, project, docker
     dockerd.api.kill(dockerd.containers()[0]["Id"])
     for benchmark in json.loads(daisy.finish(runner, 1).stdout)["runs"][0]["jobs"][0]["benchmarks"]:
         assert "The job's container has ended" in benchmark["error"]
+
+
+def test_an_engine_that_stops_is_no_fault_of_the_commit(daisy, project):
+    mark = random.randrange(10**6, 10**9)
+    project.workflow(build=f"env sleep {mark}")
+    with contextlib.closing(Dockerd()) as own:
+        daisy.partitions(box=own.partition(BUSYBOX))
+        runner = daisy.start("run", project.path, "--json")
+        wait_until(lambda: sleepers(mark))
+    assert json.loads(daisy.finish(runner, 1).stdout)["runs"][0]["jobs"][0]["unreachable"]
+
+
+def test_the_doctor_measures_noise_with_a_command_where_no_model_runs(daisy, dockerd):
+    daisy.partitions(box=dockerd.partition(BUSYBOX))
+    checks = {check["name"]: check for check in daisy.json("doctor")["partitions"][0]["checks"]}
+    assert checks["models"]["status"] == "warning"
+    assert checks["noise"]["text"].startswith("A loop of the shell takes")
 
 
 def test_a_workflows_container_is_run_refused_or_ignored_as_the_partition_says(daisy, project, dockerd):
@@ -110,7 +132,7 @@ def test_a_private_image_is_pulled_with_the_users_login_but_not_for_a_fork(daisy
     flags = ("--forge", "gitlab", "--api-url", forge.api_url, "--project", "team/models", "--token-env", "FORGE_TOKEN")
     daisy("repo", "add", "p", project.remote, *flags)
     daisy.env["DOCKER_CONFIG"] = str(tmp_path)
-    with contextlib.closing(Registry()) as registry:
+    with contextlib.closing(Registry(private=True)) as registry:
         project.workflow()
         project.push()
         project.workflow(container=(image := f"{registry.address}/private:1"))
@@ -121,3 +143,10 @@ def test_a_private_image_is_pulled_with_the_users_login_but_not_for_a_fork(daisy
         [waiting] = [run for run in daisy.watch() if run["status"] == "waiting"]
         daisy("runs", "approve", waiting["id"])
         assert "a fork's must be public" in daisy.watch(status=1)[0]["jobs"][0]["error"]
+    with contextlib.closing(Registry(private=False)) as registry:
+        dockerd.api.tag(BUSYBOX, f"{registry.address}/public", "1")
+        project.workflow(container=(image := f"{registry.address}/public:1"))
+        forge.open_pull(2, project.push(forge.ref(2)), fork=True)
+        daisy("runs", "approve", daisy.watch()[0]["id"])
+        assert daisy.watch()[0]["jobs"][0]["benchmarks"][0]["status"] == "ok"
+        assert dockerd.api.inspect_image(image)["Id"] == dockerd.api.inspect_image(BUSYBOX)["Id"]

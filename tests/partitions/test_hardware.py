@@ -57,7 +57,7 @@ def test_heat_and_throttling_are_recorded_where_the_machine_tells(tmp_path, befo
     ("change", "marked"),
     [
         ({"memory": 7_900_000_000}, []),
-        ({"memory": 4_000_000_000}, ["hardware"]),
+        ({"memory": 5_900_000_000}, ["hardware"]),
         ({"features": ["avx2"]}, ["hardware"]),
         ({"governor": "powersave"}, ["hardware"]),
         ({"gpus": [Gpu(name="Orin", memory=None, driver="1")]}, ["hardware", "runtime"]),

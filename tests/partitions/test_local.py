@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from runner.probe.host import trees
 from runner.probe.host.rooms import MOUNT_FROM_BYTES
 from runner.probe.host.trees import host_path
 from runner.probe.protocol import RefusalError
@@ -71,3 +72,29 @@ def test_links_are_followed_as_the_workspace_sees_them(tmp_path):
     for path in ("/workspace/up/passwd", "/data/../etc", "/workspace/loop"):
         with pytest.raises(RefusalError):
             host_path(path, roots)
+
+
+def test_a_link_that_appears_after_a_path_was_resolved_is_not_followed(tmp_path, monkeypatch):
+    for name in ("inside", "outside"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "outside/token").write_text("secret")
+    (tmp_path / "inside/folder").symlink_to(tmp_path / "outside")
+    (tmp_path / "inside/token").symlink_to(tmp_path / "outside/token")
+    roots = {"/workspace": str(tmp_path / "inside")}
+    monkeypatch.setattr(trees, "host_path", lambda path, _: tmp_path / "inside" / path)
+    for path in ("folder/token", "token"):
+        with pytest.raises(OSError, match=r"symbolic links|Not a directory"):
+            trees.digest_at(path, roots)
+    with pytest.raises(NotADirectoryError):
+        trees.copy_to(__file__, "folder/token", roots)
+    trees.copy_to(__file__, "token", roots)
+    assert (tmp_path / "outside/token").read_text() == "secret"
+    assert trees.files_at("folder", roots) is None
+
+
+def test_a_step_cannot_put_a_link_where_the_next_ones_tmp_comes_from(daisy, project):
+    daisy.need_bubblewrap()
+    project.workflow(
+        {"look": "test -e /tmp/mine"}, build=f"touch /tmp/mine; rm -rf /daisy/tmp; ln -s {daisy.home} /daisy/tmp"
+    )
+    assert daisy.job(project)["status"] == "ok"

@@ -13,7 +13,7 @@ def files(tmp_path):
     (tmp_path / "shelf").mkdir()
     for name, content in (("empty", b""), ("lines", b"a\nb\n"), ("long", bytes(range(256)))):
         (tmp_path / name).write_bytes(content)
-    return {shelf.digest(tmp_path / name)[0]: tmp_path / name for name in ("empty", "lines", "long")}
+    return {shelf.digest(tmp_path / name): tmp_path / name for name in ("empty", "lines", "long")}
 
 
 @pytest.mark.parametrize("size", [1, 7, 10_000])
@@ -32,13 +32,14 @@ def test_a_file_that_is_short_or_wrong_is_not_kept(tmp_path, files, spoil):
     assert sorted(os.listdir(tmp_path / "shelf")) == sorted(list(files)[:2])
 
 
-def test_old_files_make_room_but_never_those_of_this_job(tmp_path):
+def test_old_files_make_room_but_never_those_of_this_job_or_of_others(tmp_path):
     (folder := tmp_path / "shelf").mkdir()
-    for name, days in (("stale", 40), ("recent", 1), ("wanted", 40), ("short", 0)):
+    stale, recent, wanted, short, new = (letter * 64 for letter in "abcde")
+    for name, days in ((stale, 40), (recent, 1), (wanted, 40), (short, 0), ("thesis.pdf", 400)):
         (folder / name).write_text("abc")
         os.utime(folder / name, (0, time.time() - days * 86400))
-    assert shelf.lacking(folder, {"wanted": 3, "short": 4, "new": 1}, time.time()) == ["short", "new"]
-    assert sorted(os.listdir(folder)) == ["recent", "short", "wanted"]
+    assert shelf.lacking(folder, {wanted: 3, short: 4, new: 1}, time.time()) == [short, new]
+    assert sorted(os.listdir(folder)) == [recent, wanted, short, "thesis.pdf"]
     with pytest.raises(RefusalError, match="Make room there"):
-        shelf.lacking(folder, {"huge": 2 * shutil.disk_usage(folder).total}, time.time() - 60)
-    assert sorted(os.listdir(folder)) == ["short", "wanted"]
+        shelf.lacking(folder, {new: 2 * shutil.disk_usage(folder).total}, time.time() - 60)
+    assert sorted(os.listdir(folder)) == [wanted, short, "thesis.pdf"]

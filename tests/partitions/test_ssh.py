@@ -11,7 +11,7 @@ import pytest
 from tests.support import graphs
 from tests.support.driving import free_port, sleepers, wait_until
 from tests.support.needs import board_python
-from tests.support.sshd import Cable
+from tests.support.sshd import Cable, Sshd
 
 
 @pytest.fixture
@@ -115,13 +115,33 @@ def test_what_stands_in_the_way_is_named_with_its_remedy(daisy, project, sshd, t
         "refused the login": {"key": f"{sshd.folder}/host"},
         "has no python2.1": {"python": "python2.1"},
         "cannot be written": {"folder": f"{tmp_path}/empty/below"},
+        "holds other files": {"folder": str(tmp_path)},
+        "none does not exist": {"key": f"{tmp_path}/none"},
     }
     daisy.partitions(**{f"p{index}": sshd.partition(**keys) for index, keys in enumerate(cases.values())})
     project.workflow(partitions=[f"p{index}" for index in range(len(cases))])
     jobs = daisy.json("run", project.path, status=1)["runs"][0]["jobs"]
     for words, job in zip(cases, jobs, strict=True):
         assert words in job["error"]
-    assert [job["unreachable"] for job in jobs] == [True] + [False] * 5
+    assert [job["unreachable"] for job in jobs] == [True] + [False] * 7
+
+
+def test_a_board_whose_login_prints_and_whose_home_is_cluttered_works(daisy, project, tmp_path):
+    (tmp_path / "clutter/onnxruntime").mkdir(parents=True)
+    (tmp_path / "clutter/random.py").write_text("raise SystemExit(3)")
+    login = f'ForceCommand echo Welcome; cd {tmp_path}/clutter; eval "$SSH_ORIGINAL_COMMAND"'
+    (tmp_path / "m.onnx").write_bytes(graphs.small_cnn().SerializeToString())
+    with contextlib.closing(Sshd(tmp_path / "board", login)) as sshd:
+        daisy.partitions(board=sshd.partition())
+        assert daisy.json("profile", "m.onnx", "--measurements", 1)["layers"]
+
+
+def test_too_few_sessions_are_the_boards_fault_and_not_the_bases(daisy, project, tmp_path):
+    project.workflow()
+    project.commit()
+    with contextlib.closing(Sshd(tmp_path / "board", "MaxSessions 2")) as sshd:
+        daisy.partitions(board=sshd.partition())
+        assert "MaxSessions" in daisy.job(project, "--base", "HEAD", status=1)["error"]
 
 
 def test_a_board_does_one_job_at_a_time_and_says_so(daisy, project, sshd, mark):

@@ -2,6 +2,7 @@ import base64
 import contextlib
 import json
 import random
+import signal
 import ssl
 import subprocess
 
@@ -118,16 +119,31 @@ def test_every_job_is_recorded_once_through_killed_workers_and_a_restart(daisy, 
     assert work_through_trouble(service, temporal, 16, kills=2) >= 16
 
 
-def test_a_worker_whose_board_is_down_hands_the_job_back(daisy, project, hire, temporal, sshd):
+def test_a_worker_whose_board_is_down_hands_its_job_back_and_takes_no_other(daisy, project, hire, temporal, sshd):
     configure(daisy, {"temporal": temporal.address, "attempts": 2})
-    broken = hire("broken", config={"partitions": {"pis": sshd.partition(port=free_port(), retry=0)}})
+    worker = hire("pi", config={"partitions": {"pis": sshd.partition(retry=0)}})
+    sshd.close()
     project.workflow()
+    runner = daisy.start("run", project.path, "--json")
+    wait_until(lambda: "It takes no job for now. Partition pis is unreachable" in worker.output)
+    sshd.start()
+    assert job_of(daisy, runner)["status"] == "ok"
+    assert worker.output.count("handed back") == 1
+    configure(daisy, {"temporal": temporal.address, "attempts": 1})
+    sshd.close()
     job = daisy.job(project, status=1)
     assert job["unreachable"]
-    assert "in 2 attempts. On broken: Partition pis is unreachable" in job["error"]
-    broken.close()
-    hire("whole", config={"partitions": {"pis": sshd.partition()}})
-    assert daisy.job(project)["worker"] == "whole"
+    assert "On pi: Partition pis is unreachable" in job["error"]
+
+
+def test_ctrl_c_keeps_what_a_worker_had_finished(daisy, project, hire):
+    mark = random.randrange(10**6, 10**9)
+    hire("pi")
+    project.workflow({"quick": "true", "endless": f"sleep {mark}"})
+    runner = daisy.start("run", project.path, "--json")
+    wait_until(lambda: sleepers(mark))
+    runner.send_signal(signal.SIGINT)
+    assert [each["status"] for each in job_of(daisy, runner, 130)["benchmarks"]] == ["ok", "cancelled"]
 
 
 def test_what_a_fleet_lacks_is_said(daisy, project, service, hire, temporal):
@@ -137,6 +153,7 @@ def test_what_a_fleet_lacks_is_said(daisy, project, service, hire, temporal):
 
     project.workflow()
     assert 'unknown fleet "pi"; did you mean "pis"?' in hire("lost", "--partition", "pi").output
+    assert "core 999 is not" in hire("unfit", config={"partitions": {"pis": {"cpus": 999}}}).output
     assert "runs only workflows" in daisy("compare", "--command", "true", "true", status=2).stderr
     assert "No worker has asked" in daisy("doctor", status=1).stdout
     assert "No worker of partition pis took the job" in error({}, wait=0.02)

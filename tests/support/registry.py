@@ -1,4 +1,4 @@
-"""A stand-in for a private image registry. It has BusyBox under any name, for one login."""
+"""A stand-in for an image registry. It has BusyBox under any name; if private, for one login."""
 
 import base64
 import gzip
@@ -20,7 +20,7 @@ def _digest(content):
 
 
 class Registry:
-    def __init__(self):
+    def __init__(self, *, private):
         layer, machine = busybox_layer(), {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
         root = {"type": "layers", "diff_ids": [_digest(layer)]}
         config = json.dumps({"architecture": machine, "os": "linux", "config": {}, "rootfs": root}).encode()
@@ -35,9 +35,10 @@ class Registry:
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                is_known = self.headers.get("Authorization") == f"Basic {LOGIN}"
+                is_known = self.headers.get("Authorization") == f"Basic {LOGIN}" or not private
                 body = by_digest.get(self.path.rpartition("/")[2], manifest.encode()) if is_known else b"{}"
                 self.send_response(200 if is_known else 401)
+                self.send_header("Docker-Content-Digest", _digest(body))
                 self.send_header("WWW-Authenticate", 'Basic realm="images"')
                 self.send_header("Content-Type", _MANIFEST)
                 self.send_header("Content-Length", len(body))

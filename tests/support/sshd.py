@@ -13,7 +13,7 @@ from tests.support.driving import free_port, is_listening, wait_until
 
 
 class Sshd:
-    def __init__(self, folder):
+    def __init__(self, folder, settings=""):
         self._program, self.port, self.folder = needs.program("/usr/sbin/sshd"), free_port(), folder
         folder.mkdir()
         for name in ("host", "key"):
@@ -25,7 +25,7 @@ class Sshd:
         variables = " ".join(f'"{k}={v}"' for k, v in (passed | {"DAISY_MACHINE_LOCK": folder / "lock"}).items())
         (folder / "sshd.conf").write_text(
             f"ListenAddress 127.0.0.1:{self.port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/key.pub\n"
-            f"PidFile none\nStrictModes no\nUsePAM no\nLogLevel ERROR\nSetEnv {variables}\n"
+            f"PidFile none\nStrictModes no\nUsePAM no\nLogLevel ERROR\nSetEnv {variables}\n{settings}\n"
         )
         if os.geteuid() == 0:
             Path("/run/sshd").mkdir(exist_ok=True)

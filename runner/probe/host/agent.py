@@ -59,6 +59,10 @@ def cut_lifeline(path: str) -> None:
         os.close(_lifelines.pop(path))
 
 
+def was_taken_up(lifeline: str) -> bool:
+    return not os.path.exists(lifeline)
+
+
 def is_there() -> bool:
     return True
 

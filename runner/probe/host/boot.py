@@ -6,6 +6,8 @@ import os
 import sys
 import tempfile
 
+MARKER = ".daisy-runner"
+
 
 def boot(root: str, package: str, sources: "dict[str, str]", silence: float) -> None:
     if sys.version_info[:2] < (3, 10):  # noqa: UP036
@@ -14,6 +16,11 @@ def boot(root: str, package: str, sources: "dict[str, str]", silence: float) -> 
     work = os.path.join(root, "work")
     try:
         os.makedirs(root, 0o700, exist_ok=True)
+        # Old things are removed from it, so it must never have held anybody else's.
+        names = set(os.listdir(root)) - {"lost+found"}
+        if names and MARKER not in names:
+            sys.exit(root + ' holds other files. Set "folder" to a new or an empty one')
+        open(os.path.join(root, MARKER), "a").close()
         os.makedirs(work, exist_ok=True)
         # It is locked for as long as this process lives, and gets its name only then: others clear away the rest.
         hidden = tempfile.mkdtemp(prefix=".", dir=work)

@@ -56,8 +56,15 @@ def conditions(top: str = "") -> dict[str, Any]:
 
 
 def allowed_cores() -> list[int] | None:
-    """None where nothing can be pinned."""
-    return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else None
+    """Also those that this process is itself kept off, as isolated cores are. None where nothing can be pinned."""
+    if sys.platform != "linux":
+        return None
+    own = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, range(os.sysconf("SC_NPROCESSORS_CONF")))
+    try:
+        return sorted(os.sched_getaffinity(0))
+    finally:
+        os.sched_setaffinity(0, own)
 
 
 def free_bytes(folder: str) -> int:

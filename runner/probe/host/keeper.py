@@ -48,6 +48,9 @@ def _open_lifeline(name: str) -> int:
         lifeline = int(name) if name.isdigit() else os.open(name, os.O_RDONLY | os.O_NONBLOCK)
     except FileNotFoundError:  # It has been cut already.
         sys.exit(128 + signal.SIGKILL)
+    if not name.isdigit():
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(name)  # So it is known to have started.
     os.set_blocking(lifeline, True)
     os.set_inheritable(lifeline, False)
     return lifeline

@@ -17,11 +17,12 @@ MOUNT_FROM_BYTES = 4_000_000
 MOST_MOUNTS = 200
 
 
-def lay_out(scratch: str) -> None:
-    for name in ("home", "tmp", f"probe/{PROBE}"):
-        Path(scratch, name).mkdir(parents=True)
+def lay_out(folder: str) -> None:
+    """No folder that is mounted lies inside another, where a step could put a link in its place."""
+    for name in ("tmp", "scratch/home", f"scratch/probe/{PROBE}"):
+        Path(folder, name).mkdir(parents=True)
     for file in Path(__file__).parents[1].glob("*.py"):
-        shutil.copyfile(file, Path(scratch, "probe", PROBE, file.name))
+        shutil.copyfile(file, Path(folder, "scratch/probe", PROBE, file.name))
 
 
 def fill_data(folder: str, sources: dict[str, str], programs: list[str], may_mount: bool) -> list[str]:
@@ -47,8 +48,8 @@ def open_cache(lasting: str | None, may_change: bool, throwaway: str) -> str:
         os.utime(os.path.dirname(lasting))
         if may_change:
             return lasting
-        with contextlib.suppress(shutil.Error):  # Sockets and unreadable files are left out.
-            shutil.copytree(lasting, throwaway, symlinks=True)
+        with contextlib.suppress(shutil.Error):  # Unreadable files are left out.
+            shutil.copytree(lasting, throwaway, symlinks=True, copy_function=_copy_if_plain)
     os.makedirs(throwaway, exist_ok=True)
     return throwaway
 
@@ -75,3 +76,8 @@ def end_steps(folder: Path) -> None:
         with contextlib.suppress(OSError):
             if mark in b"\0" + Path("/proc", name, "environ").read_bytes():
                 os.kill(int(name), signal.SIGKILL)
+
+
+def _copy_if_plain(source: str, destination: str) -> None:
+    if os.path.isfile(source):
+        shutil.copy2(source, destination)

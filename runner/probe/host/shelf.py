@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import stat
 import sys
@@ -17,18 +18,18 @@ from ..protocol import RefusalError
 KEEP_SECONDS = 30 * 86400
 SPARE_BYTES = 200_000_000
 CHUNK_BYTES = 1 << 20
+_OURS = re.compile(r"[0-9a-f]{64}|\w+\.partial")
 
 Entry = tuple[str, str, str]
 """Of a tree: "folder", "file", "program" or "link"; its path; its hash or its target. Paths are quoted as in a URL."""
 
 
-def digest(file: str) -> tuple[str, int]:
-    """Its hash and size."""
+def digest(file: Path | int) -> str:
     found = hashlib.sha256()
     with open(file, "rb") as opened:
         while chunk := opened.read(CHUNK_BYTES):
             found.update(chunk)
-        return found.hexdigest(), opened.tell()
+        return found.hexdigest()
 
 
 def describe_tree(folder: Path, check: Callable[[], object]) -> tuple[list[Entry], dict[str, Path]]:
@@ -43,7 +44,7 @@ def describe_tree(folder: Path, check: Callable[[], object]) -> tuple[list[Entry
             elif stat.S_ISDIR(mode):
                 entries.append(("folder", name, ""))
             elif stat.S_ISREG(mode):
-                files[sha256 := digest(str(path))[0]] = path
+                files[sha256 := digest(path)] = path
                 entries.append(("program" if mode & stat.S_IXUSR else "file", name, sha256))
     return entries, files
 
@@ -127,7 +128,7 @@ def _more(chunks: Iterator[bytes]) -> bytes:
 def _make_room(shelf: str, needed: int, in_use_since: float) -> None:
     """Remove what was not used for a month and, while the disk is short, what was used longest ago."""
     used = {}
-    for file in Path(shelf).iterdir():
+    for file in filter(lambda file: _OURS.fullmatch(file.name), Path(shelf).iterdir()):
         with contextlib.suppress(FileNotFoundError):
             used[file] = file.stat().st_mtime
     for file in sorted(used, key=lambda file: used[file]):

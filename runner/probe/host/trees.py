@@ -2,13 +2,18 @@
 
 import contextlib
 import errno
+import json
 import os
 import shutil
+import stat
+import sys
 from pathlib import Path, PurePosixPath
 
-from ..protocol import RefusalError
+from ..protocol import MARK, RefusalError
+from .shelf import CHUNK_BYTES, digest
 
 MAX_LINKS = 40
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 Roots = dict[str, str]
 """Folders (or single files) as a workspace's processes see them, and where each is on the machine."""
@@ -44,22 +49,64 @@ def folder_at(path: str, roots: Roots) -> str | None:
     return str(found) if found.is_dir() else None
 
 
-def file_at(path: str, roots: Roots) -> str:
-    found = host_path(path, roots)
-    if not found.is_file():
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-    return str(found)
-
-
 def files_at(path: str, roots: Roots) -> list[str] | None:
-    return names_below(host_path(path, roots))
+    try:
+        folder = _open(path, roots, os.O_RDONLY | os.O_DIRECTORY)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    try:
+        return sorted(str(Path(at, name)) for at, _, names, _ in os.fwalk(dir_fd=folder) for name in names)
+    finally:
+        os.close(folder)
+
+
+def digest_at(path: str, roots: Roots) -> str:
+    return digest(_open_file(path, roots))
+
+
+def copy_from(path: str, roots: Roots, destination: str) -> None:
+    with open(_open_file(path, roots), "rb") as source, open(destination, "wb") as copy:
+        shutil.copyfileobj(source, copy, CHUNK_BYTES)
 
 
 def copy_to(source: str, path: str, roots: Roots) -> None:
-    destination = host_path(path, roots)
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    destination.unlink(missing_ok=True)
-    shutil.copyfile(source, destination)
+    with open(source, "rb") as original, open(_open(path, roots, _CREATE), "wb") as copy:
+        shutil.copyfileobj(original, copy, CHUNK_BYTES)
+
+
+def main() -> None:
+    """Writes MARK and then a file, given by its path and the roots, to standard output."""
+    with open(_open_file(sys.argv[1], json.loads(sys.argv[2])), "rb") as file:
+        sys.stdout.buffer.write(MARK)
+        shutil.copyfileobj(file, sys.stdout.buffer, CHUNK_BYTES)
+
+
+def _open_file(path: str, roots: Roots) -> int:
+    file = _open(path, roots, os.O_RDONLY)
+    if not stat.S_ISREG(os.fstat(file).st_mode):
+        os.close(file)
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    return file
+
+
+def _open(path: str, roots: Roots, flags: int) -> int:
+    """Part by part, following no link: a step that still runs may have put one there since the path was resolved."""
+    found = host_path(path, roots)
+    root = max((Path(root) for root in roots.values() if found.is_relative_to(root)), key=lambda root: len(root.parts))
+    if found == root:
+        return os.open(root, flags & ~os.O_CREAT)
+    *folders, name = found.relative_to(root).parts
+    with contextlib.ExitStack() as opened:
+        opened.callback(os.close, at := os.open(root, os.O_RDONLY | os.O_DIRECTORY))
+        for folder in folders:
+            if flags == _CREATE:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(folder, dir_fd=at)
+            opened.callback(os.close, at := os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=at))
+        if flags == _CREATE:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=at)
+        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666, dir_fd=at)
 
 
 def _mapped(path: PurePosixPath, roots: Roots) -> Path | None:

@@ -45,6 +45,9 @@ class Workplace:
     progress: Callable[[str], None]
     stopping: threading.Event
 
+    def settings_with(self, partition: Partition) -> Settings:
+        return Settings(partitions={partition.name: partition})
+
 
 class Attempt:
     """Raises NotFoundError if the job is no longer wanted, and any other error to have it tried again."""
@@ -96,7 +99,7 @@ class Attempt:
             return False
 
         place = self._place
-        settings = Settings(partitions={order.job.partition: replace(place.partition, name=order.job.partition)})
+        settings = place.settings_with(replace(place.partition, name=order.job.partition))
         secrets = order.secrets
         context = JobContext(place.home, settings, self._log, self._say, cancelled, secrets, Mask(secrets.values()))
         return execute(order.job, context)

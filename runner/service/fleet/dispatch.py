@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from runner import __version__
 from runner.config.settings import Fleet
 from runner.deadline import POLL_SECONDS, Deadline
-from runner.errors import CancelledError, DaisyError
+from runner.errors import CancelledError, DaisyError, Terminated
 from runner.jobs.execute import WITHHELD, not_yet_done
 from runner.jobs.folders import job_folder
 from runner.jobs.sides import data_files, deadline_of
 from runner.jobs.spec import JobContext, JobSpec, SideSpec
 from runner.locks import is_locked
-from runner.measure.benchmark import BASE_FAILED, FAILURES, record_failure
+from runner.measure.benchmark import BASE_FAILED, FAILURES, INTERRUPTED, record_failure
 from runner.partitions import quiet
 from runner.probe.host.shelf import describe_tree
 from runner.results.run import JobResult
@@ -94,11 +94,15 @@ def _see_through(ticket: Ticket, job: JobSpec, context: JobContext) -> JobResult
                     "The worker that took the job found no such job at its service. Check every worker's --server."
                 )
             Deadline(math.inf, "", context.cancelled).check()
-    except CancelledError as error:
-        ticket.cancel(str(error))
+    except Terminated:
+        raise
+    except (CancelledError, KeyboardInterrupt) as error:
+        ticket.cancel(str(error) or INTERRUPTED)
         until = time.monotonic() + STOP_SECONDS
         while ticket.news() and time.monotonic() < until:
             if outcome := follower.look():
+                if isinstance(error, KeyboardInterrupt):
+                    record_failure(outcome.result, error)
                 return outcome.result
             time.sleep(POLL_SECONDS)
         raise

@@ -1,6 +1,7 @@
 """Reaching Temporal, and the one workflow that it runs for us. It sees nothing of a job but a ticket's id."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -19,6 +20,8 @@ from runner.errors import DaisyError, InputError, UnreachableError
 
 ACTIVITY = "daisy-job"
 ANSWER = timedelta(seconds=10)
+POLL_SECONDS = 75
+"""An idle worker asks again every minute."""
 LONGEST_JOB = timedelta(days=30)
 """Temporal needs some limit. The job's own timeout is the real one."""
 _REFUSALS = (RPCStatusCode.NOT_FOUND, RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
@@ -72,7 +75,7 @@ async def connect(fleet: Fleet, identity: str | None = None) -> Client:
 
 
 async def waiting_workers(client: Client, fleet: Fleet, partition: str) -> list[str]:
-    """Those that asked for a job in the last few minutes. One that is busy for longer is not among them."""
+    """Those that asked for a job in the last minute or so. One that is busy for longer is not among them."""
     request = DescribeTaskQueueRequest(
         namespace=fleet.namespace,
         task_queue=TaskQueue(name=queue_of(partition)),
@@ -82,7 +85,9 @@ async def waiting_workers(client: Client, fleet: Fleet, partition: str) -> list[
         found = await client.workflow_service.describe_task_queue(request, timeout=ANSWER)
     except RPCError as error:
         raise explain(fleet, error) from None
-    return sorted({poller.identity for poller in found.pollers})
+    return sorted(
+        {poller.identity for poller in found.pollers if poller.last_access_time.seconds > time.time() - POLL_SECONDS}
+    )
 
 
 def explain(fleet: Fleet, error: Exception) -> DaisyError:

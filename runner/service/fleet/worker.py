@@ -6,11 +6,13 @@ import os
 import signal
 import socket
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 
 from msgspec.structs import replace
 from temporalio import activity
@@ -20,17 +22,22 @@ from temporalio.worker import Worker
 from runner import __version__
 from runner.config.home import Home
 from runner.config.settings import Fleet, Partition, Settings
-from runner.errors import DaisyError, InputError, NotFoundError, unknown
+from runner.errors import DaisyError, InputError, NotFoundError, UnreachableError, unknown
+from runner.jobs.execute import execute
+from runner.jobs.spec import JobContext, JobSpec, SideSpec
 from runner.report import wording
 from runner.service.client import ServiceClient
 from runner.service.fleet import temporal
 from runner.service.fleet.attempt import Attempt, Workplace
 from runner.service.fleet.errands import silence_temporal
 from runner.service.fleet.messages import API, Welcome
+from runner.service.partition_states import state_of
+from runner.workflow.spec import Workflow
 
 STOP_SECONDS = 30
-REST_SECONDS = 2
-"""After a failed attempt, so that a broken worker does not use up the attempts of every waiting job at once."""
+RETRY_SECONDS = 10
+PAUSING_SECONDS = 0.5
+"""For it to stop asking for jobs, before the one that it hands back is free again."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,8 @@ class Shift:
         silence_temporal()
         name = self.name or f"{socket.gethostname()}-{os.getpid()}"
         with contextlib.closing(ServiceClient(self.server, self.home.worker_token)) as service:
-            asyncio.run(self._work(Workplace(name, self.home, self._own(), service, self.progress, threading.Event())))
+            place = Workplace(name, self.home, self._own(), service, self.progress, threading.Event())
+            asyncio.run(self._work(place, self._fleet(service)))
 
     def _own(self) -> Partition:
         known = self.settings.partitions
@@ -66,39 +74,61 @@ class Shift:
             )
         return wanted
 
-    async def _work(self, place: Workplace) -> None:
-        stop = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        fleet = self._fleet(place.service.ask("GET", API, Welcome))
-        client = await temporal.connect(fleet, place.name)
+    async def _work(self, place: Workplace, fleet: Fleet) -> None:
+        """It takes jobs only while it is fit: otherwise it would use up the attempts of every one that waits."""
+        client, loop = await temporal.connect(fleet, place.name), asyncio.get_running_loop()
+        pause = asyncio.Event()
+
+        def stop() -> None:
+            place.stopping.set()
+            pause.set()
 
         @activity.defn(name=temporal.ACTIVITY, no_thread_cancel_exception=True)
         def take(ticket: str) -> None:
-            self._take(place, ticket)
+            if why := self._take(place, ticket):
+                loop.call_soon_threadsafe(pause.set)
+                time.sleep(PAUSING_SECONDS)
+                raise ApplicationError(f"On {place.name}: {why}")
 
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, stop)
         with ThreadPoolExecutor(1) as thread:
-            worker = Worker(
-                client,
-                task_queue=temporal.queue_of(self.partition),
-                activities=[take],
-                activity_executor=thread,
-                max_concurrent_activities=1,
-                max_heartbeat_throttle_interval=timedelta(seconds=10),
-                graceful_shutdown_timeout=timedelta(seconds=STOP_SECONDS),
-            )
-            running = asyncio.create_task(worker.run())
-            running.add_done_callback(lambda _: stop.set())
-            self.say(
-                f"Worker {place.name} takes the jobs of {self.partition} from {place.service.server}; Ctrl-C stops."
-            )
-            await stop.wait()
-            place.stopping.set()
-            if running.done():
-                raise DaisyError(f"Temporal no longer gives this worker jobs: {running.exception()}")
-            await asyncio.wait([asyncio.create_task(worker.shutdown())], timeout=STOP_SECONDS)
+            while await asyncio.to_thread(self._wait_until_fit, place):
+                worker = Worker(
+                    client,
+                    task_queue=temporal.queue_of(self.partition),
+                    activities=[take],
+                    activity_executor=thread,
+                    max_concurrent_activities=1,
+                    max_heartbeat_throttle_interval=timedelta(seconds=10),
+                    graceful_shutdown_timeout=timedelta(seconds=STOP_SECONDS),
+                )
+                running = asyncio.create_task(worker.run())
+                self.say(
+                    f"Worker {place.name} takes the jobs of {self.partition} from {place.service.server}; Ctrl-C stops."
+                )
+                await asyncio.wait([running, asyncio.create_task(pause.wait())], return_when=asyncio.FIRST_COMPLETED)
+                if running.done():
+                    raise DaisyError(f"Temporal no longer gives this worker jobs: {running.exception()}")
+                await asyncio.wait([asyncio.create_task(worker.shutdown())], timeout=STOP_SECONDS)
+                pause.clear()
 
-    def _fleet(self, welcome: Welcome) -> Fleet:
+    def _wait_until_fit(self, place: Workplace) -> bool:
+        """False if it is stopped first. What will not mend itself is raised."""
+        said = None
+        while not place.stopping.is_set():
+            try:
+                self._fleet(place.service)
+                _try_out(place)
+                return not place.stopping.is_set()
+            except UnreachableError as error:
+                if said != (said := str(error)):
+                    self.say(f"It takes no job for now. {error}")
+            place.stopping.wait(RETRY_SECONDS)
+        return False
+
+    def _fleet(self, service: ServiceClient) -> Fleet:
+        welcome = service.ask("GET", API, Welcome, timeout=RETRY_SECONDS)
         if welcome.version != __version__:
             raise DaisyError(f"{self.server} runs version {welcome.version}, and this is {__version__}. Use the same.")
         if self.partition not in welcome.partitions:
@@ -107,20 +137,32 @@ class Shift:
         fleet = self.settings.fleet or Fleet(temporal=welcome.temporal, namespace=welcome.namespace)
         return replace(fleet, temporal=self.temporal or fleet.temporal)
 
-    def _take(self, place: Workplace, ticket: str) -> None:
+    def _take(self, place: Workplace, ticket: str) -> str | None:
+        """Returns why, if the job must be tried again."""
         try:
             result = Attempt(place, ticket).run()
             title = wording.run_title(result.run) if result.run else "job"
             self.say(f"{title[0].upper()}{title[1:]}: {wording.STATUS[result.status]}.")
-            return
         except NotFoundError:
             self.say("A job is no longer wanted.")
-            return
         except (DaisyError, OSError) as error:
             self.say(f"A job is handed back. {error}")
-            why = wording.first_line(str(error))
+            return wording.first_line(str(error))
         except Exception as error:
             self.say(traceback.format_exc())
-            why = f"a fault in daisy-runner ({type(error).__name__})"
-        place.stopping.wait(REST_SECONDS)
-        raise ApplicationError(f"On {place.name}: {why}")
+            return f"a fault in daisy-runner ({type(error).__name__})"
+        return None
+
+
+def _try_out(place: Workplace) -> None:
+    """Run an empty job. A Docker partition without an image has only its engine to show."""
+    partition = replace(place.partition, retry=0)
+    if partition.kind == "docker" and not partition.image:
+        if error := state_of(partition, place.home, place.settings_with(partition)).error:
+            raise UnreachableError(error)
+        return
+    context = JobContext(place.home, place.settings_with(partition), Path(os.devnull), cancelled=place.stopping.is_set)
+    side = SideSpec(workflow=Workflow(path="", benchmarks=[]), source=None)
+    result = execute(JobSpec(run=None, partition=partition.name, head=side), context)
+    if result.status == "failed":
+        raise (UnreachableError if result.unreachable else InputError if result.bad_input else DaisyError)(result.error)
