@@ -24,6 +24,9 @@ def profile(
     threads: int = 1,
     shapes: Mapping[str, int | Sequence[int]] | None = None,
     inputs: PathLike | Mapping[str, object] | None = None,
+    labels: PathLike | None = None,
+    quantize: str | Mapping[str, object] | None = None,
+    reference: PathLike | None = None,
     runtime: str | None = None,
     providers: Sequence[str] | None = None,
     options: Mapping[str, object] | None = None,
@@ -49,6 +52,7 @@ def profile(
         "shapes": shapes,
     }
     keys |= {"runtime": runtime, "providers": providers, "options": options}
+    keys |= {"labels": labels, "quantize": quantize, "reference": reference}
     spec = benchmark_from(Path(model).stem, {**keys, "inputs": inputs, "budget": budget, "timeout": timeout})
     home = Home.default()
     folder = None if output is None else Path(output)

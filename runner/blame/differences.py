@@ -71,7 +71,7 @@ def _settings(result: Benchmark, spec: BenchmarkSpec) -> dict[str, str | None]:
             "Threads": str(spec.threads),
             "Runtime": spec.runtime,
             "Providers": ", ".join(spec.providers) or "CPU",
-            **{f"options.{key}": value for key, value in spec.options.items()},
+            **result.settings,
             **{f"Version of {name}": version for name, version in result.versions.items()},
         }
     return settings

@@ -53,6 +53,14 @@ InputFile = Annotated[
 Image = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="How to prepare images, such as mean=0.5,0.5,0.5.")
 ]
+Labels = Annotated[
+    str | None, typer.Option(metavar="FILE", help='The class of each input: .npy, CSV or text; or "folders".')
+]
+Quantize = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TYPE", help="int8, dynamic or fp16. Given again as NAME=VALUE, an option of it."),
+]
+Reference = Annotated[str | None, typer.Option(metavar="FILE", help="The float model that it should agree with.")]
 Runtime = Annotated[str, typer.Option(metavar="NAME", help="The runtime.")]
 Providers = Annotated[list[str] | None, typer.Option(metavar="NAME", help="An execution provider.")]
 Options = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A session or provider option.")]
@@ -92,3 +100,18 @@ def model_spec(
         providers=provider or [],
         options=_pairs("--option", option),
     )
+
+
+def add_checks(spec: "BenchmarkSpec", labels: Labels, quantize: Quantize, reference: Reference) -> None:
+    if labels is not None and spec.inputs is None:
+        raise typer.BadParameter("it needs --inputs.", param_hint="--labels")
+    spec.labels, spec.reference = labels, reference
+    if not quantize:
+        return
+    from runner.workflow.parse import benchmark_from
+
+    pairs = [text.split("=", 1) if "=" in text else ["type", text] for text in quantize]
+    keys: dict[str, object] = {name: value for name, value in pairs if name != "exclude"}
+    if excluded := [node.strip() for name, value in pairs if name == "exclude" for node in value.split(",")]:
+        keys["exclude"] = excluded
+    spec.quantize = benchmark_from("", {"model": "-", "quantize": keys}).quantize

@@ -24,6 +24,9 @@ def profile(
     shape: flags.Shapes = None,
     inputs: flags.InputFile = None,
     image: flags.Image = None,
+    labels: flags.Labels = None,
+    quantize: flags.Quantize = None,
+    reference: flags.Reference = None,
     runtime: flags.Runtime = "onnxruntime",
     provider: flags.Providers = None,
     option: flags.Options = None,
@@ -36,6 +39,7 @@ def profile(
 ) -> None:
     """Measure one model, layer by layer."""
     spec = flags.model_spec(threads, shape, inputs, image, runtime, provider, option)
+    flags.add_checks(spec, labels, quantize, reference)
     spec.name, spec.model = Path(model).stem, model
     spec.measurements, spec.warmup, spec.budget = measurements, warmup, budget
     _tell(_measure(spec, None, partition, timeout, output), top, as_json)
@@ -52,6 +56,9 @@ def compare(
     shape: flags.Shapes = None,
     inputs: flags.InputFile = None,
     image: flags.Image = None,
+    labels: flags.Labels = None,
+    quantize: flags.Quantize = None,
+    reference: flags.Reference = None,
     runtime: flags.Runtime = "onnxruntime",
     provider: flags.Providers = None,
     option: flags.Options = None,
@@ -68,9 +75,10 @@ def compare(
     from runner.workflow.spec import BenchmarkSpec
 
     spec = flags.model_spec(threads, shape, inputs, image, runtime, provider, option)
+    flags.add_checks(spec, labels, quantize, reference)
     if command and spec != BenchmarkSpec(name=""):
         raise typer.BadParameter(
-            "threads, shapes, inputs, providers and options are for models.", param_hint="--command"
+            "threads, shapes, inputs, labels, quantising, providers and options are for models.", param_hint="--command"
         )
     if not (base.strip() and head.strip()):
         raise typer.BadParameter("neither may be empty.", param_hint="BASE and HEAD")
@@ -143,6 +151,7 @@ def _measure(
 def _tell(job: "JobResult", top: int, as_json: bool) -> None:
     from runner.cli.output import print_json
     from runner.report import terminal
+    from runner.report.site import model_path
 
     [benchmark] = job.benchmarks
     if as_json:
@@ -152,5 +161,7 @@ def _tell(job: "JobResult", top: int, as_json: bool) -> None:
         raise typer.Exit(130 if benchmark.status == "cancelled" else 2 if benchmark.bad_input else 1)
     if not as_json:
         terminal.print_benchmark(benchmark, job.partition, top)
+        if benchmark.report and benchmark.quantization and (file := benchmark.quantization.file):
+            terminal.say(f"Quantised model: {Path(benchmark.report).parent / model_path(file)}")
         terminal.say(f"Report: {benchmark.report}")
     raise typer.Exit(0 if job.status == "ok" else 1)

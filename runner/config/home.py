@@ -52,6 +52,11 @@ class Home:
         return self.root / "peaks"
 
     @property
+    def made(self) -> Path:
+        """Which blobs came of quantising or compiling a model."""
+        return self.root / "made"
+
+    @property
     def token(self) -> Path:
         """Of the service's web side."""
         return self.root / "token"

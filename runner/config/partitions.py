@@ -7,6 +7,7 @@ from runner.config.settings import Partition
 from runner.documents.checking import as_list
 from runner.documents.quantities import quantity
 from runner.documents.reading import Document
+from runner.errors import unknown
 
 LEAST_MEMORY = 16_000_000
 _OF_BOARDS = ("host", "user", "port", "key", "known_hosts", "folder", "link_timeout")
@@ -16,7 +17,16 @@ _OF_FLEETS = ("at_once", "wait")
 
 def read_partitions(document: Document) -> dict[str, Partition]:
     sections = (document.value or {}).get("partitions") or {}
-    return {name: _partition(document, name, section or {}) for name, section in sections.items()}
+    partitions = {name: _partition(document, name, section or {}) for name, section in sections.items()}
+    for name, partition in partitions.items():
+        if partition.build_on in (None, name):
+            continue
+        key, builder = ("partitions", name, "build_on"), partitions.get(partition.build_on)
+        if builder is None:
+            document.report(key, unknown("partition", partition.build_on, partitions))
+        elif builder.kind == "fleet" or builder.build_on not in (None, builder.name):
+            document.report(key, f'{builder.name} cannot compile: it is a fleet, or has "build_on" itself.')
+    return partitions
 
 
 def _partition(document: Document, name: str, section: dict[str, Any]) -> Partition:

@@ -20,6 +20,7 @@ class Partition(Record, kw_only=True):
     mounts: list[str] = []
     env: dict[str, str] = {}
     peak_tops: float | None = None
+    build_on: str | None = None
     network: bool = True
     devices: list[str] = []
     gpus: list[str] | None = None

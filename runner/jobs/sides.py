@@ -1,6 +1,7 @@
 """Opening and closing the place where a job's steps run."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,14 +16,17 @@ from runner.measure.log import Log
 from runner.measure.peaks import Peaks
 from runner.measure.side import Side
 from runner.partitions import quiet
-from runner.partitions.host import Host
-from runner.partitions.registry import open_workspace
+from runner.partitions.host import Host, Visit
+from runner.partitions.machine_lock import machine_lock, machine_of
+from runner.partitions.registry import open_host, open_workspace
 from runner.partitions.workspace import DataFile, WorkspaceRequest
 from runner.probe.host import lock, sandbox
 from runner.results.model import StoredFile
 from runner.results.run import JobResult
 from runner.store.blobs import Blobs
 from runner.store.checkout import ShelvedTree, Source, check_out
+from runner.store.made import Made
+from runner.workflow.spec import Workflow
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,11 @@ def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result
                 context.progress,
                 folder,
                 Peaks(context.home.peaks, partition, workspace.hardware, trusted=not job.is_fork),
+                Made(context.home),
+                trusted=not job.is_fork,
+                open_builder=None
+                if partition.build_on in (None, partition.name)
+                else lambda: _builder(place, deadline, log),
                 stored=[file.path for file in spec.data],
                 files_on_host=spec.source is None,
                 is_remote=not place.host.is_here,
@@ -80,6 +89,22 @@ def open_log(path: Path, mask: Mask) -> Iterator[Log]:
             yield log
         finally:
             log.end_section()
+
+
+@contextlib.contextmanager
+def _builder(place: Place, deadline: Deadline, log: Log) -> Iterator[Side]:
+    """No step of the commit runs there, so what it makes can be trusted."""
+    own, context = place.host.partition, dataclasses.replace(place.context, secrets={})
+    partition = context.settings.partition(own.build_on or own.name)
+    spec = SideSpec(workflow=Workflow(path="", benchmarks=[]), source=None)
+    job, unused = JobSpec(run=None, partition=partition.name, head=spec), JobResult(partition="", status="running")
+    with contextlib.ExitStack() as stack:
+        host = stack.enter_context(
+            contextlib.closing(open_host(Visit(partition, context.home.root, context.progress, deadline.check)))
+        )
+        if machine_of(context.settings, partition.name) != machine_of(context.settings, own.name):
+            stack.enter_context(machine_lock(host, deadline.check))
+        yield stack.enter_context(open_side(Place(job, host, context), spec, deadline, log, unused))
 
 
 def _check_out(place: Place, source: Source, folder: Path, deadline: Deadline) -> list[str]:

@@ -88,5 +88,11 @@ class CommandSubject:
     def conclude(self, *, in_full: bool) -> None:
         self.result.latency, self.result.metrics = self.rounds.latency(), self.rounds.metrics()
 
+    def outputs(self) -> None:
+        """A command's are not looked at."""
+
+    def set_against(self, base: object) -> None:
+        return None
+
     def close(self) -> None:
         self._probe.close()

@@ -14,6 +14,7 @@ from runner.measure.stopping import Plan
 from runner.measure.subject import Subject
 from runner.measure.turns import Turns
 from runner.results.comparison import Comparison, Difference
+from runner.results.correctness import OutputChange
 from runner.workflow.spec import BenchmarkSpec
 
 _WHAT_RUNS = ("threads", "shapes", "runtime", "providers", "options", "env", "warmup")
@@ -43,7 +44,8 @@ def compare(head: Subject, spec: BenchmarkSpec, side: Side, base: Subject, again
         if base.result.versions.get("timer") != head.result.versions.get("timer"):
             raise DaisyError("only one side's image has Python, so the two would not be timed alike.")
     if not against.always_measure and _identical(head, spec, base, against):
-        return Comparison(verdict="unchanged", ratio=1.0, interval=(1, 1), threshold=rules.threshold, identical=True)
+        same = Comparison(verdict="unchanged", ratio=1.0, interval=(1, 1), threshold=rules.threshold, identical=True)
+        return msgspec.structs.replace(same, outputs=OutputChange(verdict="same"))
     plan = Plan(
         threshold=rules.threshold,
         measurements=rules.measurements,
@@ -60,6 +62,9 @@ def compare(head: Subject, spec: BenchmarkSpec, side: Side, base: Subject, again
     head.conclude(in_full=True)
     comparison.layers = changed_layers(base.result, head.result, comparison.verdict)
     comparison.differences = [*differences(base.result, against.spec, head.result, spec), *against.stored]
+    comparison.outputs, ours, theirs = head.set_against(base.outputs()), head.result.accuracy, base.result.accuracy
+    if comparison.outputs and ours and theirs and ours.labels == theirs.labels:
+        comparison.outputs.base_top1 = theirs.top1
     return comparison
 
 
@@ -68,7 +73,13 @@ def _identical(head: Subject, spec: BenchmarkSpec, base: Subject, against: Again
         model = subject.result.model
         files = model and [[file.sha256 for file in group] for group in (model.files, model.input_files)]
         recipe = given.inputs and msgspec.structs.replace(given.inputs, path="")
-        return files, recipe, [getattr(given, key) for key in _WHAT_RUNS]
+        return (
+            files,
+            recipe,
+            model and model.inputs,
+            subject.result.quantization,
+            [getattr(given, key) for key in _WHAT_RUNS],
+        )
 
     if not head.has_layers or inputs(head, spec) != inputs(base, against.spec):
         return False

@@ -2,14 +2,14 @@
 
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Gate
-from runner.workflow.limits import UNITS
+from runner.workflow.limits import OF_CORRECTNESS, UNITS
 from runner.workflow.spec import BenchmarkSpec
 
 
 def check_gates(result: Benchmark, rules: BenchmarkSpec) -> None:
     if result.status != "ok":
         return
-    if rules.gate and (comparison := result.comparison):
+    if rules.gate and not result.emulated and (comparison := result.comparison):
         slower = comparison.verdict == "slower"
         result.gates.append(
             Gate(name="slowdown", value=comparison.ratio, unit="", max=1 + rules.threshold, tripped=slower)
@@ -17,20 +17,44 @@ def check_gates(result: Benchmark, rules: BenchmarkSpec) -> None:
     values = _values(result)
     for name, limit in rules.limits.items():
         value = values.get(name)
-        if value is None:
+        # Otherwise a pull request could pass by removing its labels.
+        is_missed = value is None and name in OF_CORRECTNESS
+        if value is None and not is_missed:
             result.notes.append(f'"limits.{name}" was not checked: that could not be measured here.')
         too_low = value is not None and limit.min is not None and value < limit.min
         too_high = value is not None and limit.max is not None and value > limit.max
-        gate = Gate(name=name, value=value, unit=UNITS[name], min=limit.min, max=limit.max, tripped=too_low or too_high)
+        gate = Gate(
+            name=name,
+            value=value,
+            unit=UNITS[name],
+            min=limit.min,
+            max=limit.max,
+            tripped=too_low or too_high or is_missed,
+        )
         result.gates.append(gate)
 
 
 def _values(result: Benchmark) -> dict[str, float | None]:
     model, placement, memory = result.model, result.placement, result.metrics.get("peak_memory")
+    made = result.quantization.file if result.quantization else None
     return {
-        "latency": result.latency.median if result.latency else None,
+        "latency": result.latency.median if result.latency and not result.emulated else None,
         "memory": memory.median if memory else None,
         "macs": model.macs if model else None,
-        "size": sum(file.size for file in model.files) if model else None,
+        "size": made.size if made else sum(file.size for file in model.files) if model else None,
         "offloaded": placement.offloaded / placement.nodes if placement and placement.nodes else None,
+        "sqnr": result.agreement.sqnr if result.agreement else None,
+        "accuracy": result.accuracy.top1 if result.accuracy else None,
+        "accuracy_drop": _accuracy_drop(result),
     }
+
+
+def _accuracy_drop(result: Benchmark) -> float | None:
+    """From the better of the reference and the base: a model that was replaced by a worse one agrees with itself."""
+    if result.accuracy is None:
+        return None
+    outputs = result.comparison.outputs if result.comparison else None
+    others = [
+        top1 for top1 in (result.accuracy.reference_top1, outputs.base_top1 if outputs else None) if top1 is not None
+    ]
+    return round(max(others) - result.accuracy.top1, 12) if others else None

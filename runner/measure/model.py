@@ -6,11 +6,12 @@ from runner.errors import InputError, unknown
 from runner.measure.findings import find
 from runner.measure.onnx_runtime import OnnxRuntime
 from runner.measure.rounds import Batch, Rounds
-from runner.measure.runtime import Runtime
+from runner.measure.runtime import Outputs, Runtime
 from runner.measure.sampler import Sampler
 from runner.measure.side import Side
 from runner.measure.utilisation import add_utilisation
 from runner.results.benchmark import Benchmark
+from runner.results.correctness import OutputChange
 from runner.workflow.spec import BenchmarkSpec
 
 RUNTIMES: dict[str, Callable[[str, BenchmarkSpec, Side], Runtime]] = {
@@ -44,9 +45,16 @@ class ModelSubject:
         result = self.result
         result.latency, result.metrics = self.rounds.latency(), self.rounds.metrics()
         self._runtime.explain(result)
-        if in_full:
+        self._runtime.check(result, in_full=in_full)
+        if in_full and not result.emulated:
             add_utilisation(result, self._side.peaks.for_benchmark(result, self._runtime.calibrate))
             result.findings = find(result)
+
+    def outputs(self) -> Outputs | None:
+        return self._runtime.outputs
+
+    def set_against(self, base: Outputs | None) -> OutputChange | None:
+        return self._runtime.set_against(base)
 
     def close(self) -> None:
         self._runtime.close()

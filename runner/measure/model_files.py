@@ -33,20 +33,23 @@ class ModelFiles:
             self._side.fetch(path, self._cwd, copy)
         return StoredFile(path, sha256_of(copy), copy.stat().st_size)
 
-    def fetch_inputs(self, path: str, folder: Path) -> dict[str, StoredFile]:
-        """By the path of each one's copy."""
+    def fetch_inputs(self, path: str, folder: Path, *, every: bool = False, spread: int = 0) -> dict[str, StoredFile]:
+        """By the path of each one's copy. Of a folder's images: the first few, `every` one, or so many evenly apart."""
         names = self._side.files(path, self._cwd)
         paths = [path] if names is None else [posixpath.join(path, name) for name in _choose(names, path)]
+        if paths[0].lower().endswith(IMAGE_SUFFIXES) and not every:
+            count = min(spread, len(paths))
+            paths = [paths[index * len(paths) // count] for index in range(count)] or paths[:MOST_IMAGES]
         return {str(folder / str(index)): self.fetch(each, folder / str(index)) for index, each in enumerate(paths)}
 
 
 def _choose(names: list[str], folder: str) -> list[str]:
-    """A folder's arrays (of ONNX test data, the first set's inputs) or else its first images."""
+    """A folder's arrays (of ONNX test data, the first set's inputs) or else its images."""
     visible = [name for name in names if not any(part.startswith(".") for part in name.split("/"))]
     arrays = [name for name in visible if name.lower().endswith(ARRAY_SUFFIXES)]
     arrays = [name for name in arrays if not posixpath.basename(name).startswith(("output_", "labels."))]
     if arrays:
         return [name for name in arrays if posixpath.dirname(name) == posixpath.dirname(arrays[0])]
     if images := [name for name in visible if name.lower().endswith(IMAGE_SUFFIXES)]:
-        return images[:MOST_IMAGES]
+        return images
     raise InputError(f"inputs: the folder {folder} holds no images and no .npz, .npy or .pb files.")

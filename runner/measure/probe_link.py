@@ -1,6 +1,9 @@
 """The runner's end of the probe."""
 
+import contextlib
 import queue
+from collections.abc import Iterator
+from types import NoneType
 from typing import TypeVar
 
 import msgspec
@@ -33,6 +36,16 @@ def start_probe(side: Side, spec: BenchmarkSpec, subject: str, env: dict[str, st
         )
     code = launcher(f"{side.workspace.scratch}/probe", PROBE, "main")
     return Probe(side, spec, [python, "-Ec", code, subject], env)
+
+
+@contextlib.contextmanager
+def checking(
+    side: Side, spec: BenchmarkSpec, model: str, providers: list[str], options: dict[str, str]
+) -> Iterator["Probe"]:
+    """A probe for sessions of that model that are not timed."""
+    with contextlib.closing(start_probe(side, spec, "onnx-checks", side.environment(spec))) as probe:
+        probe.call("choose", NoneType, model=model, threads=spec.threads, providers=providers, options=options)
+        yield probe
 
 
 class Probe:

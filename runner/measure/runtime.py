@@ -1,13 +1,27 @@
 """The seam between measuring and the runtimes that execute models."""
 
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from runner.measure.sampler import Sampler
 from runner.results.benchmark import Benchmark, Peak
+from runner.results.correctness import OutputChange
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What a timed session computed."""
+
+    file: Path
+    feed: str
+    """A hash of its inputs."""
 
 
 class Runtime(Protocol):
     """One benchmark's model on one side."""
+
+    outputs: Outputs | None
 
     def prepare(self, result: Benchmark) -> None:
         """Get the model ready in the workspace, and put what is known without running it into `result`."""
@@ -23,6 +37,11 @@ class Runtime(Protocol):
 
     def explain(self, result: Benchmark) -> None:
         """Turn the profiles kept so far into the layers of `result`."""
+
+    def check(self, result: Benchmark, *, in_full: bool) -> None:
+        """After `explain`: add its accuracy and, `in_full`, how it agrees with the reference."""
+
+    def set_against(self, base: Outputs | None) -> OutputChange | None: ...
 
     def calibrate(self) -> Peak | None:
         """Measure the most that the partition does with this runtime; None where that cannot be done."""

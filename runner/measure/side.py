@@ -4,6 +4,7 @@ import errno
 import posixpath
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -15,6 +16,7 @@ from runner.measure.peaks import Peaks
 from runner.partitions.running import Running, how_it_ended
 from runner.partitions.workspace import CHECKOUT, DATA, Workspace
 from runner.probe.host.sandbox import INSTALL
+from runner.store.made import Made
 from runner.workflow.environment import expand_env
 from runner.workflow.spec import BenchmarkSpec
 
@@ -35,6 +37,11 @@ class Side:
     folder: Path
     """A folder on the host for temporary files."""
     peaks: Peaks
+    made: Made
+    trusted: bool = True
+    """Whether what its steps produce may be kept for other jobs."""
+    open_builder: "Callable[[], AbstractContextManager[Side]] | None" = None
+    """An empty workspace on the partition that compiles for this one."""
     stored: Sequence[str] = ()
     """The names of the files in /data."""
     files_on_host: bool = False

@@ -3,8 +3,10 @@
 from typing import Protocol
 
 from runner.measure.rounds import Batch, Rounds
+from runner.measure.runtime import Outputs
 from runner.measure.sampler import Sampler
 from runner.results.benchmark import Benchmark
+from runner.results.correctness import OutputChange
 
 PROFILED_ROUNDS = 10
 PROFILED_BATCH = Batch(least=3, most=10, seconds=1.0)
@@ -26,5 +28,10 @@ class Subject(Protocol):
 
     def conclude(self, *, in_full: bool) -> None:
         """Put the figures into `result`. A base needs only those that are compared."""
+
+    def outputs(self) -> Outputs | None: ...
+
+    def set_against(self, base: Outputs | None) -> OutputChange | None:
+        """How its outputs differ from those."""
 
     def close(self) -> None: ...

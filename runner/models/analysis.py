@@ -1,34 +1,53 @@
-"""One model's way through the analysis process: load, prepare, collect profiles, explain."""
+"""One model's way through the analysis process: load, prepare, perhaps quantise, collect profiles, explain, check."""
 
+import contextlib
 import posixpath
 import statistics
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import onnx
 
-from runner.errors import InputError
+from runner.errors import DaisyError, InputError
 from runner.models import hub
 from runner.models.calibration import write_yardsticks
-from runner.models.exchange import INPUTS_FILE, MODEL_FILE, Download, Explanation, Prepared, Yardstick
+from runner.models.checking import Checking, kernel_key
+from runner.models.exchange import (
+    INPUTS_FILE,
+    MODEL_FILE,
+    ORIGINS_FILE,
+    QUANTISED_FILE,
+    Download,
+    Explanation,
+    Prepared,
+    Yardstick,
+)
 from runner.models.explaining import Pass, explain, source_nodes
-from runner.models.feeding import make_feed, write_feed
+from runner.models.feeding import digest, make_feed, write_feed
 from runner.models.graph import Graph, read_graph
 from runner.models.layers import identify
 from runner.models.loading import check_side_file, default_opset, load_model, side_files
+from runner.models.origins import Origins, as_in_source
 from runner.models.profile import read_profile
+from runner.models.reference import Reference
 from runner.models.rewriting import inline_functions, name_nodes, separate_scopes, upgrade_opset
+from runner.models.samples import Feed, Intake, Samples, stacked
 from runner.models.shapes import Given, declared_inputs
 from runner.models.static_shapes import infer_shapes
 from runner.models.tracing import Trace, trace
+from runner.probe.arrays import read_arrays, write_arrays
 from runner.results.model import Model
-from runner.workflow.spec import Inputs
+from runner.workflow.spec import Inputs, Quantize
 
 
 class Analysis:
     def __init__(self) -> None:
         self.shown_as = "The model"
         self._first: Pass | None = None
+        self._origins: Origins | None = None
 
     def load(self, file: str, shown_as: str) -> list[str]:
         """Returns the names of its side files, which `prepare` expects in the folder "side"."""
@@ -38,7 +57,12 @@ class Analysis:
         return list(self._side_files)
 
     def prepare(
-        self, folder: str, shapes: Given, inputs: object = None, input_files: dict[str, str] | None = None
+        self,
+        folder: str,
+        shapes: Given,
+        inputs: object = None,
+        input_files: dict[str, str] | None = None,
+        labelled: bool = False,
     ) -> Prepared:
         """Write the copy that is measured, and its inputs."""
         proto, place = self._proto, Path(folder)
@@ -46,21 +70,80 @@ class Analysis:
             check_side_file(place / "side" / name, least, posixpath.join(posixpath.dirname(self.shown_as), name))
         opset = default_opset(proto)
         notes = name_nodes(proto) + upgrade_opset(proto, self.shown_as)
-        try:
+        self._place, self._files = place, input_files or {}
+        self._recipe = None if inputs is None else msgspec.convert(inputs, Inputs)
+        with self._about_it():
             notes += inline_functions(proto)
             separate_scopes(proto.graph)
-            self._source = read_graph(proto.graph)
-            recipe = None if inputs is None else msgspec.convert(inputs, Inputs)
-            feed, feed_notes = make_feed(declared_inputs(proto.graph), self._source, shapes, recipe, input_files or {})
-        except InputError as error:
-            raise InputError(f"{self.shown_as}: {error}") from None
+            self._source = source = read_graph(proto.graph)
+            self._intake = Intake(declared := declared_inputs(proto.graph), source, shapes)
+            feed, feed_notes = make_feed(declared, source, shapes, self._recipe, self._files, of_samples=labelled)
         tensors = write_feed(feed, place / INPUTS_FILE)
         (place / MODEL_FILE).write_bytes(proto.SerializeToString())
-        self._shapes = infer_shapes(proto, self._source, tensors)
+        self._outputs = [entry.name for entry in proto.graph.output]
+        self._shapes = infer_shapes(proto, source, tensors)
         del self._proto
-        nodes = source_nodes(self._source, self._shapes)
-        self._model = Model(path=self.shown_as, opset=opset, inputs=tensors, nodes=nodes)
-        return Prepared(self._model, notes + feed_notes)
+        self._model = Model(path=self.shown_as, opset=opset, inputs=tensors, nodes=source_nodes(source, self._shapes))
+        reference = Reference(place / MODEL_FILE, source, place / "side" if self._side_files else None, given=False)
+        self.checking = Checking(reference, source, place / INPUTS_FILE)
+        return Prepared(self._model, notes + feed_notes, digest(feed))
+
+    def take_reference(self, file: str, shown_as: str) -> None:
+        proto = load_model(Path(file), shown_as)
+        if side_files(proto, shown_as):
+            raise InputError(f"reference: {shown_as} keeps its weights in other files. Save it as one file.")
+        name_nodes(proto)
+        upgrade_opset(proto, shown_as)
+        Path(file).unlink()
+        Path(file).write_bytes(proto.SerializeToString())
+        self.checking.reference = Reference(Path(file), read_graph(proto.graph), None, given=True)
+
+    def take_labels(self, path: str, copy: str | None) -> None:
+        samples = Samples(self._intake, self._recipe, self._files)
+        outputs = {name: self._shapes.get(name) for name in self._outputs}
+        self.checking.take_labels(samples, outputs, self._recipe.path if self._recipe else "", path, copy)
+
+    def quantise(
+        self, how: object, calibration: str | None, files: dict[str, str], symmetric: bool, folder: str
+    ) -> None:
+        """Write the quantised model and its origins into the folder."""
+        from runner.models.quantising import quantise
+
+        options = msgspec.convert(how, Quantize)
+        with self._about_it(), tempfile.TemporaryDirectory(dir=self._place) as scratch:
+            feeds = self._calibration(calibration, files, options.samples) if options.type == "int8" else iter(())
+            model, origins = quantise(self._whole(), self._source, options, feeds, Path(scratch), symmetric=symmetric)
+        Path(folder, QUANTISED_FILE).write_bytes(model.SerializeToString())
+        Path(folder, ORIGINS_FILE).write_bytes(msgspec.json.encode(origins))
+
+    def measure_instead(self, folder: str) -> None:
+        """Profiles will be of the quantised model in that folder."""
+        proto = onnx.load(Path(folder, QUANTISED_FILE))
+        self._origins = msgspec.json.decode(Path(folder, ORIGINS_FILE).read_bytes(), type=Origins)
+        self._source = self.checking.measured = read_graph(proto.graph)
+        self._shapes = infer_shapes(proto, self._source, self._model.inputs)
+
+    def write_for_compiler(self, file: str) -> None:
+        """As one file, with the timed inputs' shapes fixed and all others inferred."""
+        proto, shapes = self._whole(), {tensor.name: tensor.shape for tensor in self._model.inputs}
+        for entry in (entry for entry in proto.graph.input if entry.name in shapes):
+            dims = (onnx.TensorShapeProto.Dimension(dim_value=size) for size in shapes[entry.name])
+            entry.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=dims))
+        Path(file).write_bytes(onnx.shape_inference.infer_shapes(proto).SerializeToString())
+
+    def write_feeds(self, file: str, calibration: str | None, files: dict[str, str], samples: int) -> int:
+        """Stacked. Returns how many."""
+        with self._about_it():
+            feeds = list(self._calibration(calibration, files, samples))
+        write_arrays(np, file, stacked(feeds))
+        return len(feeds)
+
+    def repeat_feed(self, file: str, times: int) -> None:
+        write_arrays(np, file, stacked([read_arrays(np, str(self._place / INPUTS_FILE))] * times))
+
+    def producers(self) -> dict[str, str]:
+        """The node that makes each tensor."""
+        return {tensor: node.name for tensor, node in self._source.producer.items()}
 
     def add_profile(self, profile: str, graph: str | None, runs: list[int], exact: bool = True) -> None:
         """Each pass is traced on its own: nothing promises that two sessions name their kernels alike.
@@ -82,10 +165,34 @@ class Analysis:
                 kept.times.seconds += new.times.seconds
 
     def explain(self) -> Explanation:
-        return explain(self._model, self._source, self._shapes, self._first or Pass({}, Graph(), Trace({}, {}, {})))
+        run, model = self._first or Pass({}, Graph(), Trace({}, {}, {})), self._model
+        if self._origins:
+            model = msgspec.structs.replace(model, nodes=source_nodes(self._source, self._shapes))
+        explanation = explain(model, self._source, self._shapes, run)
+        ids = as_in_source(explanation, self._origins, self._intake.graph, self._model.nodes) if self._origins else {}
+        self.checking.layer_ids = {kernel_key(k.times.op, k.nodes): ids.get(i, i) for i, k in run.kernels.items()}
+        return explanation
 
     def download(self, url: str, revision: str | None, login: bool) -> Download:
         return hub.download(url, revision, login)
 
     def yardsticks(self, folder: str) -> list[Yardstick]:
         return write_yardsticks(Path(folder))
+
+    def _whole(self) -> onnx.ModelProto:
+        proto = onnx.load(self._place / MODEL_FILE, load_external_data=False)
+        onnx.load_external_data_for_model(proto, str(self._place / "side"))
+        return proto
+
+    def _calibration(self, path: str | None, files: dict[str, str], most: int) -> Iterator[Feed]:
+        """Images are prepared as the inputs are."""
+        recipe = None if path is None else msgspec.structs.replace(self._recipe or Inputs(path=""), path=path)
+        samples = Samples(self._intake, recipe, files)
+        return map(samples.feed, samples.spread(most))
+
+    @contextlib.contextmanager
+    def _about_it(self) -> Iterator[None]:
+        try:
+            yield
+        except DaisyError as error:
+            raise type(error)(f"{self.shown_as}: {error}") from None

@@ -1,6 +1,7 @@
 """The request loop of the analysis process."""
 
 import gc
+import operator
 import os
 import resource
 import sys
@@ -24,7 +25,7 @@ def main() -> None:
     for line in sys.stdin.buffer:
         arguments = msgspec.json.decode(line)
         try:
-            reply = Reply(getattr(analysis, arguments.pop("call"))(**arguments))
+            reply = Reply(operator.attrgetter(arguments.pop("call"))(analysis)(**arguments))
         except DaisyError as error:
             reply = Reply(error=str(error), bad_input=isinstance(error, InputError))
         except MemoryError:

@@ -6,6 +6,8 @@ from runner.results.record import Record
 
 MODEL_FILE = "daisy-model.onnx"
 INPUTS_FILE = "daisy-inputs.npz"
+QUANTISED_FILE, ORIGINS_FILE = "quantised.onnx", "origins.json"
+CLASS_FOLDERS = "folders"
 HUB = "hf://"
 ARRAY_SUFFIXES = (".npz", ".npy", ".pb")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
@@ -19,6 +21,25 @@ class Download(Record):
 class Prepared(Record):
     model: Model
     notes: list[str]
+    feed: str
+    """A hash of the values that it is timed on, whatever their names."""
+
+
+class Classifier(Record):
+    """Where a model gives its classes."""
+
+    output: str
+    batch: int
+    are_scores: bool
+    """If not, it gives the class itself."""
+
+
+class Tensors(Record):
+    """Of an optimised graph."""
+
+    wanted: list[str]
+    more_outputs: list[str]
+    """Those of them that are not its outputs yet."""
 
 
 class Explanation(Record):

@@ -1,6 +1,6 @@
 """The values that a model is timed on: the user's where given, generated for the rest."""
 
-import json
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,16 +12,23 @@ from runner.models.generating import Array, generate
 from runner.models.graph import Graph
 from runner.models.input_files import fit, read_arrays
 from runner.models.shapes import Declared, Given, choose_shapes
+from runner.probe.arrays import write_arrays
 from runner.results.model import Tensor
 from runner.workflow.spec import Inputs
 
 
 def make_feed(
-    declared: list[Declared], graph: Graph, shapes: Given, recipe: Inputs | None, files: Mapping[str, str]
+    declared: list[Declared],
+    graph: Graph,
+    shapes: Given,
+    recipe: Inputs | None,
+    files: Mapping[str, str],
+    *,
+    of_samples: bool = False,
 ) -> tuple[dict[str, Array], list[str]]:
-    """An array for each input, and notes."""
+    """An array for each input, and notes. A set `of_samples` is never taken for one large batch."""
     notes: list[str] = []
-    feed = _real(declared, shapes, recipe, files, notes) if recipe else {}
+    feed = _real(declared, shapes, recipe, files, notes, 1 if of_samples else None) if recipe else {}
     chosen, defaults = choose_shapes(declared, {**shapes, **{name: list(array.shape) for name, array in feed.items()}})
     notes += defaults
     missing = [entry for entry in declared if entry.name not in feed]
@@ -37,13 +44,26 @@ def make_feed(
 
 
 def write_feed(feed: Mapping[str, Array], file: Path) -> list[Tensor]:
-    # Input names can hold anything, so the arrays go by position.
-    np.savez(file, *feed.values(), names=json.dumps(list(feed)))
+    write_arrays(np, str(file), dict(feed))
     return [Tensor(name, "string" if a.dtype.kind == "U" else a.dtype.name, list(a.shape)) for name, a in feed.items()]
 
 
+def digest(feed: Mapping[str, Array]) -> str:
+    found = hashlib.sha256()
+    for array in feed.values():
+        # A model that was only converted to float16 is fed the same values, as far as it can hold them.
+        with np.errstate(over="ignore"):
+            found.update(np.ascontiguousarray(array.astype(np.float16) if array.dtype.kind == "f" else array).data)
+    return found.hexdigest()
+
+
 def _real(
-    declared: list[Declared], shapes: Given, recipe: Inputs, files: Mapping[str, str], notes: list[str]
+    declared: list[Declared],
+    shapes: Given,
+    recipe: Inputs,
+    files: Mapping[str, str],
+    notes: list[str],
+    batch: int | None,
 ) -> dict[str, Array]:
     first = next(iter(files.values())).lower()
     if first.endswith(IMAGE_SUFFIXES):
@@ -56,7 +76,7 @@ def _real(
             notes.append('Of "inputs", only "path" is acted on: the other keys apply to images, not to arrays.')
     else:
         raise InputError(f"inputs: {recipe.path} must be a .npz, .npy or .pb file, an image, or a folder of those.")
-    feed = {e.name: fit(arrays[e.name], e, _batch(e, shapes), notes) for e in declared if e.name in arrays}
+    feed = {e.name: fit(arrays[e.name], e, _batch(e, shapes) or batch, notes) for e in declared if e.name in arrays}
     for entry in (entry for entry in declared if entry.name in feed):
         actual = list(feed[entry.name].shape)
         sizes = {

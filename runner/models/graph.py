@@ -14,7 +14,7 @@ from runner.models.loading import bodies
 
 SMALL_CONSTANT = 64  # Elements. Larger constants are weights, and their values are never looked at.
 _ONLY_SHAPE = ("Shape", "Size")
-_RANDOM = (
+RANDOM = (
     "RandomNormal",
     "RandomUniform",
     "RandomNormalLike",
@@ -79,7 +79,7 @@ def _add(graph: Graph, proto: onnx.GraphProto, parent: Node | None) -> None:
     graph.static.update(tensor.name for tensor in proto.initializer)
     graph.inputs.update(entry.name for entry in proto.input if entry.name not in graph.constants)
     graph.outputs.update(entry.name for entry in proto.output)
-    for entry in _in_order(proto):
+    for entry in in_order(proto):
         if entry.op_type == "Constant" and entry.output and entry.attribute:
             graph.constants[entry.output[0]] = _constant(_tensor_of(entry.attribute[0]), entry.output[0])
             graph.static.add(entry.output[0])
@@ -92,7 +92,7 @@ def _add(graph: Graph, proto: onnx.GraphProto, parent: Node | None) -> None:
             node.has_body = True
             _add(graph, body, node)
         from_static = all(name in graph.static for name in inputs if name)
-        if node.op in _ONLY_SHAPE or (from_static and node.op not in _RANDOM and not node.has_body):
+        if node.op in _ONLY_SHAPE or (from_static and node.op not in RANDOM and not node.has_body):
             graph.static.update(outputs)
 
 
@@ -104,7 +104,7 @@ def _link(graph: Graph, node: Node) -> None:
         graph.consumers[name].append(node)
 
 
-def _in_order(proto: onnx.GraphProto) -> list[onnx.NodeProto]:
+def in_order(proto: onnx.GraphProto) -> list[onnx.NodeProto]:
     """ONNX asks for topological order, but runtimes accept any, and graph editors often leave another."""
     nodes = list(proto.node)
     made_by = {name: index for index, node in enumerate(nodes) for name in node.output if name}

@@ -1,6 +1,10 @@
 """Reading a user's arrays, and fitting them to the model's inputs. Nothing is ever unpickled."""
 
+import math
+import os
 import re
+import shutil
+import tempfile
 import zipfile
 from collections.abc import Mapping
 from pathlib import PurePosixPath
@@ -20,7 +24,7 @@ def read_arrays(files: Mapping[str, str], inputs: list[Declared], notes: list[st
     """The arrays in `files` (copy -> the user's path) by input name: matched by name, else by position."""
     arrays: dict[str, Array] = {}
     for copy, path in files.items():
-        arrays |= _read(copy, path)
+        arrays |= read_file(copy, path)
     names, where = [entry.name for entry in inputs], listed(files.values(), 3)
     matched = {name: array for name, array in arrays.items() if name in names}
     for name, array in arrays.items():
@@ -44,21 +48,27 @@ def read_arrays(files: Mapping[str, str], inputs: list[Declared], notes: list[st
 def fit(array: Array, entry: Declared, batch: int | None, notes: list[str]) -> Array:
     """In the input's type and shape. Of a set of samples, the first are taken."""
     dims, shape = entry.dims, list(array.shape)
+    if array.dtype == np.uint8 and entry.dtype == onnx.TensorProto.FLOAT:
+        notes.append(f'The input "{entry.name}" is float32, and its array uint8. The values were not scaled.')
     rows = dims[0] if dims and isinstance(dims[0], int) else batch
     if dims is None or (fits(entry, shape) and (not shape or rows in (None, shape[0]))):
-        return _in_type(array, entry)
+        return in_type(array, entry)
     # A set of whole inputs; a set of samples; one sample without its batch axis; samples without a channel axis.
     firsts = [array[0], array[:rows]] if array.ndim and len(array) else []
-    for form in (*firsts, array[None], *(first[:, None] for first in firsts[1:])):
+    forms = [*firsts, array[None], *(first[:, None] for first in firsts[1:])]
+    sides = [dim for dim in dims[1:] if isinstance(dim, int)]
+    if array.ndim == 2 and firsts and len(sides) == len(dims) - 1 == 3 and 1 in sides and math.prod(sides) == shape[1]:
+        forms.append(firsts[1].reshape(-1, *sides))  # Grey images, each flattened to a row.
+    for form in forms:
         if fits(entry, list(form.shape)) and (not form.ndim or rows in (None, len(form))):
             if form.size < array.size:
                 what = f"a batch of the first was timed: {list(form.shape)}"
                 notes.append(f'Of the {len(array):,} samples for "{entry.name}", {what}.')
-            return _in_type(form, entry)
+            return in_type(form, entry)
     raise InputError(f'input "{entry.name}" has the shape {entry}, but the array given for it has {shape}.')
 
 
-def _in_type(array: Array, entry: Declared) -> Array:
+def in_type(array: Array, entry: Declared) -> Array:
     if entry.dtype == onnx.TensorProto.STRING:
         if array.dtype.kind not in "USO":
             raise InputError(f'input "{entry.name}" is text, but the array given for it is {array.dtype.name}.')
@@ -74,7 +84,7 @@ def _in_type(array: Array, entry: Declared) -> Array:
     )
 
 
-def _read(copy: str, path: str) -> dict[str, Array]:
+def read_file(copy: str, path: str) -> dict[str, Array]:
     stem, suffix = PurePosixPath(path).stem, PurePosixPath(path).suffix.lower()
     try:
         if suffix == ".pb":
@@ -86,8 +96,18 @@ def _read(copy: str, path: str) -> dict[str, Array]:
         if isinstance(loaded, np.ndarray):
             return {stem: loaded}
         with loaded:
-            return {name: loaded[name] for name in loaded.files if isinstance(loaded[name], np.ndarray)}
+            members = [name for name in loaded.zip.namelist() if name.endswith(".npy")]
+            return {name.removesuffix(".npy"): _unzipped(loaded.zip, name, copy) for name in members}
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile, DecodeError) as error:
         pickled = re.search("pickle|Python objects", str(error))
         reason = "it is not plain arrays, and pickled objects are never loaded" if pickled else str(error)
         raise InputError(f"{path} cannot be read: {reason}. Save it with numpy.save or numpy.savez.") from None
+
+
+def _unzipped(archive: zipfile.ZipFile, name: str, beside: str) -> Array:
+    """Mapped from a file, so that a large set is never all in memory."""
+    with archive.open(name) as member, tempfile.NamedTemporaryFile(dir=os.path.dirname(beside)) as copy:
+        shutil.copyfileobj(member, copy)
+        copy.flush()
+        array: Array = np.load(copy.name, mmap_mode="r", allow_pickle=False)
+        return array

@@ -59,7 +59,7 @@ def bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
 def side_files(model: onnx.ModelProto, shown_as: str) -> dict[str, int]:
     """The files that hold its external data, each with the least size it must have."""
     sizes: dict[str, int] = {}
-    for tensor in _tensors(model):
+    for tensor in all_tensors(model):
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             continue
         fields = {entry.key: entry.value for entry in tensor.external_data}
@@ -86,7 +86,7 @@ def default_opset(model: onnx.ModelProto) -> int | None:
     return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None)
 
 
-def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     in_functions = [node for function in model.functions for node in function.node]
     roots = [model.graph, *(body for node in in_functions for body in bodies(node))]
     graphs = [graph for root in roots for graph in all_graphs(root)]

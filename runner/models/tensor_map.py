@@ -29,9 +29,13 @@ def base_op(op: str) -> str:
 
 
 def namesake(kernel: Node, source: Graph) -> Node | None:
-    """The source node that a kernel is named after, if it does that node's operation."""
+    """The source node that a kernel is named after, or has the weights of, if it does that node's operation."""
     name = _TOKEN.sub("", _PREFIXES.sub("", kernel.name))
     node = source.by_name.get(kernel.name) or source.by_name.get(name)
+    if node is None and kernel.op == "QLinearConv" and len(kernel.inputs) > 3:  # Version 1.15 gives it a new name.
+        readers = source.consumers.get(kernel.inputs[3], [])
+        readers = [n for r in readers for n in (source.consumers.get(r.outputs[0], []) if r.op in QUANTISERS else [r])]
+        node = readers[0] if len(readers) == 1 else None
     return node if node and base_op(node.op) == base_op(kernel.op) else None
 
 
@@ -83,6 +87,10 @@ class _Mapper:
             return []
         if kernel.op in _GATED:
             return [self._after_gate(first, kernel.op)]
+        for reader in self.source.consumers.get(first, ()) if kernel.op.startswith("Nhwc") else ():
+            before = reader.outputs[0]
+            if reader.op == QUANTISERS[1] and (after := self._next(before, (base_op(kernel.op),))) != before:
+                return [self._next(after, QUANTISERS[:1])]
         if kernel.op in QUANTISERS or kernel.op.startswith("Nhwc"):
             return [self._next(first, (base_op(kernel.op),))]
         if kernel.op in ALWAYS_INSERTED and not _only_copies(kernel):

@@ -37,6 +37,10 @@ def _subject(name: str) -> Any:
         from .onnx_peak import OnnxPeak
 
         return OnnxPeak()
+    if name == "onnx-checks":
+        from .onnx_checks import OnnxChecks
+
+        return OnnxChecks()
     from .onnx_session import OnnxSession
 
     return OnnxSession()

@@ -1,7 +1,6 @@
 """Timing inferences of one ONNX Runtime session."""
 
 import contextlib
-import json
 import math
 import os
 import platform
@@ -9,10 +8,11 @@ import re
 import time
 from typing import Any
 
+from .arrays import read_arrays, write_arrays
 from .machine import loaded_code, peak_memory, stay_on
+from .onnx_files import drop_weights
 from .onnx_gpu import CUDA, TENSORRT, GpuSession, with_engine_cache
 from .onnx_options import CPU, import_runtime, open_session, session_options
-from .onnx_weights import drop_weights
 from .protocol import RefusalError
 
 WARM_UP_SECONDS = 0.025
@@ -53,7 +53,7 @@ class OnnxSession:
         ort = import_runtime()
         import numpy
 
-        self._feed = read_inputs(numpy, inputs)
+        self._feed = read_arrays(numpy, inputs)
         self._profile = profile
         self._runs = 0
         self._timed: list[int] = []
@@ -125,7 +125,14 @@ class OnnxSession:
             "cpu_seconds": cpu_seconds,
         }
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self, outputs: str | None = None) -> dict[str, Any]:
+        """`outputs` is a file for those of one more inference."""
+        peak = peak_memory()
+        if outputs:
+            import numpy
+
+            names = [entry.name for entry in self._session.get_outputs()]
+            write_arrays(numpy, outputs, dict(zip(names, self._session.run(None, self._feed), strict=True)))
         if self._profile:
             os.replace(self._session.end_profiling(), os.path.join(self._profile, "profile.json"))
         if has_graph := os.path.exists(graph := f"{self._profile}/optimised.onnx"):
@@ -136,7 +143,7 @@ class OnnxSession:
             "gpu_energy": gpu_energy,
             "load_seconds": self._load_seconds,
             "first_seconds": self._first_seconds,
-            "peak_memory": peak_memory(),
+            "peak_memory": peak,
             "timed_runs": self._timed,
             "graph": self._graph if has_graph else None,
         }
@@ -157,13 +164,6 @@ def _why_not_loaded(error: str, version: str) -> str:
                 f"Export it with {what} {found[2]} or lower, or upgrade ONNX Runtime there."
             )
     return f"ONNX Runtime {version} cannot load it: {error}"
-
-
-def read_inputs(numpy: Any, path: str) -> dict[str, Any]:
-    with numpy.load(path, allow_pickle=False) as arrays:
-        names = json.loads(str(arrays["names"]))
-        values = [arrays[f"arr_{index}"] for index in range(len(names))]
-    return {n: v.astype(object) if v.dtype.kind == "U" else v for n, v in zip(names, values, strict=True)}
 
 
 def _save_graph(settings: Any, folder: str) -> None:

@@ -9,7 +9,7 @@ from runner.results.record import to_json
 
 _COLUMNS = (
     *("id", "op", "origin", "provider", "precision", "calls", "seconds", "macs", "operations", "parameters"),
-    *("bytes", "live_bytes", "ops_per_second", "utilisation", "bound"),
+    *("bytes", "live_bytes", "ops_per_second", "utilisation", "bound", "cycles", "sqnr", "own_sqnr"),
 )
 
 

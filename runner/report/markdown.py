@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 from runner.errors import one_line
-from runner.report import summary, units, verdicts, wording
+from runner.report import correctness, summary, units, verdicts, wording
 from runner.results.benchmark import Benchmark
 from runner.results.record import UNFINISHED
 from runner.results.run import Event, JobResult
@@ -103,6 +103,10 @@ def _explained(job: JobResult, benchmark: Benchmark) -> str:
     remarks = [text(remark) for _, remark in verdicts.remarks(benchmark)[:5]]
     if benchmark.error:
         remarks.append(code(wording.first_line(benchmark.error), 300))
+    if benchmark.accuracy:
+        remarks.append(text(correctness.accuracy(benchmark.accuracy)))
+    if correctness.is_alarming(benchmark) or any(gate.tripped and gate.name != "slowdown" for gate in benchmark.gates):
+        remarks += correctness.where(benchmark, code)
     parts.append(" ".join(remarks))
     changes = benchmark.comparison.layers if benchmark.comparison else []
     if rows := [

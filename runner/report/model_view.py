@@ -56,6 +56,10 @@ class ModelView:
         known = [layer for layer in self._benchmark.layers if layer.live_bytes is not None]
         return max(known, key=lambda layer: layer.live_bytes or 0, default=None)
 
+    @property
+    def has_errors(self) -> bool:
+        return any(layer.sqnr is not None for layer in self._benchmark.layers)
+
     def page_data(self) -> dict[str, object]:
         """What the charts and the details of a layer need. Texts repeat, so they are given once, by number."""
         texts: dict[str, int] = {}
@@ -74,7 +78,13 @@ class ModelView:
             ]
             for layer in self._benchmark.layers
         ]
-        return {"layers": layers, "texts": list(texts), "peak": msgspec.to_builtins(used and used.peak)}
+        errors = [[layer.sqnr, layer.own_sqnr] for layer in self._benchmark.layers] if self.has_errors else None
+        return {
+            "layers": layers,
+            "errors": errors,
+            "texts": list(texts),
+            "peak": msgspec.to_builtins(used and used.peak),
+        }
 
 
 def _texts(layer: Layer) -> list[str | None]:

@@ -124,5 +124,5 @@ def _settings(benchmark: Benchmark) -> dict[str, str]:
         "Inputs": ", ".join(dict.fromkeys(units.shape(tensor.shape) for tensor in benchmark.model.inputs)),
         "Providers": ", ".join(benchmark.providers) or "CPU",
         **benchmark.versions,
-        **benchmark.options,
+        **benchmark.settings,
     }

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 
@@ -10,13 +11,14 @@ import jinja2
 
 from runner import __version__
 from runner.files import copy_file, write_file
-from runner.report import bars, downloads, listing, units, verdicts, wording
+from runner.report import bars, correctness, downloads, listing, units, verdicts, wording
 from runner.report.badge import Badge
 from runner.report.history_view import HistoryView
 from runner.report.model_view import ModelView
 from runner.report.side_by_side import side_by_side
 from runner.resources import resource_folder
 from runner.results.history import Series, series_of
+from runner.results.model import StoredFile
 from runner.results.record import UNFINISHED, to_json
 from runner.results.run import JobResult, Repository, Run, RunResults
 
@@ -39,6 +41,10 @@ def badge_path(series: Series) -> str:
     return f"repositories/{series.repository}/badges/{series.name}.svg"
 
 
+def model_path(file: StoredFile) -> str:
+    return f"models/{file.sha256}/{PurePosixPath(file.path).name.lstrip('.') or 'model.onnx'}"
+
+
 def render(template: str, path: str, **values: object) -> bytes:
     """`path` is where in the site it will be."""
     text = _environment().get_template(template).render(root="../" * path.count("/"), **values)
@@ -46,9 +52,9 @@ def render(template: str, path: str, **values: object) -> bytes:
 
 
 class Site:
-    def __init__(self, root: Path, blob_of: Callable[[str], Path] | None = None) -> None:
-        """With `blob_of`, which finds a stored file by its hash, the models that were measured can be downloaded."""
-        self._root, self._blob_of = root, blob_of
+    def __init__(self, root: Path, blob_of: Callable[[str], Path] | None = None, *, stored: bool = False) -> None:
+        """With `blob_of`, which finds a file by its hash, quantised models can be downloaded; with `stored`, all."""
+        self._root, self._blob_of, self._stored = root, blob_of, stored
 
     def write_assets(self) -> None:
         for source in (*(resource_folder("templates") / "assets").iterdir(), _plotly_script()):
@@ -138,10 +144,12 @@ class Site:
     def _write_models(self, job: JobResult) -> dict[str, str]:
         """Their paths in the site, by hash."""
         measured = {file.sha256 for each in job.benchmarks if each.model for file in each.model.files}
+        made = [each.quantization.file for each in job.benchmarks if each.quantization and each.quantization.file]
         paths = {}
-        for file in job.data:
-            if self._blob_of and file.sha256 in measured and (blob := self._blob_of(file.sha256)).exists():
-                paths[file.sha256] = f"models/{file.sha256}/{PurePosixPath(file.path).name}"
+        for file in (*made, *(file for file in job.data if self._stored and file.sha256 in measured)):
+            is_hash = re.fullmatch("[0-9a-f]{64}", file.sha256)  # A fleet's worker may have said anything.
+            if self._blob_of and is_hash and (blob := self._blob_of(file.sha256)).exists():
+                paths[file.sha256] = model_path(file)
                 if not (self._root / paths[file.sha256]).exists():
                     copy_file(blob, self._root / paths[file.sha256])
         return paths
@@ -190,6 +198,7 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {"version": __version__, "side_by_side": side_by_side, "verdicts": verdicts}
     environment.globals |= {
         "bars": bars,
+        "correctness": correctness,
         "series_of": series_of,
         "history_page": history_page,
         "badge_path": badge_path,

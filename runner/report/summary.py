@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from runner.errors import listed
-from runner.report import units, verdicts, wording
+from runner.report import correctness, units, verdicts, wording
 from runner.results.benchmark import Benchmark
 from runner.results.run import JobResult
 
@@ -21,7 +21,14 @@ def notable(jobs: Iterable[JobResult]) -> list[tuple[JobResult, Benchmark]]:
     def marks(benchmark: Benchmark) -> list[bool]:
         verdict, tripped = benchmark.verdict, any(gate.tripped for gate in benchmark.gates)
         failed = benchmark.status in ("failed", "timeout")
-        return [benchmark.is_blocked, failed, verdict == "slower", tripped, verdict == "faster"]
+        return [
+            benchmark.is_blocked,
+            failed,
+            verdict == "slower",
+            tripped,
+            correctness.is_alarming(benchmark),
+            verdict == "faster",
+        ]
 
     def rank(benchmark: Benchmark) -> tuple[int, float]:
         ratio = (benchmark.comparison and benchmark.comparison.ratio) or 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from runner.report import units
+from runner.report import correctness, units
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Change, Comparison, Creep, Difference, Gate, LayerChange
 
@@ -23,6 +23,8 @@ _LAYER: dict[Change, str] = {
     "same": "the layer {}",
 }
 _LIMITS = {"latency": "Latency", "memory": "Peak memory", "macs": "MACs", "size": "Size", "offloaded": "Offloaded"}
+_LIMITS |= {"sqnr": "SQNR", "accuracy": "Top-1 accuracy", "accuracy_drop": "The drop in accuracy"}
+_FORMS = {"sqnr": correctness.decibels, "accuracy": correctness.top, "accuracy_drop": correctness.points}
 EXPLAINS_IT = 0.7
 
 
@@ -104,6 +106,9 @@ def value(difference: Difference, side: str | float | None) -> str:
 def remarks(benchmark: Benchmark) -> list[tuple[str, str]]:
     """What a reader must know beyond the verdict; each with its kind: failed, accepted or notice."""
     found = [("failed" if gate.blocks else "accepted", _gate(gate)) for gate in benchmark.gates if gate.tripped]
+    found += [("notice", text) for text in correctness.remarks(benchmark)]
+    if benchmark.emulated:
+        found.append(("notice", "The accelerator was emulated, so the times are not the chip's."))
     if comparison := benchmark.comparison:
         if comparison.verdict == "slower" and not any(gate.name == "slowdown" for gate in benchmark.gates):
             found.append(("notice", "No gate applies, so the slowdown does not fail the check."))
@@ -127,10 +132,14 @@ def creep(found: Creep) -> str:
 
 def _gate(gate: Gate) -> str:
     def shown(figure: float | None) -> str:
+        if gate.name in _FORMS and figure is not None:
+            return _FORMS[gate.name](figure)
         return units.percent(figure) if gate.unit == "share" else units.quantity(figure, gate.unit)
 
     if gate.name == "slowdown":
         text = f"The slowdown is over the threshold of {100 * ((gate.max or 1) - 1):.3g}%."
+    elif gate.value is None:
+        text = f"{_LIMITS.get(gate.name, gate.name)} has a limit, and could not be measured."
     else:
         low = gate.min is not None and (gate.value or 0) < gate.min
         bound = gate.min if low else gate.max

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from runner.results.comparison import Comparison, Creep, Gate, Verdict
+from runner.results.correctness import Accuracy, Agreement, Quantization
 from runner.results.model import Layer, Model
 from runner.results.record import Record, Status
 
@@ -89,7 +90,12 @@ class Benchmark(Record, kw_only=True):
     """The most time at stake first."""
     report: str | None = None
     """The page of a model that was profiled on its own."""
-    accuracy: None = None
+    quantization: Quantization | None = None
+    agreement: Agreement | None = None
+    """None if the reference could not be run; a note then says why."""
+    accuracy: Accuracy | None = None
+    emulated: bool = False
+    """The accelerator was emulated, so no time here is the chip's."""
     comparison: Comparison | None = None
     """None without a base, or when the base could not be measured; a note then says why."""
     gates: list[Gate] = []
@@ -100,6 +106,13 @@ class Benchmark(Record, kw_only=True):
     @property
     def verdict(self) -> Verdict | None:
         return self.comparison.verdict if self.comparison else None
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """Every option that it ran with, by its key in a workflow."""
+        quantised = self.quantization.options if self.quantization else {}
+        sections = {"options": self.options, "quantize": quantised}
+        return {f"{section}.{key}": value for section, keys in sections.items() for key, value in keys.items()}
 
     @property
     def is_blocked(self) -> bool:

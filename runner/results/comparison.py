@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from runner.results.correctness import OutputChange
 from runner.results.record import Record
 
 Verdict = Literal["slower", "faster", "unchanged", "inconclusive"]
@@ -63,6 +64,7 @@ class Comparison(Record, kw_only=True):
     layers: list[LayerChange] = []
     """Those that differ in structure or, beyond noise, in time. The likeliest cause is first."""
     differences: list[Difference] = []
+    outputs: OutputChange | None = None
 
 
 class Acceptance(Record, kw_only=True):
@@ -77,7 +79,7 @@ class Gate(Record, kw_only=True):
     name: str
     """`slowdown`, or the name of a limit."""
     value: float | None
-    """None if it was not measured; such a gate does not trip."""
+    """None if it was not measured; such a gate trips only if it is about correctness."""
     unit: str
     min: float | None = None
     max: float | None = None

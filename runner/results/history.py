@@ -87,7 +87,7 @@ def _setting(job: JobResult, benchmark: Benchmark) -> dict[str, str]:
     parts = {
         "hardware": hardware and _what_it_is(hardware),
         "runtime": (software, sorted(benchmark.versions.items()), benchmark.providers),
-        "options": (benchmark.threads, sorted(benchmark.options.items())),
+        "options": (benchmark.threads, sorted(benchmark.settings.items())),
         "data": (data, model and model.revision),
     }
     return {name: hashlib.sha256(to_json(part)).hexdigest()[:12] for name, part in parts.items()}

@@ -94,6 +94,10 @@ class Layer(Record, kw_only=True):
     bound: Literal["compute", "memory"] | None = None
     cycles: int | None = None
     instructions: int | None = None
+    sqnr: float | None = None
+    """Of its output as it ran against the reference's, in dB."""
+    own_sqnr: float | None = None
+    """The same, with the reference given this layer's real inputs: the error that it adds itself."""
 
     @property
     def work(self) -> int | None:

@@ -7,9 +7,8 @@ from pathlib import Path
 from runner.config.settings import Retention
 from runner.files import remove_tree
 from runner.jobs.folders import clear_leftovers
-from runner.report.site import Site
 from runner.results.record import FORMAT, Record
-from runner.service.publishing import Edition
+from runner.service.publishing import Edition, own_site
 from runner.store import pruning
 from runner.store.store import Store
 
@@ -48,8 +47,10 @@ def collect(store: Store, retention: Retention, *, dry_run: bool) -> Collected:
         if pages and not dry_run:
             remove([home.published])
             _write_lists_again(store, {name for name, _ in pages})
+    remove([path for path in (*home.made.glob("*"), *home.profiles.glob("models/*")) if _is_older(path, before)])
     with pruning.unused_blobs(store, set(done.runs)) as blobs:
         done.blobs = remove(blobs)
+        remove([copy for blob in blobs if (copy := home.site / "models" / blob.name).exists()])
     busy = {run.info.event.repository for run in store.runs.unfinished()}
     done.caches = remove([f for f in home.caches.glob("*/*") if f.parent.name not in busy and _is_older(f, before)])
     remove([file for file in home.profiles.glob("*") if file.is_file() and _is_older(file, before)])
@@ -72,7 +73,7 @@ def _write_lists_again(store: Store, names: set[str]) -> None:
     patterns = ("index.html", "commits-*.html", "history/*", "badges/*")
     folders = [store.home.site / "repositories" / name for name in names]
     old = {file: file.stat() for folder in folders for pattern in patterns for file in folder.glob(pattern)}
-    Edition(store, Site(store.home.site)).write_all()
+    Edition(store, own_site(store)).write_all()
     for file, then in old.items():
         if (file.stat().st_ino, file.stat().st_mtime_ns) == (then.st_ino, then.st_mtime_ns):
             file.unlink()

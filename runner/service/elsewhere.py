@@ -54,7 +54,9 @@ def _edition(store: Store, plan: Publishing, folder: Path) -> Edition:
     known = store.repository_names()
     for name in set(plan.only) - known:
         raise InputError(f"Nothing was published: only: {unknown('repository', name, known)}")
-    return Edition(store, Site(folder / "site", Blobs(store.home.blobs).path if plan.models else None), plan)
+    return Edition(
+        store, Site(folder / "site", Blobs(store.home.blobs).path if plan.models else None, stored=True), plan
+    )
 
 
 def _send(store: Store, plan: Publishing, folder: Path, cancelled: Callable[[], bool]) -> None:

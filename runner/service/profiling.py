@@ -12,6 +12,7 @@ from runner.jobs.spec import JobContext, JobSpec, SideSpec
 from runner.measure.side import Progress
 from runner.report.site import Site
 from runner.results.run import JobResult
+from runner.store.blobs import Blobs
 from runner.workflow.spec import BenchmarkSpec, Workflow
 
 
@@ -28,7 +29,7 @@ def measure_one(
 ) -> JobResult:
     """The job that measured it. Its one benchmark holds any failure, and the path of the page."""
     name = settings.partition(partition or settings.partitions_for([])[0]).name
-    site = Site(output or home.profiles)
+    site = Site(output or home.profiles, Blobs(home.blobs).path)
     site.write_assets()
 
     def side(benchmark: BenchmarkSpec) -> SideSpec:

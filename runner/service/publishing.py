@@ -8,16 +8,21 @@ from runner.report.redacting import without_logs
 from runner.report.site import COMMITS_PER_LIST, Site
 from runner.results.run import Run, RunResults
 from runner.service.history_pages import write_histories_of, write_history
+from runner.store.blobs import Blobs
 from runner.store.store import Store
 
 LISTED_SERIES = 200
+
+
+def own_site(store: Store) -> Site:
+    return Site(store.home.site, Blobs(store.home.blobs).path)
 
 
 def publish(store: Store) -> None:
     """Write the pages that show the runs that changed. The cost does not grow with the length of the history."""
     with store.lock("site"):
         changes = store.changes.pending("site")
-        Edition(store, Site(store.home.site)).update(change.run for change in changes)
+        Edition(store, own_site(store)).update(change.run for change in changes)
         store.changes.done(changes)
 
 
@@ -25,7 +30,7 @@ def rebuild(store: Store) -> None:
     with store.lock("site"):
         store.runs.index_results()
         changes = store.changes.pending("site")
-        Edition(store, Site(store.home.site)).write_all()
+        Edition(store, own_site(store)).write_all()
         store.changes.done(changes)
 
 

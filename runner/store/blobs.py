@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tempfile
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -20,6 +21,10 @@ class Blobs:
 
     def path(self, sha256: str) -> Path:
         return self._folder / sha256[:2] / sha256
+
+    def has(self, sha256: str) -> bool:
+        """Any text may be given."""
+        return re.fullmatch("[0-9a-f]{64}", sha256) is not None and self.path(sha256).is_file()
 
     def adding(self) -> AbstractContextManager[None]:
         """Hold this from adding a blob until something refers to it."""

@@ -7,10 +7,12 @@ from pathlib import Path
 import msgspec
 
 from runner.errors import DaisyError
+from runner.results.correctness import Quantization
 from runner.results.history import Series
 from runner.results.model import StoredFile
 from runner.results.record import Record
 from runner.store.blobs import Blobs
+from runner.store.made import Made
 from runner.store.mirror import HEADS
 from runner.store.store import Store
 
@@ -27,8 +29,13 @@ UNION SELECT repository, page FROM runs WHERE id IN (
 """
 
 
+class _Made(Record):
+    quantization: Quantization | None = None
+
+
 class _Seen(Record):
     data: list[StoredFile] = []
+    benchmarks: list[_Made] = []
 
 
 def expired_pages(store: Store, before: float, history_before: float | None) -> dict[Page, list[int]]:
@@ -76,11 +83,14 @@ def unused_blobs(store: Store, without_runs: set[int]) -> Iterator[list[Path]]:
     for file in store.home.results.glob("[0-9]*/[0-9]*.json"):  # They outlast the database.
         if int(file.parent.name) not in without_runs:
             with contextlib.suppress(msgspec.MsgspecError):
-                wanted |= {each.sha256 for each in msgspec.json.decode(file.read_bytes(), type=_Seen).data}
+                seen = msgspec.json.decode(file.read_bytes(), type=_Seen)
+                made = (each.quantization.file for each in seen.benchmarks if each.quantization)
+                wanted |= {each.sha256 for each in (*seen.data, *made) if each}
     with blobs.sweeping(), store.database.transaction():
+        wanted |= Made(store.home).blobs()
         wanted |= {row[0] for row in store.database.query("SELECT sha256 FROM files")}
-        seen = store.database.query("SELECT id, data FROM runs WHERE data NOT NULL")
-        for manifest in {manifest for run, manifest in seen if run not in without_runs}:
+        manifests = store.database.query("SELECT id, data FROM runs WHERE data NOT NULL")
+        for manifest in {manifest for run, manifest in manifests if run not in without_runs}:
             wanted |= {manifest, *(each.sha256 for each in _listed_in(blobs.path(manifest)))}
         yield blobs.other_than(wanted)
 

@@ -8,13 +8,13 @@ import msgspec
 from runner.documents.checking import as_list
 from runner.documents.problems import Key
 from runner.documents.reading import Document
-from runner.errors import InputError
+from runner.errors import InputError, did_you_mean
 from runner.workflow import unsupported
 from runner.workflow.limits import parse_limits
 from runner.workflow.shapes import parse_shape
-from runner.workflow.spec import BenchmarkSpec, Inputs
+from runner.workflow.spec import QUANTIZE_TYPES, BenchmarkSpec, Inputs, Quantize
 
-_MERGED = ("env", "tags", "shapes", "options", "limits")
+_MERGED = ("env", "tags", "shapes", "options", "limits", "quantize")
 _PLAIN = (
     "command",
     "model",
@@ -28,6 +28,8 @@ _PLAIN = (
     "python",
     "threads",
     "runtime",
+    "labels",
+    "reference",
 )
 
 
@@ -54,7 +56,8 @@ def _expand(entries: dict[str, Any]) -> Iterator[tuple[str, Key, dict[str, Any]]
             continue
         for variant_name, variant in variants.items():
             own = _given(variant)
-            section = parent | own | {k: parent[k] | own[k] for k in _MERGED if k in parent and k in own}
+            maps = (k for k in _MERGED if isinstance(parent.get(k), dict) and isinstance(own.get(k), dict))
+            section = parent | own | {k: parent[k] | own[k] for k in maps}
             for kind, other in (("command", "model"), ("model", "command")):
                 if kind in own and other not in own:
                     section.pop(other, None)
@@ -75,11 +78,17 @@ def _benchmark(document: Document, name: str, key: Key, section: dict[str, Any])
     tags = _texts(section, "tags")
     if tags.get("baseline", "").lower() == "true":
         notes.append('"tags.baseline" is not acted on: variants are not compared with a baseline.')
-    limits, unchecked = parse_limits(document, (*key, "limits"), section.get("limits", {}), model="model" in section)
+    is_model, labelled = "model" in section, "labels" in section
+    limits, unchecked = parse_limits(
+        document, (*key, "limits"), section.get("limits", {}), model=is_model, labelled=labelled
+    )
+    if is_model and labelled and "inputs" not in section:
+        document.report((*key, "labels"), 'they need "inputs": the samples that they belong to.')
     return BenchmarkSpec(
         name=name,
         variant_of=str(key[2]) if len(key) > 3 else None,
         inputs=_inputs(section.get("inputs")),
+        quantize=_quantize(document, (*key, "quantize"), section.get("quantize")),
         env=_texts(section, "env"),
         tags=tags,
         options=_texts(section, "options"),
@@ -97,6 +106,19 @@ def _inputs(given: str | dict[str, Any] | None) -> Inputs | None:
         return Inputs(path=given) if given else None
     lists = {name: as_list(given.get(name)) for name in ("resize", "mean", "std")}
     return msgspec.convert(given | lists | {"resize": (lists["resize"] * 2)[:2]}, Inputs)
+
+
+def _quantize(document: Document, key: Key, given: str | dict[str, Any] | None) -> Quantize | None:
+    keys = _given(given) if isinstance(given, dict) else {"type": given or "none"}
+    kind = keys.get("type", "int8").lower()
+    if kind in ("none", "false"):
+        return None
+    if kind not in QUANTIZE_TYPES:
+        hint = did_you_mean(kind, QUANTIZE_TYPES) or "."
+        document.report(key, f'"{kind}" is not allowed here{hint} Use one of: {", ".join(QUANTIZE_TYPES)}, none.')
+    for name in sorted(keys.keys() - {"type", *QUANTIZE_TYPES.get(kind, keys)}):
+        document.report((*key, name), f"is ignored: it does not apply to {kind}.", "warning")
+    return msgspec.convert(keys | {"type": kind, "exclude": as_list(keys.get("exclude"))}, Quantize)
 
 
 def _texts(section: dict[str, Any], field: str) -> dict[str, str]:

@@ -9,6 +9,12 @@ DEFAULT_BUDGET_SECONDS = 30.0
 COMMAND_BUDGET_SECONDS = 120.0
 """For a verdict. A command's sides cannot alternate within a process, so on a busy machine it needs far more rounds."""
 DEFAULT_THRESHOLD = 0.02
+QUANTIZE_TYPES = {
+    "int8": ("calibration", "samples", "method", "per_channel", "reduce_range", "activations", "exclude"),
+    "dynamic": ("per_channel", "reduce_range", "exclude"),
+    "fp16": ("exclude",),
+}
+"""Each with the keys that apply to it."""
 DEFAULT_PULL_REQUEST_TYPES = ("opened", "synchronize", "reopened")
 
 
@@ -50,6 +56,19 @@ class Inputs(Record, kw_only=True):
     layout: str | None = None
 
 
+class Quantize(Record, kw_only=True):
+    """What is None is chosen for the partition."""
+
+    type: str = "int8"
+    calibration: str | None = None
+    samples: int = 128
+    method: str = "minmax"
+    per_channel: bool = True
+    reduce_range: bool | None = None
+    activations: str | None = None
+    exclude: list[str] = []
+
+
 class Limit(Record, kw_only=True):
     """In SI units."""
 
@@ -79,6 +98,9 @@ class BenchmarkSpec(Record, kw_only=True):
     threads: int = 1
     shapes: dict[str, int | list[int]] = {}
     inputs: Inputs | None = None
+    labels: str | None = None
+    quantize: Quantize | None = None
+    reference: str | None = None
     runtime: str = "onnxruntime"
     providers: list[str] = []
     options: dict[str, str] = {}

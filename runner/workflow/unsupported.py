@@ -15,10 +15,8 @@ BENCHMARK = {
     "loops": "times per loop were not collected",
     "mode": _WHOLE_COMMAND,
     "control": _WHOLE_COMMAND,
-    "labels": "accuracy was not measured",
-    "quantize": "the model was measured as it is stored",
 }
-MODEL_ONLY = ("threads", "shapes", "inputs", "runtime", "providers", "options")
+MODEL_ONLY = ("threads", "shapes", "inputs", "labels", "quantize", "reference", "runtime", "providers", "options")
 _ACTIONS = ("opened", "reopened", "synchronize", "ready_for_review", "converted_to_draft", "edited", "closed")
 
 

@@ -143,6 +143,31 @@ const FIGURES = {
     return [[trace], { height: 320, bargap: layers.length < 200 ? 0.15 : 0, xaxis, yaxis, annotations: [{ ...label, arrowcolor: colour("quiet") }] }];
   },
 
+  errors({ layers, errors }) {
+    const shown = layers.filter((layer) => errors[layer.order - 1][0] !== null);
+    const figure = (layer, which) => errors[layer.order - 1][which];
+    const all = shown.flatMap((layer) => errors[layer.order - 1]);
+    // What is exact or has no match is drawn at an edge, or it would flatten the rest.
+    const real = all.filter((value) => value > -100 && value < 100);
+    const [low, high] = [Math.min(10, ...real) - 5, Math.max(40, ...real) + 5];
+    const inWords = (value) => (value >= 200 ? "exact" : value <= -100 ? "no match" : `${value.toFixed(1)} dB`);
+    const points = (which) => ({
+      x: shown.map((layer) => layer.order),
+      y: shown.map((layer) => Math.max(low, Math.min(high, figure(layer, which)))),
+      ...ofLayers(shown, (layer) => `${inWords(figure(layer, 0))}; on its own ${inWords(figure(layer, 1))}`),
+    });
+    const line = { ...points(0), mode: "lines", line: { color: colour("text"), width: 2 } };
+    const dots = { ...points(1), mode: "markers", marker: { color: coloursOf(shown), size: shown.length < 200 ? 9 : 5 } };
+    const worst = shown.reduce((best, layer) => (figure(layer, 1) < figure(best, 1) ? layer : best));
+    const toLeft = worst.order > layers.length / 2;
+    const text = `${literal(shortened(worst.id, 28))}: ${inWords(figure(worst, 1))}`;
+    const place = { x: worst.order, y: Math.max(low, Math.min(high, figure(worst, 1))), ax: toLeft ? -14 : 14, ay: 16 };
+    const label = { ...place, text, xanchor: toLeft ? "right" : "left", arrowcolor: colour("quiet") };
+    const yaxis = axis("SQNR", { ticksuffix: " dB", range: [low - 6, high + 2], fixedrange: true });
+    const xaxis = axis("layer, in execution order", { showgrid: false });
+    return [[line, dots], { height: 300, xaxis, yaxis, annotations: [label] }];
+  },
+
   stacks({ columns, stacks }, width) {
     const traces = stacks.map(([family, name, seconds]) => ({
       type: "bar",

@@ -5,7 +5,7 @@ from PIL import Image
 
 from runner.errors import InputError
 from runner.models.exchange import INPUTS_FILE
-from runner.probe.onnx_session import read_inputs
+from runner.probe.arrays import read_arrays
 from tests.support import graphs
 
 TWO = graphs.model("g (float[N,3] data, int64[N] ids) => (float[N,3] y, int64[N] z) { y = Sin(data)\n z = Abs(ids) }")
@@ -18,7 +18,7 @@ def single(declared):
 def feed(proto, *files, shapes=None, **recipe):
     folder = files[0].parent
     _, prepared = graphs.prepare(proto, folder, shapes, {"path": files[0].name, **recipe}, files)
-    return read_inputs(np, folder / INPUTS_FILE), " ".join(prepared.notes)
+    return read_arrays(np, folder / INPUTS_FILE), " ".join(prepared.notes)
 
 
 def test_arrays_go_by_name_take_the_inputs_type_and_set_free_dimensions(tmp_path):

@@ -4,13 +4,13 @@ import pytest
 
 from runner.errors import InputError
 from runner.models.exchange import INPUTS_FILE
-from runner.probe.onnx_session import read_inputs
+from runner.probe.arrays import read_arrays
 from tests.support import graphs
 
 
 def feed(proto, folder, shapes=None):
     _, prepared = graphs.prepare(proto, folder, shapes)
-    return read_inputs(np, folder / INPUTS_FILE), " ".join(prepared.notes)
+    return read_arrays(np, folder / INPUTS_FILE), " ".join(prepared.notes)
 
 
 def identity(declared):

@@ -198,3 +198,15 @@ def test_temporal_is_reached_with_a_client_certificate_and_an_api_key(daisy, tem
         for partial in ({"ca": files["ca"]}, {"tls": True}):
             configure(daisy, {"temporal": address, **partial})
             assert "Temporal does not answer" in daisy.json("partitions")["partitions"][0]["error"]
+
+
+def test_a_model_that_a_worker_quantised_can_be_downloaded_but_not_by_the_public(daisy, project, service, hire):
+    hire("pi")
+    project.write("m.onnx", graphs.small_cnn().SerializeToString())
+    project.workflow({"cnn": {"model": "m.onnx", "quantize": "int8"}})
+    file = daisy.job(project)["benchmarks"][0]["quantization"]["file"]
+    daisy.configure("site: {public: true}")
+    address, outside = f"/models/{file['sha256']}/m.int8.onnx", {"X-Forwarded-For": "192.0.2.1"}
+    assert len(service.http.get(address).content) == file["size"]
+    for path in ("/", address, f"/%2e{address}", f"/%2f{address}"):
+        assert service.http.get(path, headers=outside).status_code == (200 if path == "/" else 401)

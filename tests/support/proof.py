@@ -7,7 +7,7 @@ import onnxruntime
 from runner.models.exchange import INPUTS_FILE, MODEL_FILE
 from runner.models.graph import read_graph
 from runner.models.tracing import trace
-from runner.probe.onnx_session import read_inputs
+from runner.probe.arrays import read_arrays
 from tests.support.graphs import prepare
 
 
@@ -17,7 +17,7 @@ def claims(source, folder):
     options = _options(onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL)
     options.optimized_model_filepath = str(folder / "optimised.onnx")
     onnxruntime.InferenceSession(folder / MODEL_FILE, options)
-    feed = read_inputs(np, folder / INPUTS_FILE)
+    feed = read_arrays(np, folder / INPUTS_FILE)
     original, optimised = onnx.load(folder / MODEL_FILE), onnx.load(folder / "optimised.onnx")
     traced = trace(read_graph(original.graph), read_graph(optimised.graph))
     written = [(kernel, name) for kernel in traced.covers for name in kernel.outputs if name in traced.stands_for]

@@ -28,7 +28,7 @@ def over_this_python(folder: str, with_daisy: bool) -> list[str]:
     base, packages = Path(getattr(sys, "_base_executable", sys.executable)).resolve(), _package_folders()
     library = os.path.basename(sysconfig.get_path("stdlib"))
     _make(Path(folder), base, library, packages, {"daisy": _DAISY} if with_daisy else {})
-    return [*packages, *interpreter_folders(sys.executable), sys.base_prefix]
+    return [*packages, *interpreter_folders(sys.executable), *interpreter_folders(str(base)), sys.base_prefix]
 
 
 def over_installation(folder: str, prefix: str) -> None:

@@ -25,6 +25,7 @@ from runner.results.record import to_json
 from runner.results.run import JobResult
 from runner.service.client import ServiceClient
 from runner.service.fleet.messages import API, Answer, News, Order, Outcome
+from runner.store.blobs import Blobs
 from runner.store.checkout import ShelvedTree
 
 NEWS_SECONDS = 2
@@ -39,14 +40,15 @@ T = TypeVar("T")
 class Workplace:
     name: str
     home: Home
+    settings: Settings
     partition: Partition
-    """The worker's own, under the fleet's name."""
+    """The worker's own. Its jobs know it by the fleet's name."""
     service: ServiceClient
     progress: Callable[[str], None]
     stopping: threading.Event
 
     def settings_with(self, partition: Partition) -> Settings:
-        return Settings(partitions={partition.name: partition})
+        return Settings(partitions=self.settings.partitions | {partition.name: partition})
 
 
 class Attempt:
@@ -71,6 +73,7 @@ class Attempt:
             result.worker = self._place.name
             while self._patiently(self._send_news):
                 pass
+            self._patiently(lambda: self._send_models(result))
             outcome = to_json(Outcome(attempt=self._number, result=result))
             self._patiently(lambda: self._place.service.ask("POST", f"{self._path}/result", Answer, content=outcome))
             return result
@@ -103,6 +106,14 @@ class Attempt:
         secrets = order.secrets
         context = JobContext(place.home, settings, self._log, self._say, cancelled, secrets, Mask(secrets.values()))
         return execute(order.job, context)
+
+    def _send_models(self, result: JobResult) -> None:
+        """Those that were quantised here, so that the report can offer them."""
+        service, blobs = self._place.service, Blobs(self._place.home.blobs)
+        for file in (each.quantization.file for each in result.benchmarks if each.quantization):
+            if file and not service.ask("GET", path := f"{self._path}/models/{file.sha256}", bool):
+                with blobs.path(file.sha256).open("rb") as content:
+                    service.ask("PUT", path, bool, content=content)
 
     def _say(self, text: str) -> None:
         self._progress = text

@@ -58,7 +58,7 @@ class Shift:
         silence_temporal()
         name = self.name or f"{socket.gethostname()}-{os.getpid()}"
         with contextlib.closing(ServiceClient(self.server, self.home.worker_token)) as service:
-            place = Workplace(name, self.home, self._own(), service, self.progress, threading.Event())
+            place = Workplace(name, self.home, self.settings, self._own(), service, self.progress, threading.Event())
             asyncio.run(self._work(place, self._fleet(service)))
 
     def _own(self) -> Partition:

@@ -1,8 +1,9 @@
 """Reading a request's body within a limit, and ending the exchange when it was not read."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 import anyio
+import anyio.from_thread
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -49,6 +50,24 @@ async def whole(request: Request, most: int) -> bytes:
             return b"".join([chunk async for chunk in chunks(request, most)])
     except TimeoutError:
         raise HTTPException(408, f"The body did not arrive within {STALL_SECONDS} s.") from None
+
+
+class Body:
+    """For a thread to read. Nothing more is taken from the network than it has asked for."""
+
+    def __init__(self, chunks: AsyncIterator[bytes], check_room: Callable[[int], None]) -> None:
+        self._chunks, self._check_room = chunks, check_room
+
+    def read(self, most: int, /) -> bytes:
+        self._check_room(most)
+        return anyio.from_thread.run(self._gather, most)
+
+    async def _gather(self, wanted: int) -> bytes:
+        parts = []
+        while wanted > 0 and (chunk := await anext(self._chunks, b"")):
+            parts.append(chunk)
+            wanted -= len(chunk)
+        return b"".join(parts)
 
 
 class Finishing:

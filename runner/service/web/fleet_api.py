@@ -20,9 +20,11 @@ from runner.service.fleet.tickets import Ticket
 from runner.service.web import bodies
 from runner.service.web.context import Context
 from runner.service.web.replies import document
+from runner.store.blobs import Blobs
 
 MOST_BYTES = 200_000_000
 MOST_LOG_BYTES = 1_000_000_000
+MOST_MODEL_BYTES = 2**31
 
 T = TypeVar("T")
 
@@ -35,6 +37,7 @@ class FleetApi:
             Route(API + "/jobs/{ticket}", self._order),
             Route(API + "/jobs/{ticket}/files", self._files, methods=["POST"]),
             Route(API + "/jobs/{ticket}/news", self._news, methods=["POST"]),
+            Route(API + "/jobs/{ticket}/models/{sha256}", self._model, methods=["GET", "PUT"]),
             Route(API + "/jobs/{ticket}/result", self._result, methods=["POST"]),
         ]
 
@@ -68,6 +71,15 @@ class FleetApi:
                 raise HTTPException(400, "The attempt or the place in the log is out of range.")
             await anyio.to_thread.run_sync(ticket.take_news, news)
             return document(Answer(ticket.why_cancelled()))
+
+    async def _model(self, request: Request) -> Response:
+        """Says whether the service has it."""
+        blobs, sha256 = Blobs(self._context.store.home.blobs), request.path_params["sha256"]
+        with self._ticket(request):
+            if request.method == "PUT":
+                body = bodies.Body(bodies.chunks(request, MOST_MODEL_BYTES), lambda _: None)
+                await anyio.to_thread.run_sync(blobs.add, body)
+            return document(blobs.has(sha256))
 
     async def _result(self, request: Request) -> Response:
         with self._ticket(request) as ticket:

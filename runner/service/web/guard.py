@@ -1,5 +1,6 @@
 """Who may do what. It is decided here, before any handler and before a body is read."""
 
+import posixpath
 import time
 from urllib.parse import urlsplit
 
@@ -53,7 +54,7 @@ class Guard:
     def _is_free_to_read(self, request: Request, path: str) -> bool:
         """A public site is its reports, not its stored files."""
         public = self._context.settings().site.public
-        if public and path.partition("/")[0] not in ("api", "storage"):
+        if public and posixpath.normpath(f"/{path}").lstrip("/").partition("/")[0] not in ("api", "storage", "models"):
             return True
         return public is not False and self._context.on_loopback and _is_from_here(request)
 

@@ -1,11 +1,9 @@
 """/api/repositories/NAME/storage."""
 
 import shutil
-from collections.abc import AsyncIterator, Callable
 from pathlib import PurePosixPath
 
 import anyio
-import anyio.from_thread
 import anyio.to_thread
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -51,7 +49,7 @@ class StorageApi:
         if request.headers.get("content-type", "").startswith("multipart/"):
             raise HTTPException(415, "Send the file itself as the body, as curl -T does, and not a form.")
         self._check_room(size or 0)
-        path, body = request.path_params["path"], _Body(bodies.chunks(request, most, _ADVICE), self._check_room)
+        path, body = request.path_params["path"], bodies.Body(bodies.chunks(request, most, _ADVICE), self._check_room)
         executable = request.query_params.get("executable") == "true"
         try:
             stored = await anyio.to_thread.run_sync(
@@ -69,21 +67,3 @@ class StorageApi:
     def _storage(self, request: Request) -> Storage:
         store = self._context.store
         return store.storage(store.repositories.get(request.path_params["name"]).name)
-
-
-class _Body:
-    """For a thread to read. Nothing more is taken from the network than it has asked for."""
-
-    def __init__(self, chunks: AsyncIterator[bytes], check_room: Callable[[int], None]) -> None:
-        self._chunks, self._check_room = chunks, check_room
-
-    def read(self, most: int, /) -> bytes:
-        self._check_room(most)
-        return anyio.from_thread.run(self._gather, most)
-
-    async def _gather(self, wanted: int) -> bytes:
-        parts = []
-        while wanted > 0 and (chunk := await anext(self._chunks, b"")):
-            parts.append(chunk)
-            wanted -= len(chunk)
-        return b"".join(parts)

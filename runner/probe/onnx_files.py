@@ -1,26 +1,33 @@
-"""Taking the weights out of a saved graph, of which only the structure is needed.
-
-A newer ONNX Runtime can be told to leave them out. With 1.15 they would come back from the board after every
-profiled round. A board has no onnx package, so this reads protobuf's wire format.
-"""
+"""Changing a saved graph. A board has no onnx package, so this works on protobuf's wire format."""
 
 import mmap
 import os
 from collections.abc import Iterator
 
 LARGE_BYTES = 65_536
-_GRAPH, _INITIALIZER = 7, 5
+_GRAPH, _INITIALIZER, _OUTPUT, _NAME = 7, 5, 12, 1
 _VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
 def drop_weights(path: str) -> None:
+    """A newer ONNX Runtime can be told to leave them out. With 1.15 they would come back after every profiled round."""
     if os.path.getsize(path) <= LARGE_BYTES:
         return
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as model:
         light = b"".join(_lightened(model, 0, len(model), (_GRAPH, _INITIALIZER)))
     with open(path, "wb") as rewritten:
         rewritten.write(light)
+
+
+def add_outputs(path: str, names: list[str]) -> None:
+    """Protobuf merges messages that follow each other, so they only need appending."""
+
+    def field(number: int, content: bytes) -> bytes:
+        return _varint(number << 3 | _SIZED) + _varint(len(content)) + content
+
+    with open(path, "ab") as file:
+        file.write(field(_GRAPH, b"".join(field(_OUTPUT, field(_NAME, name.encode())) for name in names)))
 
 
 def _lightened(data: mmap.mmap, at: int, end: int, way: tuple[int, ...]) -> Iterator[bytes]:

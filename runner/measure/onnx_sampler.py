@@ -1,0 +1,69 @@
+"""One timed session of ONNX Runtime."""
+
+from collections.abc import Callable
+from types import NoneType
+from typing import Literal
+
+from runner.measure.probe_link import Probe
+from runner.measure.sampler import Reading, Sample, Seconds
+from runner.results.model import CPU
+from runner.results.record import Record
+from runner.workflow.spec import BenchmarkSpec
+
+
+class Finished(Record):
+    load_seconds: Seconds
+    first_seconds: Seconds
+    peak_memory: int | None
+    gpu_memory: int | None
+    gpu_energy: float | None
+    timed_runs: list[int]
+    graph: Literal["exact", "cpu-only"] | None
+    """Which optimised graph was saved."""
+
+
+class OnnxSampler:
+    def __init__(
+        self,
+        probe: Probe,
+        spec: BenchmarkSpec,
+        load: Callable[[], None],
+        on_finish: Callable[[Finished], None],
+        outputs: str | None,
+    ) -> None:
+        """`outputs` is a file of the workspace in which to leave the model's."""
+        self._outputs = outputs
+        self.steady = spec.threads == 1 and set(spec.providers) <= {CPU}
+        self._probe = probe
+        self._warmup = spec.warmup
+        self._load = load
+        self._on_finish = on_finish
+
+    def settle(self, core: int | None) -> int | None:
+        chosen = self._probe.call("settle", object, pin=self.steady, core=core)
+        return chosen if isinstance(chosen, int) else None
+
+    def warm_up(self) -> None:
+        self._load()
+        self._probe.call("warm_up", NoneType, runs=self._warmup)
+
+    def sample(self) -> Sample:
+        return self._probe.call("sample", Sample)
+
+    def finish(self) -> dict[str, Reading]:
+        finished = self._probe.call("finish", Finished, outputs=self._outputs)
+        self._probe.close()
+        self._on_finish(finished)
+        optional = (
+            ("peak_memory", "B", finished.peak_memory),
+            ("gpu_memory", "B", finished.gpu_memory),
+            ("gpu_energy", "J", finished.gpu_energy),
+        )
+        return {
+            "load_time": Reading("s", finished.load_seconds),
+            "first_inference": Reading("s", finished.first_seconds),
+            **{name: Reading(unit, value) for name, unit, value in optional if value and value > 0},
+        }
+
+    def close(self) -> None:
+        self._probe.close()

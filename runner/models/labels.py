@@ -1,0 +1,147 @@
+"""Reading labels as people save them."""
+
+import csv
+import posixpath
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from runner.errors import InputError, listed
+from runner.models.generating import Array
+from runner.models.input_files import read_file
+
+_HEADINGS = ("label", "labels", "class", "class_id", "target", "targets", "y", "category", "ground_truth", "gt")
+
+
+def read_labels(copy: str, path: str, files: list[str] | None, count: int) -> list[str]:
+    """One text for each sample. `files` are the samples' own paths, if they have any."""
+    if path.lower().endswith((".npy", ".npz")):
+        return _from_array(_chosen(read_file(copy, path), path), path)
+    rows = _rows(Path(copy).read_bytes(), path)
+    if len(rows) == 1 and len(rows[0]) == count:
+        return rows[0]
+    titles = [cell.lower() for cell in rows[0]]
+    column = next((titles.index(name) for name in _HEADINGS if name in titles), None)
+    has_titles = len(rows) > 1 and not _is_number(rows[0][-1]) and (_is_number(rows[1][-1]) or len(rows) == count + 1)
+    by_pandas = (
+        titles in (["", "0"], ["0"]) and len(rows) == count + 1 and (titles[0] == "" or path.lower().endswith(".csv"))
+    )
+    if column is not None or has_titles or by_pandas:
+        rows = rows[1:]
+    if short := next((row for row in rows if len(row) != len(titles)), None):
+        raise InputError(
+            f'{path}: the line "{" ".join(short)[:80]}" has {len(short)} values, and the first {len(titles)}.'
+        )
+    if column is None and len(titles) > 2 and all(_is_number(cell) for row in rows for cell in row):
+        return _from_array(np.array(rows, float), path)
+    named = next((at for at, cell in enumerate(rows[0]) if files and _key(cell, files)), None) if rows else None
+    labels = [row[column if column is not None else 0 if named == len(titles) - 1 else -1] for row in rows]
+    if files is None or named is None or len(titles) == 1:
+        return labels
+    return _by_file(dict(zip((row[named] for row in rows), labels, strict=True)), files, path)
+
+
+def from_folders(files: list[str] | None, root: str) -> list[str]:
+    if files is None:
+        raise InputError(f'labels: class folders need "inputs" to be a folder of images, and it is {root}.')
+    parts = [posixpath.relpath(file, root).split("/") for file in files]
+    if loose := next((file for file, own in zip(files, parts, strict=True) if len(own) < 2), None):
+        raise InputError(
+            f"labels: {loose} is not in a folder of its class. Move it into one, or give a file of labels."
+        )
+    return [own[0] for own in parts]
+
+
+def as_classes(labels: list[str], classes: int | None, path: str, output: str) -> tuple[list[int], list[str]]:
+    """Their numbers, and the classes' names if they have any. Names are numbered in sorted order."""
+    distinct = sorted(set(labels))
+    if not all(map(_is_number, distinct)):
+        if classes is not None and len(distinct) != classes:
+            raise InputError(
+                f'{path} names {len(distinct):,} classes ({listed(distinct, 4)}), and the model\'s output "{output}" '
+                f"has {classes:,}, so which is which is not known. Give each class as its number."
+            )
+        number = {name: index for index, name in enumerate(distinct)}
+        return [number[label] for label in labels], distinct
+    if broken := next((label for label in distinct if not float(label).is_integer()), None):
+        raise InputError(f'{path} has the label {broken}, and the model\'s output "{output}" gives whole classes.')
+    numbers = [int(float(label)) for label in labels]
+    low, high = min(numbers), max(numbers)
+    if low < 0 or (classes is not None and high >= classes):
+        has = "has no negative class" if classes is None else f"has {classes:,} classes, 0 to {classes - 1}"
+        advice = "Subtract 1 from them." if low >= 1 and high == classes else "Check that they are this model's."
+        raise InputError(f'{path} has labels from {low} to {high}, and the model\'s output "{output}" {has}. {advice}')
+    return numbers, []
+
+
+def _chosen(arrays: dict[str, Array], path: str) -> Array:
+    named = [array for name, array in arrays.items() if name.lower() in _HEADINGS or len(arrays) == 1]
+    if len(named) != 1:
+        raise InputError(f'{path} has the arrays {listed(arrays)}. Call the one with the labels "labels".')
+    return named[0]
+
+
+def _from_array(array: Array, path: str) -> list[str]:
+    shape, array = list(array.shape), np.atleast_1d(np.squeeze(array))
+    if array.ndim == 2 and array.dtype.kind in "biuf" and np.allclose(array.sum(axis=1), 1, atol=0.01):
+        array = array.argmax(axis=1)
+    if array.ndim != 1:
+        raise InputError(f"{path} has the shape {shape}. Labels are one class for each sample, or one-hot rows.")
+    return [str(value) for value in (array.astype(int) if array.dtype.kind == "b" else array).astype(str)]
+
+
+def _rows(content: bytes, path: str) -> list[list[str]]:
+    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    lines = [line for line in text.strip("[] \r\n").splitlines() if line.strip() and not line.startswith("#")]
+    if not lines or "\0" in text:
+        raise InputError(
+            f"{path} holds no labels. Give a .npy file, or a CSV or text file with a line for each sample."
+        )
+    if delimiter := next((each for each in "\t;," if each in lines[0]), None):
+        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
+        return [row[:-1] for row in rows] if not any(row[-1] for row in rows) else [r for r in rows if any(r)]
+    if all(map(_is_number, lines[-1].split())):
+        return [line.split() for line in lines]
+    # A file's name and a class's may both have spaces.
+    pairs = [re.fullmatch(r"\s*(.+\.\w{3,4})\s+(.+?)\s*|\s*(.+?)\s+(\d+)\s*", line) for line in lines]
+    if not pairs[-1]:
+        return [[line.strip()] for line in lines]
+    return [
+        list(filter(None, pair.groups())) if pair else line.split() for pair, line in zip(pairs, lines, strict=True)
+    ]
+
+
+def _by_file(labels: dict[str, str], files: list[str], path: str) -> list[str]:
+    known = {_plain(name): label for name, label in labels.items()}
+    endings = [next((ending for ending in _endings(file) if ending in known), None) for file in files]
+    if missing := [file for file, ending in zip(files, endings, strict=True) if ending is None]:
+        raise InputError(
+            f"{path} has labels for {len(labels):,} files, and none for {len(missing):,} of the {len(files):,} inputs, "
+            f"such as {missing[0]}."
+        )
+    return [known[ending or ""] for ending in endings]
+
+
+def _key(cell: str, files: Sequence[str]) -> bool:
+    """Whether it names a file. A bare number is a row's number or a class."""
+    name = _plain(cell)
+    has_suffix = posixpath.splitext(name)[1].lower() == posixpath.splitext(files[0])[1].lower()
+    is_stem = not name.isdigit() and any(posixpath.splitext(file)[0].endswith(f"/{name}") for file in files)
+    return has_suffix or is_stem or any(file.endswith(f"/{name}") for file in files)
+
+
+def _plain(name: str) -> str:
+    return name.replace("\\", "/").removeprefix("./")
+
+
+def _endings(file: str) -> list[str]:
+    """The longest first, each with and without its suffix."""
+    parts = file.split("/")
+    whole = ["/".join(parts[start:]) for start in range(len(parts))]
+    return [*whole, *(posixpath.splitext(ending)[0] for ending in whole)]
+
+
+def _is_number(text: str) -> bool:
+    return re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?", text, re.IGNORECASE | re.ASCII) is not None

@@ -1,0 +1,102 @@
+"""A classifier's accuracy over labelled samples, on the target and for the reference."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from runner.errors import InputError
+from runner.models.exchange import Classifier
+from runner.models.labels import as_classes
+from runner.models.samples import Feed, Samples, stacked
+from runner.models.static_shapes import Typed
+from runner.probe.arrays import TOP, top_classes, write_arrays
+from runner.results.correctness import Accuracy, Flip
+
+CHUNK_BYTES, CHUNK_SAMPLES = 16_000_000, 2000
+MOST_FLIPS = 100
+NO_CLASS = -1
+
+Tops = list[list[int]]
+
+
+def find_classifier(outputs: dict[str, Typed], feed: Feed) -> tuple[Classifier, int | None]:
+    """And how many classes it has, if it gives scores."""
+    rows = {len(array) for array in feed.values() if array.ndim}
+    found = []
+    for name, typed in outputs.items():
+        batch = typed.shape[0] if typed.shape and typed.shape[0] in rows else 1
+        each = typed.elements // max(batch, 1)
+        is_wide_integer = typed.dtype in ("int64", "int32")
+        if each > 1 and each in typed.shape and not is_wide_integer:
+            return Classifier(name, batch, are_scores=True), each
+        if each == 1 and is_wide_integer:
+            found.append(Classifier(name, batch, are_scores=False))
+    if found:
+        return found[0], None
+    has = ", ".join(f'"{name}" is {typed.shape}' for name, typed in outputs.items())
+    raise InputError(f"labels: they give one class for each sample, and no output has scores for classes: {has}.")
+
+
+class Scoring:
+    def __init__(
+        self, samples: Samples, classifier: Classifier, classes: int | None, labels: list[str], paths: tuple[str, str]
+    ) -> None:
+        """`paths` are those of the inputs and of the labels."""
+        self._samples, self.classifier, self._classes = samples, classifier, classes
+        if len(labels) != (count := round(samples.size * classifier.batch)):
+            raise InputError(
+                f"{paths[1]} has {len(labels):,} labels, and {paths[0]} has {count:,} samples. Give one for each."
+            )
+        self._labels, self._names = as_classes(labels, classes, paths[1], classifier.output)
+        self._next = 0
+        self._target: Tops = []
+        self._reference: Tops = []
+        self._content = hashlib.sha256(repr(self._labels).encode())
+
+    def write_chunk(self, file: str, reference: Callable[[Feed], object] | None) -> int:
+        """The next feeds, stacked. Returns how many samples are done with them; 0 if there are none left."""
+        size = max(1, sum(array.nbytes for array in self._samples.first.values()))
+        count = max(1, min(CHUNK_BYTES // size, math.ceil(CHUNK_SAMPLES / self.classifier.batch)))
+        feeds = [self._samples.feed(at) for at in range(self._next, min(self._next + count, len(self._samples)))]
+        if not feeds:
+            return 0
+        self._next += len(feeds)
+        write_arrays(np, file, stacked(feeds))
+        for feed in feeds if reference else []:
+            output = reference and reference(feed)
+            self._reference += top_classes(np, output, self.classifier.batch, self.classifier.are_scores)
+        return min(self._next * self.classifier.batch, len(self._labels))
+
+    def add(self, tops: Tops) -> None:
+        self._target += tops
+
+    def accuracy(self) -> Accuracy:
+        labels, count = self._labels, len(self._labels)
+        target, reference = self._target[:count], self._reference[:count]
+        has_top5 = (self._classes or 0) > TOP
+
+        def score(tops: Tops) -> tuple[int, float, float | None]:
+            pairs = list(zip(labels, tops, strict=True))
+            correct = sum(top[:1] == [label] for label, top in pairs)
+            return correct, correct / count, sum(label in top for label, top in pairs) / count if has_top5 else None
+
+        correct, top1, top5 = score(target)
+        chosen = [top[0] if top else NO_CLASS for top in target]
+        pairs = Counter(zip(labels, chosen, strict=True))
+        result = Accuracy(samples=count, correct=correct, top1=top1, top5=top5, classes=self._names)
+        result.confusion = sorted((label, given, times) for (label, given), times in pairs.items())
+        result.labels = self._content.hexdigest()
+        if len(reference) == count:
+            result.reference_correct, result.reference_top1, result.reference_top5 = score(reference)
+            names, right = self._samples.paths, [top[0] if top else NO_CLASS for top in reference]
+            flips = [
+                Flip(sample=names[at] if names else str(at), label=labels[at], reference=right[at], target=chosen[at])
+                for at in range(count)
+                if right[at] != chosen[at]
+            ]
+            result.flipped = len(flips)
+            result.flips = sorted(flips, key=lambda flip: flip.reference != flip.label)[:MOST_FLIPS]
+        return result

@@ -1,0 +1,144 @@
+"""Agreement, accuracy and each layer's error in words, for pages, comments and the terminal."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+
+from runner.errors import listed
+from runner.report import units
+from runner.results.benchmark import Benchmark
+from runner.results.correctness import DIVERGED, EXACT, NO_MATCH, Accuracy, Output, ReferenceKind
+
+MOST_CLASSES = 20
+MOST_PAIRS = 20
+REFERENCES: dict[ReferenceKind, str] = {
+    "source": "the model in float",
+    "given": "the reference model",
+    "dequantised": "the model without its rounding of activations",
+    "widened": "the model in float32",
+    "integer": "the same integer model",
+}
+_WEAK = "The inputs were generated, so this is weak evidence"
+
+
+def decibels(value: float | None) -> str:
+    if value is None:
+        return units.MISSING
+    return "exact" if value >= EXACT else "no match" if value <= NO_MATCH else f"{value:.1f} dB".replace("-", "−")
+
+
+def points(share: float) -> str:
+    return f"{100 * abs(share):.2f} points"
+
+
+def top(share: float | None) -> str:
+    """With two decimals: a tenth of a point matters here."""
+    return units.MISSING if share is None else f"{100 * share:.2f}%"
+
+
+def is_alarming(benchmark: Benchmark) -> bool:
+    return bool(_about_agreement(benchmark) or _about_base(benchmark))
+
+
+def remarks(benchmark: Benchmark) -> list[str]:
+    """What must not be missed, even where no limit is set."""
+    return list(filter(None, [_about_agreement(benchmark), _about_base(benchmark)]))
+
+
+def summary(benchmark: Benchmark) -> list[str]:
+    """Every sentence on its outputs, alarming or not."""
+    sentences = [accuracy(benchmark.accuracy)] if benchmark.accuracy else []
+    if agreement := benchmark.agreement:
+        if drawn := [output.name for output in agreement.outputs if output.random]:
+            sentences.append(f"Random by design, and so not compared: {listed(drawn)}.")
+        if agreement.sqnr is not None:
+            weak = f' {_WEAK}; give real ones with "inputs".' if agreement.generated_inputs else ""
+            sentences.append(f"Outputs against {REFERENCES[agreement.reference]}: {decibels(agreement.sqnr)}.{weak}")
+        if agreement.reference in ("dequantised", "integer"):
+            sentences.append('That leaves out what quantising its weights cost; name the float model with "reference".')
+    change = benchmark.comparison.outputs if benchmark.comparison else None
+    if change and change.verdict != "different":
+        words = {"same": "Its outputs are the base's.", "close": "Its outputs are the base's but for rounding."}
+        sentences.append(words.get(change.verdict, f"Whether its outputs changed is not known. {change.reason}"))
+    return sentences + where(benchmark)
+
+
+def accuracy(found: Accuracy) -> str:
+    text = f"{found.correct:,} of {found.samples:,} are right (top-1 {top(found.top1)}"
+    text += f", top-5 {top(found.top5)})." if found.top5 is not None else ")."
+    if found.reference_correct is None:
+        return text
+    return f"{text} The reference has {found.reference_correct:,}; {units.count(found.flipped or 0, 'sample')} flipped."
+
+
+def where(benchmark: Benchmark, quote: Callable[[str], str] = str) -> list[str]:
+    """The layers at fault, and the next step."""
+    found = benchmark.agreement.divergence if benchmark.agreement else None
+    if not (found and found.layers):
+        return []
+    own = {layer.id: layer.own_sqnr for layer in benchmark.layers}
+    worst = listed(f"{quote(name)} ({decibels(own.get(name))})" for name in found.layers[:3])
+    sentences = [f"It first diverges at {quote(found.first)}."] if found.first else []
+    sentences.append(f"Most error is added by {worst}.")
+    if found.saturated:
+        sentences.append(
+            f"Integer sums overflow on this CPU, which lacks VNNI, in {listed(map(quote, found.saturated), 3)}. "
+            f"Quantise with {quote('reduce_range')}, or run with the slower {quote('session.x64quantprecision: 1')}."
+        )
+    elif found.exclude and benchmark.quantization:
+        names = json.dumps(found.exclude, ensure_ascii=False)
+        sentences.append(f'For less error, leave those in float: add {quote(names)} to "exclude" under "quantize".')
+    elif found.first and found.exclude:
+        sentences.append(f"Check the scales of {listed(map(quote, found.exclude), 3)}, or keep more precision there.")
+    return sentences
+
+
+def problem(output: Output) -> str:
+    counts = [(output.nan, "NaN"), (output.inf, "infinite"), (output.unequal, "unequal")]
+    parts = [
+        "random by design" * output.random,
+        output.problem,
+        *(f"{count:,} {what}" for count, what in counts if count),
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def class_name(found: Accuracy, number: int) -> str:
+    return "none" if number < 0 else found.classes[number] if number < len(found.classes) else str(number)
+
+
+def matrix(found: Accuracy) -> tuple[list[int], Counter[tuple[int, int]]] | None:
+    """Its classes and their counts; None if there are too many to show."""
+    classes = sorted({number for label, given, _ in found.confusion for number in (label, given)})
+    counts = Counter({(label, given): count for label, given, count in found.confusion})
+    return (classes, counts) if len(classes) <= MOST_CLASSES else None
+
+
+def most_confused(found: Accuracy) -> list[tuple[int, int, int]]:
+    return sorted((cell for cell in found.confusion if cell[0] != cell[1]), key=lambda cell: -cell[2])[:MOST_PAIRS]
+
+
+def _about_agreement(benchmark: Benchmark) -> str | None:
+    if (agreement := benchmark.agreement) is None:
+        return None
+    weak = f" {_WEAK}." if agreement.generated_inputs else ""
+    if nan := sum(output.nan for output in agreement.outputs):
+        return f"Its outputs have {units.count(nan, 'NaN')}.{weak}"
+    if agreement.sqnr is not None and agreement.sqnr < DIVERGED:
+        return f"Its outputs are far from the reference's: {decibels(agreement.sqnr)}.{weak}"
+    return None
+
+
+def _about_base(benchmark: Benchmark) -> str | None:
+    change = benchmark.comparison.outputs if benchmark.comparison else None
+    if change is None:
+        return None
+    sentences = []
+    if change.verdict == "different":
+        sentences.append(
+            "Its outputs differ from the base's" + ("." if change.sqnr is None else f": {decibels(change.sqnr)}.")
+        )
+        sentences += [change.reason] if change.reason else []
+    if benchmark.accuracy and change.base_top1 not in (None, benchmark.accuracy.top1):
+        sentences.append(f"Top-1 goes from {top(change.base_top1)} to {top(benchmark.accuracy.top1)}.")
+    return " ".join(sentences) or None

@@ -1,0 +1,104 @@
+"""Whether a model still computes the right thing."""
+
+from typing import Literal
+
+from runner.results.model import StoredFile
+from runner.results.record import Record
+
+EXACT, NO_MATCH = 200.0, -100.0
+"""The ends of the scale of SQNR, in dB: equal values, and ones that do not match at all, as with a NaN."""
+ROUNDING = 60.0
+"""Above this, a difference is one of rounding."""
+DIVERGED = 20.0
+"""Below this, the error is over a tenth of the signal."""
+
+ReferenceKind = Literal["source", "given", "dequantised", "widened", "integer"]
+"""The model itself; the one that `reference` names; or the model without its rounding of activations, with float32 for
+its float16, or with integer operators that have no float form."""
+
+
+class Output(Record, kw_only=True):
+    """One of the model's, against what it should be."""
+
+    name: str
+    sqnr: float | None = None
+    """The signal's power over the error's, in dB. None for one that is random, or is not numbers."""
+    cosine: float | None = None
+    largest_error: float | None = None
+    unequal: int | None = None
+    """For integers and text: how many values differ."""
+    nan: int = 0
+    inf: int = 0
+    random: bool = False
+    """By design, so it was not compared."""
+    problem: str | None = None
+
+
+class Divergence(Record, kw_only=True):
+    first: str | None
+    """The first layer whose output is below 20 dB, and that passes this on. None if the outputs are fine."""
+    layers: list[str]
+    """Those that add the most error of their own, the worst first."""
+    exclude: list[str]
+    """The source nodes to leave in float, to be rid of the worst of it."""
+    saturated: list[str] = []
+    """The layers whose integer sums overflow on this CPU, the worst first."""
+
+
+class Agreement(Record, kw_only=True):
+    """The timed session's outputs, for the timed inputs, against the reference's."""
+
+    reference: ReferenceKind
+    generated_inputs: bool
+    sqnr: float | None
+    """The lowest of its outputs'."""
+    outputs: list[Output]
+    divergence: Divergence | None = None
+
+
+class Flip(Record, kw_only=True):
+    """A sample that the target and the reference put into different classes. -1 is no class, for scores with a NaN."""
+
+    sample: str
+    label: int
+    reference: int
+    target: int
+
+
+class Accuracy(Record, kw_only=True):
+    samples: int
+    correct: int
+    top1: float
+    top5: float | None
+    """None unless the model gives scores for more than five classes."""
+    reference_correct: int | None = None
+    reference_top1: float | None = None
+    reference_top5: float | None = None
+    flipped: int | None = None
+    flips: list[Flip] = []
+    """The first 100; those that the reference had right come first."""
+    confusion: list[tuple[int, int, int]] = []
+    """A label, the target's class and how many samples, for every pair that occurs."""
+    classes: list[str] = []
+    """Their names, if the labels had any."""
+    labels: str = ""
+    """A hash of the labels."""
+
+
+class Quantization(Record, kw_only=True):
+    options: dict[str, str]
+    """All that were used, defaults included; `calibration` is a hash of that data."""
+    file: StoredFile | None = None
+    """The model that was measured. None if the provider quantised it."""
+
+
+class OutputChange(Record, kw_only=True):
+    """Head's outputs against base's."""
+
+    verdict: Literal["same", "close", "different", "unknown"]
+    """`close`: they differ only as rounding does."""
+    sqnr: float | None = None
+    largest_error: float | None = None
+    reason: str | None = None
+    base_top1: float | None = None
+    """If both sides have the same labels."""
