@@ -1,8 +1,9 @@
 """From a change in a repository's refs to events, and from an event to runs."""
 
 import functools
+import pickle
 from collections.abc import Iterator, Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
@@ -38,7 +39,13 @@ def seen_at_first(fetched: Fetched, when_added: Refs | None) -> Refs:
 
 
 def workflows_at(git: Git, sha: str) -> list[WorkflowFile]:
-    return parse_workflows(git.files(sha, FOLDER, MAX_BYTES))
+    """Each of a commit's jobs asks, and may change what it gets."""
+    return list(pickle.loads(_parsed(git.folder, sha)))
+
+
+@functools.lru_cache(maxsize=16)
+def _parsed(folder: Path, sha: str) -> bytes:
+    return pickle.dumps(parse_workflows(Git(folder).files(sha, FOLDER, MAX_BYTES)))
 
 
 def matching_workflows(

@@ -105,6 +105,7 @@ class _Errands:
                 await asyncio.wait(tasks, timeout=STOP_SECONDS)
             await asyncio.gather(*(each.shutdown() for _, each, task in self._connections.values() if not task.done()))
 
+        self.loop.set_exception_handler(lambda *_: None)  # Jobs that are not withdrawn in time are refused to workers.
         with contextlib.suppress(Exception):
             asyncio.run_coroutine_threadsafe(stop(), self.loop).result(2 * STOP_SECONDS)
 
