@@ -112,6 +112,6 @@ def add_checks(spec: "BenchmarkSpec", labels: Labels, quantize: Quantize, refere
 
     pairs = [text.split("=", 1) if "=" in text else ["type", text] for text in quantize]
     keys: dict[str, object] = {name: value for name, value in pairs if name != "exclude"}
-    if excluded := [node.strip() for name, value in pairs if name == "exclude" for node in value.split(",")]:
+    if excluded := [node.strip(' []"') for name, value in pairs if name == "exclude" for node in value.split(",")]:
         keys["exclude"] = excluded
     spec.quantize = benchmark_from("", {"model": "-", "quantize": keys}).quantize

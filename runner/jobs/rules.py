@@ -34,6 +34,7 @@ def rules_for(spec: BenchmarkSpec, job: JobSpec, notes: list[str]) -> BenchmarkS
     if job.gates == "head" or theirs is None:
         return spec
     rules = msgspec.structs.replace(spec, threshold=theirs.threshold, gate=theirs.gate, limits=theirs.limits)
+    rules.reference = spec.reference or theirs.reference
     if theirs.gate:
         if (spec.budget or spec.default_budget) <= (theirs.budget or theirs.default_budget):
             rules.budget = theirs.budget

@@ -63,8 +63,8 @@ def compare(head: Subject, spec: BenchmarkSpec, side: Side, base: Subject, again
     comparison.layers = changed_layers(base.result, head.result, comparison.verdict)
     comparison.differences = [*differences(base.result, against.spec, head.result, spec), *against.stored]
     comparison.outputs, ours, theirs = head.set_against(base.outputs()), head.result.accuracy, base.result.accuracy
-    if comparison.outputs and ours and theirs and ours.labels == theirs.labels:
-        comparison.outputs.base_top1 = theirs.top1
+    if comparison.outputs and ours and theirs:
+        comparison.outputs.base_top1, comparison.outputs.same_labels = theirs.top1, ours.labels == theirs.labels
     return comparison
 
 

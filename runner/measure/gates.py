@@ -14,7 +14,7 @@ def check_gates(result: Benchmark, rules: BenchmarkSpec) -> None:
         result.gates.append(
             Gate(name="slowdown", value=comparison.ratio, unit="", max=1 + rules.threshold, tripped=slower)
         )
-    values = _values(result)
+    values = _values(result, _has_reference(result, rules))
     for name, limit in rules.limits.items():
         value = values.get(name)
         # Otherwise a pull request could pass by removing its labels.
@@ -34,7 +34,13 @@ def check_gates(result: Benchmark, rules: BenchmarkSpec) -> None:
         result.gates.append(gate)
 
 
-def _values(result: Benchmark) -> dict[str, float | None]:
+def _has_reference(result: Benchmark, rules: BenchmarkSpec) -> bool:
+    """An integer model agrees with itself; and a pull request cannot pass by no longer naming the float one."""
+    kind = result.agreement.reference if result.agreement else None
+    return kind in (("source", "given") if rules.reference else ("source", "given", "dequantised", "widened"))
+
+
+def _values(result: Benchmark, has_reference: bool) -> dict[str, float | None]:
     model, placement, memory = result.model, result.placement, result.metrics.get("peak_memory")
     made = result.quantization.file if result.quantization else None
     return {
@@ -43,18 +49,17 @@ def _values(result: Benchmark) -> dict[str, float | None]:
         "macs": model.macs if model else None,
         "size": made.size if made else sum(file.size for file in model.files) if model else None,
         "offloaded": placement.offloaded / placement.nodes if placement and placement.nodes else None,
-        "sqnr": result.agreement.sqnr if result.agreement else None,
+        "sqnr": result.agreement.sqnr if result.agreement and has_reference else None,
         "accuracy": result.accuracy.top1 if result.accuracy else None,
-        "accuracy_drop": _accuracy_drop(result),
+        "accuracy_drop": _accuracy_drop(result, has_reference),
     }
 
 
-def _accuracy_drop(result: Benchmark) -> float | None:
+def _accuracy_drop(result: Benchmark, has_reference: bool) -> float | None:
     """From the better of the reference and the base: a model that was replaced by a worse one agrees with itself."""
     if result.accuracy is None:
         return None
     outputs = result.comparison.outputs if result.comparison else None
-    others = [
-        top1 for top1 in (result.accuracy.reference_top1, outputs.base_top1 if outputs else None) if top1 is not None
-    ]
+    reference, base = result.accuracy.reference_top1 if has_reference else None, outputs.base_top1 if outputs else None
+    others = [top1 for top1 in (reference, base) if top1 is not None]
     return round(max(others) - result.accuracy.top1, 12) if others else None

@@ -11,6 +11,8 @@ from runner.models.exchange import ARRAY_SUFFIXES, HUB, IMAGE_SUFFIXES, Download
 from runner.results.model import StoredFile
 
 MOST_IMAGES = 64
+MOST_ARRAYS = 256
+"""More than any model has inputs, so each is a sample."""
 
 
 class ModelFiles:
@@ -37,7 +39,7 @@ class ModelFiles:
         """By the path of each one's copy. Of a folder's images: the first few, `every` one, or so many evenly apart."""
         names = self._side.files(path, self._cwd)
         paths = [path] if names is None else [posixpath.join(path, name) for name in _choose(names, path)]
-        if paths[0].lower().endswith(IMAGE_SUFFIXES) and not every:
+        if not every and (paths[0].lower().endswith(IMAGE_SUFFIXES) or len(paths) > MOST_ARRAYS):
             count = min(spread, len(paths))
             paths = [paths[index * len(paths) // count] for index in range(count)] or paths[:MOST_IMAGES]
         return {str(folder / str(index)): self.fetch(each, folder / str(index)) for index, each in enumerate(paths)}

@@ -5,7 +5,15 @@ import math
 from collections.abc import Iterator
 from types import NoneType
 
-from runner.errors import CancelledError, DaisyError, TimedOutError, UnreachableError, one_line, without_output
+from runner.errors import (
+    CancelledError,
+    DaisyError,
+    InputError,
+    TimedOutError,
+    UnreachableError,
+    one_line,
+    without_output,
+)
 from runner.measure.divergence import Errors, find_divergence
 from runner.measure.onnx_model import OnnxModel
 from runner.measure.probe_link import checking
@@ -13,7 +21,7 @@ from runner.measure.quantization import can_saturate
 from runner.measure.runtime import Outputs
 from runner.models.exchange import Classifier, Tensors
 from runner.results.benchmark import Benchmark
-from runner.results.correctness import ROUNDING, Accuracy, Agreement, Output, OutputChange, ReferenceKind
+from runner.results.correctness import ROUNDING, Accuracy, Agreement, Output, OutputChange
 from runner.results.model import CPU
 
 MOST_TENSOR_BYTES = 2e9
@@ -25,12 +33,13 @@ _LOW_PRECISIONS = ("int8", "uint8", "float16", "bfloat16")
 
 def add_agreement(model: OnnxModel, outputs: Outputs, result: Benchmark) -> None:
     model.side.progress(f"{result.name}: comparing its outputs with the reference's")
-    with _noting(result.notes, "Its outputs were not checked, for want of a reference"):
-        kind, found = model.analyst.call(
-            "checking.against_reference", tuple[ReferenceKind, list[Output]], file=str(outputs.file)
-        )
-        lowest = min((output.sqnr for output in found if output.sqnr is not None), default=None)
-        result.agreement = Agreement(reference=kind, generated_inputs=not model.spec.inputs, sqnr=lowest, outputs=found)
+    problems: list[str] = []
+    with _noting(problems, "Its outputs were not checked, for want of a reference"):
+        arguments = {"file": str(outputs.file), "generated": not model.spec.inputs}
+        result.agreement = model.analyst.call("checking.against_reference", Agreement, **arguments)
+    if problems and model.spec.reference:
+        raise InputError(f"reference: {model.spec.reference} cannot serve: {problems[0].partition(': ')[2]}")
+    result.notes += problems
     if result.agreement and _is_worth_a_look(result, result.agreement):
         model.side.progress(f"{result.name}: finding each layer's error")
         with _noting(result.notes, "The error of each layer could not be found"):
@@ -110,7 +119,13 @@ def _errors(model: OnnxModel, options: dict[str, str], name: str) -> Errors:
         if not chosen.wanted:
             raise DaisyError("the reference has none of its tensors' names.")
         probe.call(
-            "dump", NoneType, folder=there, inputs=model.inputs, tensors=chosen.wanted, more_outputs=chosen.more_outputs
+            "dump",
+            NoneType,
+            folder=there,
+            feeds=model.checked,
+            feed=chosen.feed,
+            tensors=chosen.wanted,
+            more_outputs=chosen.more_outputs,
         )
     workspace.get(f"{there}/{tensors.name}", tensors)
     return model.analyst.call("checking.layer_errors", Errors, file=str(tensors))

@@ -17,7 +17,7 @@ from runner.measure.compiling import COMPILERS, Calibration, Compiled
 from runner.measure.model_files import ModelFiles
 from runner.measure.side import Side
 from runner.models.analyst import Analyst
-from runner.models.exchange import CLASS_FOLDERS, INPUTS_FILE, MODEL_FILE, QUANTISED_FILE, Prepared
+from runner.models.exchange import CHECKED_FILE, CLASS_FOLDERS, INPUTS_FILE, MODEL_FILE, QUANTISED_FILE, Prepared
 from runner.results.benchmark import Benchmark
 from runner.results.correctness import Quantization
 from runner.results.model import StoredFile
@@ -31,6 +31,7 @@ class OnnxModel:
         self.folder = Path(tempfile.mkdtemp(prefix="model-", dir=side.folder))
         self.remote = f"{side.workspace.scratch}/{self.folder.name}"
         self.file, self.inputs = f"{self.remote}/model/{MODEL_FILE}", f"{self.remote}/model/{INPUTS_FILE}"
+        self.checked = f"{self.remote}/model/{CHECKED_FILE}"
         self.analyst = Analyst(side.deadline, path, gives_way=side.is_remote)
         self.options = spec.options
         self.origin: dict[str, object] = {}
@@ -51,7 +52,7 @@ class OnnxModel:
             files = {MODEL_FILE: self._compile(result)}
         elif spec.quantize:
             files = {MODEL_FILE: self._quantise(spec.quantize, result)}
-        for name, file in (files | {INPUTS_FILE: self.folder / INPUTS_FILE}).items():
+        for name, file in (files | {name: self.folder / name for name in (INPUTS_FILE, CHECKED_FILE)}).items():
             self.side.workspace.put(file, f"{self.remote}/model/{name}")
 
     def close(self) -> None:

@@ -54,7 +54,8 @@ class OnnxRuntime:
                 self._side.workspace.get(outputs, file := model.folder / "outputs.npz")
                 self.outputs = Outputs(file, model.feed)
 
-        return OnnxSampler(probe, spec, lambda: self._load(probe, options, profile), keep, outputs)
+        checked = {"feeds": model.checked, "outputs": outputs} if outputs else {}
+        return OnnxSampler(probe, spec, lambda: self._load(probe, options, profile), keep, checked)
 
     def fingerprint(self) -> str | None:
         with contextlib.closing(self._fresh_probe()) as probe:

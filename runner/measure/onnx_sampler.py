@@ -29,10 +29,10 @@ class OnnxSampler:
         spec: BenchmarkSpec,
         load: Callable[[], None],
         on_finish: Callable[[Finished], None],
-        outputs: str | None,
+        checked: dict[str, str],
     ) -> None:
-        """`outputs` is a file of the workspace in which to leave the model's."""
-        self._outputs = outputs
+        """`checked` names files of the workspace: `feeds` to run at the end, and where to leave their `outputs`."""
+        self._checked = checked
         self.steady = spec.threads == 1 and set(spec.providers) <= {CPU}
         self._probe = probe
         self._warmup = spec.warmup
@@ -51,7 +51,7 @@ class OnnxSampler:
         return self._probe.call("sample", Sample)
 
     def finish(self) -> dict[str, Reading]:
-        finished = self._probe.call("finish", Finished, outputs=self._outputs)
+        finished = self._probe.call("finish", Finished, **self._checked)
         self._probe.close()
         self._on_finish(finished)
         optional = (

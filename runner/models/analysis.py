@@ -16,6 +16,7 @@ from runner.models import hub
 from runner.models.calibration import write_yardsticks
 from runner.models.checking import Checking, kernel_key
 from runner.models.exchange import (
+    CHECKED_FILE,
     INPUTS_FILE,
     MODEL_FILE,
     ORIGINS_FILE,
@@ -41,6 +42,8 @@ from runner.models.tracing import Trace, trace
 from runner.probe.arrays import read_arrays, write_arrays
 from runner.results.model import Model
 from runner.workflow.spec import Inputs, Quantize
+
+MOST_CHECKED, MOST_CHECKED_BYTES = 16, 64_000_000
 
 
 class Analysis:
@@ -85,8 +88,11 @@ class Analysis:
         del self._proto
         self._model = Model(path=self.shown_as, opset=opset, inputs=tensors, nodes=source_nodes(source, self._shapes))
         reference = Reference(place / MODEL_FILE, source, place / "side" if self._side_files else None, given=False)
-        self.checking = Checking(reference, source, place / INPUTS_FILE)
-        return Prepared(self._model, notes + feed_notes, digest(feed))
+        with self._about_it():
+            checked = stacked([feed, *self._more_feeds(feed)])
+        write_arrays(np, str(place / CHECKED_FILE), checked)
+        self.checking = Checking(reference, source, place / CHECKED_FILE)
+        return Prepared(self._model, notes + feed_notes, digest(checked))
 
     def take_reference(self, file: str, shown_as: str) -> None:
         proto = load_model(Path(file), shown_as)
@@ -178,6 +184,19 @@ class Analysis:
 
     def yardsticks(self, folder: str) -> list[Yardstick]:
         return write_yardsticks(Path(folder))
+
+    def _more_feeds(self, timed: Feed) -> list[Feed]:
+        """A set's first sample may be blank, and then any model agrees on it."""
+        if self._recipe is None:
+            return []
+        samples = Samples(self._intake, self._recipe, self._files)
+        if any(samples.first[name].shape != array.shape for name, array in timed.items()):
+            return []
+        size = sum(array.nbytes for array in timed.values())
+        size += sum(self._shapes[name].bytes for name in self._outputs if name in self._shapes)
+        count = min(len(samples), MOST_CHECKED, max(1, MOST_CHECKED_BYTES // max(size, 1)))
+        feeds = (samples.feed(index * len(samples) // count) for index in range(1, count))
+        return [feed for feed in feeds if all(feed[name].shape == array.shape for name, array in timed.items())]
 
     def _whole(self) -> onnx.ModelProto:
         proto = onnx.load(self._place / MODEL_FILE, load_external_data=False)

@@ -8,7 +8,7 @@ import onnx
 
 from runner.errors import DaisyError, InputError
 from runner.models import labels as label_files
-from runner.models.closeness import compare
+from runner.models.closeness import compare, lowest_sqnr
 from runner.models.exchange import Classifier, Tensors
 from runner.models.generating import Array
 from runner.models.graph import Graph, Node, read_graph
@@ -16,11 +16,11 @@ from runner.models.layer_errors import find_taps, measure_errors
 from runner.models.reference import Reference, random_outputs
 from runner.models.rewriting import separate_scopes
 from runner.models.samples import Feed, Samples
-from runner.models.scoring import Scoring, Tops, find_classifier
+from runner.models.scoring import Scoring, Tops, find_classifiers
 from runner.models.static_shapes import Typed
 from runner.models.tracing import trace
-from runner.probe.arrays import read_arrays
-from runner.results.correctness import Accuracy, Output, ReferenceKind
+from runner.probe.arrays import read_arrays, read_feeds
+from runner.results.correctness import NO_MATCH, Accuracy, Agreement, Output
 
 KernelKey = tuple[str, ...]
 """Its operator and the nodes that it covers. Unlike its name, that is the same in every session."""
@@ -31,17 +31,25 @@ def kernel_key(op: str, nodes: list[Node]) -> KernelKey:
 
 
 class Checking:
-    def __init__(self, reference: Reference, measured: Graph, inputs_file: Path) -> None:
+    def __init__(self, reference: Reference, measured: Graph, feeds_file: Path) -> None:
         self.reference, self.measured = reference, measured
         self.layer_ids: dict[KernelKey, str] = {}
-        self._inputs_file = inputs_file
+        self._feeds_file, self._worst = feeds_file, 0
         self._scoring: Scoring | None = None
 
-    def against_reference(self, file: str) -> tuple[ReferenceKind, list[Output]]:
-        return self.reference.kind, self._compare(self.reference.outputs(self._feed()), _read(file))
+    def against_reference(self, file: str, generated: bool) -> Agreement:
+        found, expected = _by_feed(file), [self.reference.outputs(feed) for feed in self._feeds()]
+        outputs = self._compare(expected, found)
+        for output in (output for output in outputs if output.nan):  # Also where the reference has the same ones.
+            output.sqnr, output.cosine, output.largest_error = NO_MATCH, None, None
+        if len(found) > 1:
+            each = [lowest_sqnr(self._compare([ours], [theirs])) for ours, theirs in zip(expected, found, strict=True)]
+            self._worst = min(range(len(each)), key=lambda index: each[index] or 0)
+        kind, lowest = self.reference.kind, lowest_sqnr(outputs)
+        return Agreement(reference=kind, generated_inputs=generated, feeds=len(found), sqnr=lowest, outputs=outputs)
 
     def against_base(self, file: str, base_file: str) -> list[Output]:
-        return self._compare(_read(base_file), _read(file))
+        return self._compare(_by_feed(base_file), _by_feed(file))
 
     def take_labels(
         self, samples: Samples, outputs: dict[str, Typed | None], inputs: str, labels: str, copy: str | None
@@ -52,13 +60,22 @@ class Checking:
             with contextlib.suppress(DaisyError):
                 values = self.reference.outputs(samples.first).values()
                 known = {name: Typed(a.dtype.name, list(a.shape)) for name, a in zip(outputs, values, strict=False)}
-        classifier, classes = find_classifier(known, samples.first)
-        if copy is None:
-            texts = label_files.from_folders(samples.paths, inputs)
-        else:
-            texts = label_files.read_labels(copy, labels, samples.paths, round(samples.size * classifier.batch))
-        self._scoring = Scoring(samples, classifier, classes, texts, (inputs, inputs if copy is None else labels))
-        self._position = list(outputs).index(classifier.output)
+        errors = []
+        for classifier, classes in find_classifiers(known, samples.first):
+            try:
+                if copy is None:
+                    texts = label_files.from_folders(samples.paths, inputs)
+                else:
+                    texts = label_files.read_labels(copy, labels, samples.paths, round(samples.size * classifier.batch))
+                self._scoring = Scoring(
+                    samples, classifier, classes, texts, (inputs, inputs if copy is None else labels)
+                )
+            except InputError as error:
+                errors.append(error)
+            else:
+                self._position = list(outputs).index(classifier.output)
+                return
+        raise errors[0]
 
     def classifier(self) -> Classifier | None:
         return self._scoring.classifier if self._scoring else None
@@ -85,28 +102,37 @@ class Checking:
         self._traced = trace(self.measured, self._optimised)
         self._taps = find_taps(self._optimised, self._traced, self.measured, self.reference)
         wanted = [tap.tensor for tap in self._taps]
-        return Tensors(wanted, [name for name in wanted if name not in self._optimised.outputs])
+        return Tensors(self._worst, wanted, [name for name in wanted if name not in self._optimised.outputs])
 
     def layer_errors(self, file: str) -> dict[str, tuple[float, float]]:
         """By layer: its SQNR, and its own."""
-        errors = measure_errors(self._taps, _read(file), self._feed(), (self.measured, self._optimised), self.reference)
+        ran, feed = read_arrays(np, file), self._feeds()[self._worst]
+        errors = measure_errors(self._taps, ran, feed, (self.measured, self._optimised), self.reference)
         keys = {kernel: kernel_key(kernel.op, self._traced.covers[kernel]) for kernel in errors}
         return {self.layer_ids[key]: errors[kernel] for kernel, key in keys.items() if key in self.layer_ids}
 
-    def _compare(self, expected: dict[str, Array], found: dict[str, Array]) -> list[Output]:
+    def _compare(self, expected: list[Feed], found: list[Feed]) -> list[Output]:
         """By name or, if those differ, by position."""
-        if not expected.keys() >= found.keys():
-            if len(expected) != len(found):
-                raise DaisyError(f"it has {len(expected)} outputs, and the model {len(found)} with other names.")
-            expected = dict(zip(found, expected.values(), strict=True))
+        names = {name: name for name in found[0]}
+        if not expected[0].keys() >= names.keys():
+            if len(expected[0]) != len(names):
+                raise DaisyError(f"it has {len(expected[0])} outputs, and the model {len(names)} with other names.")
+            names = dict(zip(names, expected[0], strict=True))
         outputs, drawn = [], random_outputs(self.measured)
-        for name, value in found.items():
-            output = compare(name, value if name in drawn else expected[name], value)
+        for name, theirs in names.items():
+            pairs = [
+                (got[name] if name in drawn else due[theirs], got[name])
+                for due, got in zip(expected, found, strict=True)
+            ]
+            pair = next((pair for pair in pairs if pair[0].shape != pair[1].shape), None)
+            output = compare(
+                name, *(pair or [np.concatenate([a.ravel() for a in side]) for side in zip(*pairs, strict=True)])
+            )
             outputs.append(Output(name=name, nan=output.nan, inf=output.inf, random=True) if name in drawn else output)
         return outputs
 
-    def _feed(self) -> Feed:
-        return _read(str(self._inputs_file))
+    def _feeds(self) -> list[Feed]:
+        return [_as_text(feed) for feed in read_feeds(np, str(self._feeds_file))]
 
     def _scorer(self) -> Scoring:
         if self._scoring is None:
@@ -114,7 +140,13 @@ class Checking:
         return self._scoring
 
 
-def _read(file: str) -> dict[str, Array]:
-    return {
-        name: value.astype(str) if value.dtype.kind == "O" else value for name, value in read_arrays(np, file).items()
-    }
+def _by_feed(file: str) -> list[Feed]:
+    feeds: dict[str, Feed] = {}
+    for key, value in _as_text(read_arrays(np, file)).items():
+        number, _, name = key.partition(" ")
+        feeds.setdefault(number, {})[name] = value
+    return list(feeds.values())
+
+
+def _as_text(arrays: Feed) -> Feed:
+    return {name: value.astype(str) if value.dtype.kind == "O" else value for name, value in arrays.items()}

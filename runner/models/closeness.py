@@ -21,9 +21,16 @@ def compare(name: str, expected: Array, found: Array) -> Output:
         return result
     if expected.dtype.kind != "f" and found.dtype.kind != "f":
         result.unequal = int(np.sum(expected != found))
-    if all(are_numbers):
+    if all(are_numbers) and not (found.dtype.kind in "iu" and found.itemsize > 2):  # Class 900 is not close to 901.
         result.sqnr, result.cosine, result.largest_error = _figures(expected, found)
     return result
+
+
+def lowest_sqnr(outputs: list[Output]) -> float | None:
+    """Indices and text count only where there is nothing else."""
+    figures = [output.sqnr for output in outputs if output.sqnr is not None]
+    figures = figures or [NO_MATCH if output.unequal else EXACT for output in outputs if output.unequal is not None]
+    return min(figures, default=None)
 
 
 def sqnr(expected: Array, found: Array) -> float:

@@ -8,6 +8,8 @@ MODEL_FILE = "daisy-model.onnx"
 INPUTS_FILE = "daisy-inputs.npz"
 QUANTISED_FILE, ORIGINS_FILE = "quantised.onnx", "origins.json"
 CLASS_FOLDERS = "folders"
+CHECKED_FILE = "daisy-checked.npz"
+"""The feeds whose outputs are checked, stacked; the timed one is first."""
 HUB = "hf://"
 ARRAY_SUFFIXES = (".npz", ".npy", ".pb")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
@@ -22,7 +24,7 @@ class Prepared(Record):
     model: Model
     notes: list[str]
     feed: str
-    """A hash of the values that it is timed on, whatever their names."""
+    """A hash of the values that it is timed and checked on, whatever their names."""
 
 
 class Classifier(Record):
@@ -37,6 +39,8 @@ class Classifier(Record):
 class Tensors(Record):
     """Of an optimised graph."""
 
+    feed: int
+    """Of the checked ones, that with the worst outputs."""
     wanted: list[str]
     more_outputs: list[str]
     """Those of them that are not its outputs yet."""

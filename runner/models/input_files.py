@@ -1,5 +1,6 @@
 """Reading a user's arrays, and fitting them to the model's inputs. Nothing is ever unpickled."""
 
+import itertools
 import math
 import os
 import re
@@ -17,12 +18,15 @@ from runner.errors import InputError, did_you_mean, listed
 from runner.models.generating import Array, numpy_type
 from runner.models.shapes import Declared, fits
 
+LARGE_BATCH = 32
 _POSITIONAL = re.compile(r"(?:arr|input)_([0-9]+)")
 
 
 def read_arrays(files: Mapping[str, str], inputs: list[Declared], notes: list[str]) -> dict[str, Array]:
     """The arrays in `files` (copy -> the user's path) by input name: matched by name, else by position."""
     arrays: dict[str, Array] = {}
+    if is_one_for_each_sample(files, inputs):
+        files = dict([next(iter(files.items()))])
     for copy, path in files.items():
         arrays |= read_file(copy, path)
     names, where = [entry.name for entry in inputs], listed(files.values(), 3)
@@ -45,6 +49,15 @@ def read_arrays(files: Mapping[str, str], inputs: list[Declared], notes: list[st
     return matched
 
 
+def is_one_for_each_sample(files: Mapping[str, str], inputs: list[Declared]) -> bool:
+    """Rather than one for each input."""
+    if len(files) < 2:
+        return False
+    first, second = (read_file(*pair).keys() for pair in itertools.islice(files.items(), 2))
+    stems = {PurePosixPath(path).stem for path in files.values()}
+    return bool(first & second) or (len(inputs) == len(first) == 1 and inputs[0].name not in {*stems, *first, *second})
+
+
 def fit(array: Array, entry: Declared, batch: int | None, notes: list[str]) -> Array:
     """In the input's type and shape. Of a set of samples, the first are taken."""
     dims, shape = entry.dims, list(array.shape)
@@ -52,6 +65,10 @@ def fit(array: Array, entry: Declared, batch: int | None, notes: list[str]) -> A
         notes.append(f'The input "{entry.name}" is float32, and its array uint8. The values were not scaled.')
     rows = dims[0] if dims and isinstance(dims[0], int) else batch
     if dims is None or (fits(entry, shape) and (not shape or rows in (None, shape[0]))):
+        if dims and rows is None and len(shape) > 1 and shape[0] > LARGE_BATCH:
+            notes.append(
+                f'All {shape[0]:,} rows for "{entry.name}" were timed as one batch. "shapes" sets a smaller one.'
+            )
         return in_type(array, entry)
     # A set of whole inputs; a set of samples; one sample without its batch axis; samples without a channel axis.
     firsts = [array[0], array[:rows]] if array.ndim and len(array) else []

@@ -3,16 +3,18 @@
 import csv
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Container
 from pathlib import Path
 
 import numpy as np
 
 from runner.errors import InputError, listed
+from runner.models.exchange import ARRAY_SUFFIXES, IMAGE_SUFFIXES
 from runner.models.generating import Array
 from runner.models.input_files import read_file
 
-_HEADINGS = ("label", "labels", "class", "class_id", "target", "targets", "y", "category", "ground_truth", "gt")
+_HEADING = re.compile(r"(?:true_)?(?:labels?|class|targets?|category|y|gt|ground_truth)(?:[ _]?(?:id|idx|index|true))?")
+_SUFFIXES = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
 
 
 def read_labels(copy: str, path: str, files: list[str] | None, count: int) -> list[str]:
@@ -22,25 +24,44 @@ def read_labels(copy: str, path: str, files: list[str] | None, count: int) -> li
     rows = _rows(Path(copy).read_bytes(), path)
     if len(rows) == 1 and len(rows[0]) == count:
         return rows[0]
-    titles = [cell.lower() for cell in rows[0]]
-    column = next((titles.index(name) for name in _HEADINGS if name in titles), None)
-    has_titles = len(rows) > 1 and not _is_number(rows[0][-1]) and (_is_number(rows[1][-1]) or len(rows) == count + 1)
-    by_pandas = (
-        titles in (["", "0"], ["0"]) and len(rows) == count + 1 and (titles[0] == "" or path.lower().endswith(".csv"))
-    )
-    if column is not None or has_titles or by_pandas:
-        rows = rows[1:]
+    titles, rows = _with_titles(rows, count, path)
     if short := next((row for row in rows if len(row) != len(titles)), None):
-        raise InputError(
-            f'{path}: the line "{" ".join(short)[:80]}" has {len(short)} values, and the first {len(titles)}.'
-        )
-    if column is None and len(titles) > 2 and all(_is_number(cell) for row in rows for cell in row):
+        line = " ".join(short)[:80]
+        raise InputError(f'{path}: the line "{line}" has {len(short)} values, and the first {len(titles)}.')
+    columns = [list(column) for column in zip(*rows, strict=True)] or [[]]
+    titled = [at for at, title in enumerate(titles) if _HEADING.fullmatch(title)]
+    if not titled and len(titles) > 2 and all(_is_number(cell) for row in rows for cell in row):
         return _from_array(np.array(rows, float), path)
-    named = next((at for at, cell in enumerate(rows[0]) if files and _key(cell, files)), None) if rows else None
-    labels = [row[column if column is not None else 0 if named == len(titles) - 1 else -1] for row in rows]
-    if files is None or named is None or len(titles) == 1:
+    others = [at for at in range(len(columns)) if at not in titled] if files and len(columns) > 1 else []
+    named = next((at for at in others if _names_files(columns[at], files or [])), None)
+    labels = columns[_label_column(columns, titled, named, path)]
+    if "" in labels:
+        raise InputError(f"{path}: row {labels.index('') + 1} has no label. Give every sample one.")
+    if named is None or files is None:
         return labels
-    return _by_file(dict(zip((row[named] for row in rows), labels, strict=True)), files, path)
+    return _by_file(dict(zip(columns[named], labels, strict=True)), files, path)
+
+
+def _with_titles(rows: list[list[str]], count: int, path: str) -> tuple[list[str], list[list[str]]]:
+    """The titles are empty if it has none."""
+    titles, one_more = [cell.lower() for cell in rows[0]], len(rows) == count + 1
+    is_text = len(rows) > 1 and not _is_number(rows[0][-1]) and (_is_number(rows[1][-1]) or one_more)
+    by_pandas = one_more and (titles == ["", "0"] or (titles == ["0"] and path.lower().endswith(".csv")))
+    if is_text or by_pandas or any(map(_HEADING.fullmatch, titles)):
+        return titles, rows[1:]
+    return [""] * len(titles), rows
+
+
+def _label_column(columns: list[list[str]], titled: list[int], named: int | None, path: str) -> int:
+    """Of a class's name and its number, the number."""
+    if titled:
+        return min(titled, key=lambda at: not all(map(_is_number, columns[at])))
+    left = [at for at in range(len(columns)) if at != named]
+    if len(left) == 2 and named is None and len(set(columns[0])) == len(columns[0]):  # The first tells the rows apart.
+        left = left[1:]
+    if len(left) > 1:
+        raise InputError(f'{path} has {len(columns)} columns. Give the one with the classes the heading "label".')
+    return left[0]
 
 
 def from_folders(files: list[str] | None, root: str) -> list[str]:
@@ -77,7 +98,7 @@ def as_classes(labels: list[str], classes: int | None, path: str, output: str) -
 
 
 def _chosen(arrays: dict[str, Array], path: str) -> Array:
-    named = [array for name, array in arrays.items() if name.lower() in _HEADINGS or len(arrays) == 1]
+    named = [array for name, array in arrays.items() if _HEADING.fullmatch(name.lower()) or len(arrays) == 1]
     if len(named) != 1:
         raise InputError(f'{path} has the arrays {listed(arrays)}. Call the one with the labels "labels".')
     return named[0]
@@ -115,7 +136,7 @@ def _rows(content: bytes, path: str) -> list[list[str]]:
 
 def _by_file(labels: dict[str, str], files: list[str], path: str) -> list[str]:
     known = {_plain(name): label for name, label in labels.items()}
-    endings = [next((ending for ending in _endings(file) if ending in known), None) for file in files]
+    endings = [_ending(file, known) for file in files]
     if missing := [file for file, ending in zip(files, endings, strict=True) if ending is None]:
         raise InputError(
             f"{path} has labels for {len(labels):,} files, and none for {len(missing):,} of the {len(files):,} inputs, "
@@ -124,23 +145,24 @@ def _by_file(labels: dict[str, str], files: list[str], path: str) -> list[str]:
     return [known[ending or ""] for ending in endings]
 
 
-def _key(cell: str, files: Sequence[str]) -> bool:
-    """Whether it names a file. A bare number is a row's number or a class."""
-    name = _plain(cell)
-    has_suffix = posixpath.splitext(name)[1].lower() == posixpath.splitext(files[0])[1].lower()
-    is_stem = not name.isdigit() and any(posixpath.splitext(file)[0].endswith(f"/{name}") for file in files)
-    return has_suffix or is_stem or any(file.endswith(f"/{name}") for file in files)
+def _names_files(column: list[str], files: list[str]) -> bool:
+    """Bare numbers do only if every file has one: they may as well count the rows."""
+    names = set(map(_plain, column))
+    found = [_ending(file, names) is not None for file in files]
+    has_suffix = any(cell.lower().endswith(_SUFFIXES) for cell in column)
+    return has_suffix or all(found) or (any(found) and not all(map(_is_number, column)))
 
 
 def _plain(name: str) -> str:
-    return name.replace("\\", "/").removeprefix("./")
+    """Without its suffix: a list may say .JPEG for .jpg."""
+    name = name.replace("\\", "/").removeprefix("./")
+    return posixpath.splitext(name)[0] if name.lower().endswith(_SUFFIXES) else name
 
 
-def _endings(file: str) -> list[str]:
-    """The longest first, each with and without its suffix."""
-    parts = file.split("/")
-    whole = ["/".join(parts[start:]) for start in range(len(parts))]
-    return [*whole, *(posixpath.splitext(ending)[0] for ending in whole)]
+def _ending(file: str, known: Container[str]) -> str | None:
+    """The longest end of its path that is known."""
+    parts = _plain(file).split("/")
+    return next((ending for start in range(len(parts)) if (ending := "/".join(parts[start:])) in known), None)
 
 
 def _is_number(text: str) -> bool:

@@ -53,7 +53,10 @@ def measure_errors(
             forms = [(sqnr(right, form), form) for form in _layouts(values, right.shape)]
             if forms:
                 best, form = max(forms, key=lambda pair: pair[0])
-                found[tap] = best, np.ascontiguousarray(form, right.dtype).reshape(right.shape)
+                found[tap] = (
+                    NO_MATCH if np.isnan(form).any() else best,
+                    np.ascontiguousarray(form, right.dtype).reshape(right.shape),
+                )
     _drop_mismatches(found, graphs[1])
     del expected
     alone = reference.tensors(feed, names, {tap.reference: values for tap, (_, values) in found.items()})

@@ -30,8 +30,7 @@ def quantise(
     """`folder` is for files on the way."""
     logging.disable(logging.WARNING)
     _check(model, source, how)
-    if how.type != "fp16":
-        model = _modernised(model)
+    model = _modernised(model, upgrade=how.type != "fp16")
     if how.type == "int8":
         model = _folded(model, folder)
     name_nodes(model)
@@ -79,9 +78,9 @@ def _excluded(patterns: list[str], source: Graph) -> set[str]:
     return names
 
 
-def _modernised(model: onnx.ModelProto) -> onnx.ModelProto:
+def _modernised(model: onnx.ModelProto, *, upgrade: bool) -> onnx.ModelProto:
     """Weights that are also inputs would be left in float."""
-    if (default_opset(model) or PER_CHANNEL_OPSET) < PER_CHANNEL_OPSET:
+    if upgrade and (default_opset(model) or PER_CHANNEL_OPSET) < PER_CHANNEL_OPSET:
         try:
             model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
         except Exception as error:

@@ -162,7 +162,7 @@ def _stop_rounding(proto: onnx.GraphProto, quantisers: list[Node], graph: Graph)
         if node.op_type == "DequantizeLinear" and node.input[0] in ranges:
             node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output, node.name))
         elif node.op_type == "QuantizeLinear" and node.output[0] in ranges:
-            low, high = ranges[node.output[0]] or (-1, 1)
+            low, high = (ranges[node.output[0]] if node.input[0] in graph.producer else None) or (-1, 1)
             node.CopyFrom(helper.make_node("Identity" if low else "Relu", node.input[:1], node.output, node.name))
             if not low and abs(high - RELU6) < 1e-3:
                 bounds = [f"{node.output[0]} {end}" for end in ("low", "high")]

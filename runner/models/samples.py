@@ -11,7 +11,7 @@ from runner.models.exchange import IMAGE_SUFFIXES
 from runner.models.feeding import make_feed
 from runner.models.generating import Array
 from runner.models.graph import Graph
-from runner.models.input_files import in_type, read_arrays
+from runner.models.input_files import in_type, is_one_for_each_sample, read_arrays
 from runner.models.shapes import Declared, Given
 from runner.workflow.spec import Inputs
 
@@ -32,12 +32,14 @@ class Samples:
         """`files` go from a copy to the user's path. Without a recipe there is one feed, which is generated."""
         self._intake, self._recipe = intake, recipe
         self.first = make_feed(intake.declared, intake.graph, intake.shapes, recipe, files, of_samples=True)[0]
-        self._images = [pair for pair in files.items() if pair[1].lower().endswith(IMAGE_SUFFIXES)]
-        arrays = read_arrays(files, intake.declared, []) if files and not self._images else {}
+        self._files = [pair for pair in files.items() if pair[1].lower().endswith(IMAGE_SUFFIXES)]
+        self._per_feed = next((len(array) for array in self.first.values() if array.ndim == 4), 1)
+        if not self._files and is_one_for_each_sample(files, intake.declared):
+            self._files, self._per_feed = list(files.items()), 1
+        arrays = read_arrays(files, intake.declared, []) if files and not self._files else {}
         self._arrays = {name: array for name, array in arrays.items() if array.size > self.first[name].size > 0}
         sizes = {name: array.size / self.first[name].size for name, array in self._arrays.items()}
-        self._per_feed = next((len(array) for array in self.first.values() if array.ndim == 4), 1)
-        self.size = len(self._images) / self._per_feed if self._images else max(sizes.values(), default=1.0)
+        self.size = len(self._files) / self._per_feed if self._files else max(sizes.values(), default=1.0)
         """In feeds; the last may not be full."""
         if min(sizes.values(), default=self.size) != self.size:
             counts = ", ".join(f'{len(array):,} for "{name}"' for name, array in self._arrays.items())
@@ -49,13 +51,13 @@ class Samples:
     @property
     def paths(self) -> list[str] | None:
         """Of the samples, if each is a file."""
-        return [path for _, path in self._images] or None
+        return [path for _, path in self._files] or None
 
     def feed(self, index: int) -> Feed:
         """The last one is filled up with repeats."""
         intake = self._intake
-        if self._images:
-            files = dict(self._images[index * self._per_feed : (index + 1) * self._per_feed])
+        if self._files:
+            files = dict(self._files[index * self._per_feed : (index + 1) * self._per_feed])
             return make_feed(intake.declared, intake.graph, intake.shapes, self._recipe, files, of_samples=True)[0]
         feed = dict(self.first)
         for entry in (entry for entry in intake.declared if entry.name in self._arrays):

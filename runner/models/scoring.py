@@ -22,20 +22,20 @@ NO_CLASS = -1
 Tops = list[list[int]]
 
 
-def find_classifier(outputs: dict[str, Typed], feed: Feed) -> tuple[Classifier, int | None]:
-    """And how many classes it has, if it gives scores."""
+def find_classifiers(outputs: dict[str, Typed], feed: Feed) -> list[tuple[Classifier, int | None]]:
+    """Each with its number of classes, if it gives scores. The narrowest is first: a wider one may be an embedding."""
     rows = {len(array) for array in feed.values() if array.ndim}
-    found = []
+    found: list[tuple[Classifier, int | None]] = []
     for name, typed in outputs.items():
         batch = typed.shape[0] if typed.shape and typed.shape[0] in rows else 1
         each = typed.elements // max(batch, 1)
         is_wide_integer = typed.dtype in ("int64", "int32")
         if each > 1 and each in typed.shape and not is_wide_integer:
-            return Classifier(name, batch, are_scores=True), each
+            found.append((Classifier(name, batch, are_scores=True), each))
         if each == 1 and is_wide_integer:
-            found.append(Classifier(name, batch, are_scores=False))
+            found.append((Classifier(name, batch, are_scores=False), None))
     if found:
-        return found[0], None
+        return sorted(found, key=lambda each: each[1] or math.inf)
     has = ", ".join(f'"{name}" is {typed.shape}' for name, typed in outputs.items())
     raise InputError(f"labels: they give one class for each sample, and no output has scores for classes: {has}.")
 
@@ -86,7 +86,9 @@ class Scoring:
         correct, top1, top5 = score(target)
         chosen = [top[0] if top else NO_CLASS for top in target]
         pairs = Counter(zip(labels, chosen, strict=True))
-        result = Accuracy(samples=count, correct=correct, top1=top1, top5=top5, classes=self._names)
+        result = Accuracy(
+            output=self.classifier.output, samples=count, correct=correct, top1=top1, top5=top5, classes=self._names
+        )
         result.confusion = sorted((label, given, times) for (label, given), times in pairs.items())
         result.labels = self._content.hexdigest()
         if len(reference) == count:

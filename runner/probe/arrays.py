@@ -13,6 +13,13 @@ def read_arrays(numpy: Any, path: str) -> dict[str, Any]:
     return {n: v.astype(object) if v.dtype.kind == "U" else v for n, v in zip(names, values, strict=True)}
 
 
+def read_feeds(numpy: Any, path: str) -> list[dict[str, Any]]:
+    """They are stacked along a new first axis."""
+    stacks = read_arrays(numpy, path)
+    count = max(map(len, stacks.values()), default=1)
+    return [{name: stack[index, ...] for name, stack in stacks.items()} for index in range(count)]
+
+
 def write_arrays(numpy: Any, path: str, arrays: dict[str, Any]) -> None:
     # Names can hold anything, so the arrays go by position.
     with open(path, "wb") as file:

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
-from .arrays import read_arrays, top_classes, write_arrays
+from .arrays import read_feeds, top_classes, write_arrays
 from .onnx_files import add_outputs, drop_weights
 from .onnx_gpu import with_engine_cache
 from .onnx_options import CPU, import_runtime, open_session, session_options
@@ -36,7 +36,7 @@ class OnnxChecks:
 
     def predict(self, feeds: str, output: str, batch: int, are_scores: bool) -> list[list[int]]:
         self._session = self._session or self._open(self._model)
-        outputs = (self._session.run([output], feed)[0] for feed in self._feeds(feeds))
+        outputs = (self._session.run([output], feed)[0] for feed in read_feeds(self._numpy, feeds))
         return [top for value in outputs for top in top_classes(self._numpy, value, batch, are_scores)]
 
     def save_graph(self, folder: str) -> None:
@@ -45,11 +45,11 @@ class OnnxChecks:
         self._open(self._model, saving=f"{folder}/whole.onnx")
         drop_weights(shutil.copyfile(f"{folder}/whole.onnx", f"{folder}/light.onnx"))
 
-    def dump(self, folder: str, inputs: str, tensors: list[str], more_outputs: list[str]) -> None:
+    def dump(self, folder: str, feeds: str, feed: int, tensors: list[str], more_outputs: list[str]) -> None:
         """An output added to the model itself could undo a fusion. In the saved graph, left as it is, it cannot."""
         add_outputs(f"{folder}/whole.onnx", more_outputs)
         session = self._open(f"{folder}/whole.onnx", graph_optimization_level="disable")
-        values = session.run(tensors, read_arrays(self._numpy, inputs))
+        values = session.run(tensors, read_feeds(self._numpy, feeds)[feed])
         write_arrays(self._numpy, f"{folder}/tensors.npz", dict(zip(tensors, values, strict=True)))
 
     def watch(self, feeds: str, report: str | None) -> dict[str, Any]:
@@ -57,7 +57,7 @@ class OnnxChecks:
         reports = []
         with _capturing() as printed:
             session = self._open(self._model)
-            for feed in self._feeds(feeds):
+            for feed in read_feeds(self._numpy, feeds):
                 session.run(None, feed)
                 if report and hasattr(session, report):
                     reports.append({name: int(value) for name, value in getattr(session, report)().items()})
@@ -70,12 +70,6 @@ class OnnxChecks:
         settings.optimized_model_filepath = saving
         rest = with_engine_cache(self._providers, rest, self._model)
         return open_session(self._ort, model, settings, self._providers, rest)
-
-    def _feeds(self, file: str) -> Iterator[dict[str, Any]]:
-        """They are stacked along a new first axis."""
-        stacks = read_arrays(self._numpy, file)
-        for index in range(max(map(len, stacks.values()), default=1)):
-            yield {name: stack[index, ...] for name, stack in stacks.items()}
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import re
 import time
 from typing import Any
 
-from .arrays import read_arrays, write_arrays
+from .arrays import read_arrays, read_feeds, write_arrays
 from .machine import loaded_code, peak_memory, stay_on
 from .onnx_files import drop_weights
 from .onnx_gpu import CUDA, TENSORRT, GpuSession, with_engine_cache
@@ -125,14 +125,16 @@ class OnnxSession:
             "cpu_seconds": cpu_seconds,
         }
 
-    def finish(self, outputs: str | None = None) -> dict[str, Any]:
-        """`outputs` is a file for those of one more inference."""
+    def finish(self, feeds: str = "", outputs: str | None = None) -> dict[str, Any]:
+        """`outputs` is a file for those of each of `feeds`, called "NUMBER NAME"."""
         peak = peak_memory()
         if outputs:
             import numpy
 
             names = [entry.name for entry in self._session.get_outputs()]
-            write_arrays(numpy, outputs, dict(zip(names, self._session.run(None, self._feed), strict=True)))
+            results = enumerate(self._session.run(None, feed) for feed in read_feeds(numpy, feeds))
+            found = {f"{at} {name}": value for at, values in results for name, value in zip(names, values, strict=True)}
+            write_arrays(numpy, outputs, found)
         if self._profile:
             os.replace(self._session.end_profiling(), os.path.join(self._profile, "profile.json"))
         if has_graph := os.path.exists(graph := f"{self._profile}/optimised.onnx"):

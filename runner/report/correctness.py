@@ -37,12 +37,12 @@ def top(share: float | None) -> str:
 
 
 def is_alarming(benchmark: Benchmark) -> bool:
-    return bool(_about_agreement(benchmark) or _about_base(benchmark))
+    return bool(remarks(benchmark))
 
 
 def remarks(benchmark: Benchmark) -> list[str]:
     """What must not be missed, even where no limit is set."""
-    return list(filter(None, [_about_agreement(benchmark), _about_base(benchmark)]))
+    return list(filter(None, [_about_agreement(benchmark), _about_base(benchmark), _about_labels(benchmark)]))
 
 
 def summary(benchmark: Benchmark) -> list[str]:
@@ -53,9 +53,14 @@ def summary(benchmark: Benchmark) -> list[str]:
             sentences.append(f"Random by design, and so not compared: {listed(drawn)}.")
         if agreement.sqnr is not None:
             weak = f' {_WEAK}; give real ones with "inputs".' if agreement.generated_inputs else ""
-            sentences.append(f"Outputs against {REFERENCES[agreement.reference]}: {decibels(agreement.sqnr)}.{weak}")
+            over = "" if agreement.generated_inputs else f", over {units.count(agreement.feeds, 'inference')}"
+            sentences.append(
+                f"Outputs against {REFERENCES[agreement.reference]}{over}: {decibels(agreement.sqnr)}.{weak}"
+            )
         if agreement.reference in ("dequantised", "integer"):
-            sentences.append('That leaves out what quantising its weights cost; name the float model with "reference".')
+            sentences.append(
+                'That hides what its weights lost, and clipping at zero; name the float model with "reference".'
+            )
     change = benchmark.comparison.outputs if benchmark.comparison else None
     if change and change.verdict != "different":
         words = {"same": "Its outputs are the base's.", "close": "Its outputs are the base's but for rounding."}
@@ -75,12 +80,18 @@ def where(benchmark: Benchmark, quote: Callable[[str], str] = str) -> list[str]:
     """The layers at fault, and the next step."""
     found = benchmark.agreement.divergence if benchmark.agreement else None
     if not (found and found.layers):
-        return []
+        return [f"It first diverges at {quote(found.first)}."] if found and found.first else []
     own = {layer.id: layer.own_sqnr for layer in benchmark.layers}
     worst = listed(f"{quote(name)} ({decibels(own.get(name))})" for name in found.layers[:3])
     sentences = [f"It first diverges at {quote(found.first)}."] if found.first else []
     sentences.append(f"Most error is added by {worst}.")
-    if found.saturated:
+    products = sum(layer.macs or 0 for layer in benchmark.layers if "MatMul" in layer.op)
+    is_transformer = 2 * products > sum(layer.macs or 0 for layer in benchmark.layers)
+    if found.miscalibrated:
+        sentences.append("The inputs do not fit the range that it was calibrated for. Calibrate on data like them.")
+    elif found.first and is_transformer and benchmark.settings.get("quantize.type") == "int8":
+        sentences.append(f"Its work is in matrix products, which usually lose less with {quote('quantize: dynamic')}.")
+    elif found.saturated:
         sentences.append(
             f"Integer sums overflow on this CPU, which lacks VNNI, in {listed(map(quote, found.saturated), 3)}. "
             f"Quantise with {quote('reduce_range')}, or run with the slower {quote('session.x64quantprecision: 1')}."
@@ -124,9 +135,20 @@ def _about_agreement(benchmark: Benchmark) -> str | None:
     weak = f" {_WEAK}." if agreement.generated_inputs else ""
     if nan := sum(output.nan for output in agreement.outputs):
         return f"Its outputs have {units.count(nan, 'NaN')}.{weak}"
+    if unequal := sum(output.unequal or 0 for output in agreement.outputs if output.sqnr is None):
+        return f"Of its indices or texts, {unequal:,} differ from the reference's.{weak}"
     if agreement.sqnr is not None and agreement.sqnr < DIVERGED:
         return f"Its outputs are far from the reference's: {decibels(agreement.sqnr)}.{weak}"
     return None
+
+
+def _about_labels(benchmark: Benchmark) -> str | None:
+    """At chance, nothing is left to drop, so that gate would always pass."""
+    found = benchmark.accuracy
+    classes = len({label for label, _, _ in found.confusion}) if found else 0
+    if found is None or classes < 2 or max(found.top1, found.reference_top1 or 0) > 0.1 + 0.9 / classes:
+        return None
+    return "Even the reference is hardly better than chance. Check the labels' order and how the inputs are prepared."
 
 
 def _about_base(benchmark: Benchmark) -> str | None:
@@ -140,5 +162,6 @@ def _about_base(benchmark: Benchmark) -> str | None:
         )
         sentences += [change.reason] if change.reason else []
     if benchmark.accuracy and change.base_top1 not in (None, benchmark.accuracy.top1):
-        sentences.append(f"Top-1 goes from {top(change.base_top1)} to {top(benchmark.accuracy.top1)}.")
+        other = "" if change.same_labels else ", and the labels changed too"
+        sentences.append(f"Top-1 goes from {top(change.base_top1)} to {top(benchmark.accuracy.top1)}{other}.")
     return " ".join(sentences) or None

@@ -12,7 +12,8 @@ from runner.results.run import JobResult
 def is_regression(benchmark: Benchmark) -> bool:
     """One that nobody has accepted, whether or not a gate applies."""
     accepted = any(gate.name == "slowdown" and gate.accepted for gate in benchmark.gates)
-    return benchmark.is_blocked or benchmark.creep is not None or (benchmark.verdict == "slower" and not accepted)
+    is_slower = benchmark.verdict == "slower" and not accepted and not benchmark.emulated
+    return benchmark.is_blocked or benchmark.creep is not None or is_slower
 
 
 def notable(jobs: Iterable[JobResult]) -> list[tuple[JobResult, Benchmark]]:

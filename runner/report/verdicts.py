@@ -140,6 +140,7 @@ def _gate(gate: Gate) -> str:
         text = f"The slowdown is over the threshold of {100 * ((gate.max or 1) - 1):.3g}%."
     elif gate.value is None:
         text = f"{_LIMITS.get(gate.name, gate.name)} has a limit, and could not be measured."
+        text += " It needs labels and a float reference." if gate.name != "sqnr" else " It needs a float reference."
     else:
         low = gate.min is not None and (gate.value or 0) < gate.min
         bound = gate.min if low else gate.max

@@ -22,7 +22,7 @@ class Output(Record, kw_only=True):
 
     name: str
     sqnr: float | None = None
-    """The signal's power over the error's, in dB. None for one that is random, or is not numbers."""
+    """The signal's power over the error's, in dB. None for one that is random, or is text or indices."""
     cosine: float | None = None
     largest_error: float | None = None
     unequal: int | None = None
@@ -40,16 +40,20 @@ class Divergence(Record, kw_only=True):
     layers: list[str]
     """Those that add the most error of their own, the worst first."""
     exclude: list[str]
-    """The source nodes to leave in float, to be rid of the worst of it."""
+    """The source nodes to leave in float, to be rid of the worst of it. Empty if the result is good."""
+    miscalibrated: bool = False
+    """The inputs themselves do not fit the range that they are quantised to."""
     saturated: list[str] = []
     """The layers whose integer sums overflow on this CPU, the worst first."""
 
 
 class Agreement(Record, kw_only=True):
-    """The timed session's outputs, for the timed inputs, against the reference's."""
+    """The timed session's outputs, for the timed inputs and a few more, against the reference's."""
 
     reference: ReferenceKind
     generated_inputs: bool
+    feeds: int
+    """On how many inferences."""
     sqnr: float | None
     """The lowest of its outputs'."""
     outputs: list[Output]
@@ -66,6 +70,8 @@ class Flip(Record, kw_only=True):
 
 
 class Accuracy(Record, kw_only=True):
+    output: str
+    """The one that was scored."""
     samples: int
     correct: int
     top1: float
@@ -101,4 +107,4 @@ class OutputChange(Record, kw_only=True):
     largest_error: float | None = None
     reason: str | None = None
     base_top1: float | None = None
-    """If both sides have the same labels."""
+    same_labels: bool | None = None

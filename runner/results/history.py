@@ -51,7 +51,7 @@ def series_of(job: JobResult, benchmark: Benchmark) -> Series | None:
     if job.run is None or benchmark.status != "ok" or benchmark.latency is None or benchmark.latency.median <= 0:
         return None
     event = job.run.event
-    if not (event.ref.startswith(_HEADS) and (event.is_watched or event.purpose == "backfill")):
+    if benchmark.emulated or not (event.ref.startswith(_HEADS) and (event.is_watched or event.purpose == "backfill")):
         return None
     place = {"repository": event.repository, "branch": event.ref_name, "workflow": job.run.workflow}
     return Series(**place, partition=job.partition, benchmark=benchmark.name)

@@ -1,3 +1,4 @@
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -86,9 +87,30 @@ def test_every_model_is_checked_and_a_random_output_is_known_for_one(daisy, tmp_
     agreement = daisy.json("profile", model, *ONCE)["agreement"]
     noisy, plain, bad, top = agreement["outputs"]
     assert (noisy["random"], noisy["sqnr"], bad["nan"], top["unequal"]) == (True, None, 4, 0)
-    assert (plain["largest_error"], plain["cosine"], agreement["sqnr"]) == (0, pytest.approx(1), 200)
+    assert (plain["largest_error"], plain["cosine"], agreement["sqnr"]) == (0, pytest.approx(1), -100)
     printed = " ".join(daisy("profile", model, *ONCE).stdout.split())
     assert all(words in printed for words in ("have 4 NaNs", "weak evidence", "Random by design"))
+
+
+def test_a_blank_first_sample_hides_nothing_and_a_file_may_hold_each_sample(daisy, tmp_path):
+    model = save(tmp_path, "g (float[1,4] x) => (float[1,4] y) { y = Neg(x) }")
+    reference = save(tmp_path, "g (float[1,4] x) => (float[1,4] y) { y = Relu(x) }", "r.onnx")
+    (tmp_path / "set").mkdir()
+    for number in range(5):
+        np.savez(tmp_path / f"set/{number}.npz", x=np.full((1, 4), number))
+    agreement = daisy.json("profile", model, "--inputs", "set", "--reference", reference, *ONCE)["agreement"]
+    assert (agreement["feeds"], agreement["sqnr"]) == (5, -6.02)
+
+
+def test_the_scores_are_not_mistaken_for_an_embedding_and_chance_is_pointed_out(daisy, tmp_path):
+    model = save(
+        tmp_path, "g (float[1,4] x) => (float[1,8] wide, float[1,4] y) { wide = Concat<axis=1>(x, x)\n y = Neg(x) }"
+    )
+    np.save(tmp_path / "x.npy", np.eye(4))
+    np.save(tmp_path / "y.npy", np.arange(4))
+    result = daisy.json("profile", model, "--inputs", "x.npy", "--labels", "y.npy", *ONCE)
+    assert (result["accuracy"]["output"], result["accuracy"]["correct"]) == ("y", 0)
+    assert "hardly better than chance" in Path(result["report"]).read_text()
 
 
 def test_a_comparison_says_whether_the_outputs_changed(daisy, tmp_path):
@@ -122,6 +144,10 @@ def test_limits_on_correctness_block_a_pull_request_and_are_in_its_comment(daisy
     daisy.watch(status=1)
     assert "The drop in accuracy: 100.00 points is over the limit of 1.00 points." in forge.comments[-1]["body"]
     assert "Top-1 goes from 100.00% to 0.00%." in forge.comments[-1]["body"]
+    project.write("y.txt", "0\n1\n2\n2\n")
+    forge.open_pull(3, project.push(forge.ref(3), "relabelled"))
+    daisy.watch(status=1)
+    assert "and the labels changed too" in forge.comments[-1]["body"]
     project.workflow({"net": keys}, on="pull_request")
     forge.open_pull(2, project.push(forge.ref(2), "unlabelled"))
     daisy.watch(status=1)

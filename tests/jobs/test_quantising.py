@@ -115,6 +115,25 @@ def test_saturation_is_detected_and_located(daisy, tmp_path):
     assert cured["divergence"]["saturated"] == []
 
 
+def test_a_quantised_model_is_not_its_own_reference(daisy, project, resnet):
+    from onnxruntime.quantization import QuantFormat, QuantType
+
+    feeds = [{"image": np.abs(image[None])} for image in quantised.images()]
+    for name, form in (("qdq", QuantFormat.QDQ), ("integer", QuantFormat.QOperator)):
+        options = {"quant_format": form, "activation_type": QuantType.QUInt8, "reduce_range": True}
+        quantised.by_onnx_runtime(project.path / "m.onnx", project.path / f"{name}.onnx", feeds, **options)
+    project.workflow({n: resnet | {"model": f"{n}.onnx", "limits": {"sqnr": {"min": 25}}} for n in ("qdq", "integer")})
+    qdq, integer = daisy.job(project, status=1)["benchmarks"]
+    assert (qdq["gates"][0]["tripped"], qdq["agreement"]["divergence"]["miscalibrated"]) == (True, True)
+    assert (integer["gates"][0]["tripped"], integer["gates"][0]["value"]) == (True, None)
+
+
+def test_fp16_halves_weights_that_are_listed_as_inputs(daisy):
+    source = needs.shared("models/squeezenet-opset3.onnx")
+    result = daisy.json("profile", source, "--quantize", "fp16", *ONCE)
+    assert result["quantization"]["file"]["size"] < 0.51 * source.stat().st_size
+
+
 def test_a_stored_fp16_model_is_set_against_its_float32_form(daisy):
     result = daisy.json("profile", needs.shared("models/SqueezeNet_fp16.onnx"), *ONCE)
     assert result["agreement"]["reference"] == "widened"

@@ -28,6 +28,8 @@ def classes(file, files=None):
         "Label,pixel\n2,9\n0,9\n1,9\n",
         '"id";"class"\n"1";"2"\n"2";"0"\n"3";"1"\n;\n',
         "0 0 1\n1 0 0\n0 1 0\n",
+        "image,class,class_id\nx,ant,2\ny,bee,0\nz,cow,1",
+        "y_true,y_pred\n2,1\n0,1\n1,1",
         "sea lion\ncat\ndog\n",
         "x.jpg 2\ny.jpg 0\nz.jpg 1\n",
     ],
@@ -40,7 +42,7 @@ def test_text_is_read_as_people_save_it(tmp_path, text, encoding):
 
 @pytest.mark.parametrize(
     "text",
-    ["c.png 1\na 1.png 2\nb.png 0\nunused.png 1", "id,label\nb,0\nc,1\na 1,2", "0\tb.png\n1\tc.png\n2\t.\\a 1.png"],
+    ["unused.png 1\nc.JPEG 1\na 1.png 2\nb.png 0", "id,label\nb,0\nc,1\na 1,2", "0\tb.png\n1\tc.png\n2\t.\\a 1.png"],
 )
 def test_lines_that_name_files_are_matched_by_name(tmp_path, text):
     (tmp_path / "y.txt").write_text(text)
@@ -60,6 +62,8 @@ def test_arrays_are_read_in_any_usual_form(tmp_path, array):
     [
         ("", "holds no labels"),
         ("cat\ndog\ncat", "names 2 classes .* has 3"),
+        ("file,digit,fold\nb.png,1,0\nc.png,1,0\na 1.png,2,0", "has 3 columns"),
+        ("id,label\n1,0\n2,\n3,1", "row 2 has no label"),
         ("0.5\n1\n2", "label 0.5"),
         ("-1\n0\n1", "from -1 to 1"),
         ("0,1\n1\n2,2", "has 1 values, and the first 2"),
@@ -86,3 +90,8 @@ def test_labels_that_could_be_misread_are_refused(tmp_path, text, words):
 )
 def test_sqnr_is_the_signal_over_the_error(expected, found, sqnr):
     assert compare("y", np.array(expected, np.float32), np.array(found, np.float32)).sqnr == sqnr
+
+
+def test_numbered_files_are_matched_by_their_number(tmp_path):
+    (tmp_path / "y.csv").write_text("id,label\n1,2\n2,1\n10,0")
+    assert classes(tmp_path / "y.csv", ["set/1.png", "set/10.png", "set/2.png"]) == [2, 0, 1]
