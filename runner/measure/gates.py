@@ -2,8 +2,7 @@
 
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Gate
-from runner.workflow.limits import OF_CORRECTNESS, UNITS
-from runner.workflow.spec import BenchmarkSpec
+from runner.workflow.spec import OF_CORRECTNESS, UNITS, BenchmarkSpec
 
 
 def check_gates(result: Benchmark, rules: BenchmarkSpec) -> None:

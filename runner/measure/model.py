@@ -29,6 +29,9 @@ class ModelSubject:
         result.threads, result.providers, result.options = spec.threads, spec.providers, spec.options
         self.result, self.rounds = result, Rounds()
         self._side = side
+        if side.leftovers:
+            side.run(["rm", "-rf", *side.leftovers])
+            side.leftovers.clear()
         self._runtime = RUNTIMES[spec.runtime](path, spec, side)
 
     def prepare(self) -> None:

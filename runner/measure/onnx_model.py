@@ -10,7 +10,7 @@ from types import NoneType
 import msgspec
 
 from runner import __version__
-from runner.errors import DaisyError, InputError
+from runner.errors import InputError
 from runner.files import copy_file, remove_tree
 from runner.measure import quantization
 from runner.measure.compiling import COMPILERS, Calibration, Compiled
@@ -58,8 +58,7 @@ class OnnxModel:
     def close(self) -> None:
         self.analyst.close()
         remove_tree(self.folder)
-        with contextlib.suppress(DaisyError):
-            self.side.run(["rm", "-rf", self.remote])
+        self.side.leftovers.append(self.remote)
 
     def _read(self, result: Benchmark) -> list[str]:
         """Returns the names of its side files."""

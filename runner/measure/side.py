@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from runner.deadline import Deadline
@@ -47,6 +47,8 @@ class Side:
     files_on_host: bool = False
     """Paths in benchmarks name files of the host: the user typed them on the command line."""
     is_remote: bool = False
+    leftovers: list[str] = field(default_factory=list)
+    """Folders of the workspace to remove before the next model. The last one's go with the workspace."""
 
     def build(self, script: str) -> None:
         self.log.section("build")

@@ -6,11 +6,8 @@ from runner.documents.problems import Key
 from runner.documents.quantities import EXAMPLES, quantity
 from runner.documents.reading import Document
 from runner.errors import did_you_mean, listed
-from runner.workflow.spec import Limit
+from runner.workflow.spec import OF_CORRECTNESS, UNITS, Limit
 
-UNITS = {"latency": "s", "memory": "B", "macs": "", "size": "B", "offloaded": "share"}
-OF_CORRECTNESS = {"accuracy": "share", "accuracy_drop": "share", "sqnr": "dB"}
-UNITS |= OF_CORRECTNESS
 _MODEL_ONLY = ("macs", "size", "offloaded", *OF_CORRECTNESS)
 
 

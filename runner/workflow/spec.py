@@ -9,6 +9,9 @@ DEFAULT_BUDGET_SECONDS = 30.0
 COMMAND_BUDGET_SECONDS = 120.0
 """For a verdict. A command's sides cannot alternate within a process, so on a busy machine it needs far more rounds."""
 DEFAULT_THRESHOLD = 0.02
+OF_CORRECTNESS = {"accuracy": "share", "accuracy_drop": "share", "sqnr": "dB"}
+UNITS = {"latency": "s", "memory": "B", "macs": "", "size": "B", "offloaded": "share", **OF_CORRECTNESS}
+"""Of the limits."""
 QUANTIZE_TYPES = {
     "int8": ("calibration", "samples", "method", "per_channel", "reduce_range", "activations", "exclude"),
     "dynamic": ("per_channel", "reduce_range", "exclude"),

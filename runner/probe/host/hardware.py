@@ -13,7 +13,7 @@ from ..machine import read
 from ..nvml import gpus
 
 # Those that a runtime chooses its kernels by. The rest of the list changes with kernel and microcode updates.
-_FEATURE = re.compile(r"sse4_[12]|avx.*|amx.*|fma|f16c|neon|vfpv4|asimd.*|sve.*|sme.*|i8mm|bf16|fphp")
+_FEATURE = re.compile(r"sse4_[12]|avx.*|amx.*|fma|f16c|neon|vfpv4|asimd.*|sve.*|sme2.*|i8mm|bf16|fphp")
 _COOLED_BY_SLOWING = re.compile(r"cpufreq|devfreq|processor|powerclamp|balanced", re.IGNORECASE)
 _PI_THROTTLED_NOW = 0b1111
 
