@@ -25,10 +25,12 @@ def read_labels(copy: str, path: str, files: list[str] | None, count: int) -> li
     if len(rows) == 1 and len(rows[0]) == count:
         return rows[0]
     titles, rows = _with_titles(rows, count, path)
+    if not rows:
+        raise InputError(f"{path} has a heading and no labels. Give a line for each sample.")
     if short := next((row for row in rows if len(row) != len(titles)), None):
         line = " ".join(short)[:80]
         raise InputError(f'{path}: the line "{line}" has {len(short)} values, and the first {len(titles)}.')
-    columns = [list(column) for column in zip(*rows, strict=True)] or [[]]
+    columns = [list(column) for column in zip(*rows, strict=True)]
     titled = [at for at, title in enumerate(titles) if _HEADING.fullmatch(title)]
     if not titled and len(titles) > 2 and all(_is_number(cell) for row in rows for cell in row):
         return _from_array(np.array(rows, float), path)
@@ -37,6 +39,8 @@ def read_labels(copy: str, path: str, files: list[str] | None, count: int) -> li
     labels = columns[_label_column(columns, titled, named, path)]
     if "" in labels:
         raise InputError(f"{path}: row {labels.index('') + 1} has no label. Give every sample one.")
+    if 0 < len(odd := [label for label in labels if not _is_number(label)]) < len(labels) / 2:
+        raise InputError(f'{path}: row {labels.index(odd[0]) + 1} has "{odd[0][:40]}", where the others have a number.')
     if named is None or files is None:
         return labels
     return _by_file(dict(zip(columns[named], labels, strict=True)), files, path)
@@ -115,14 +119,15 @@ def _from_array(array: Array, path: str) -> list[str]:
 
 def _rows(content: bytes, path: str) -> list[list[str]]:
     text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
-    lines = [line for line in text.strip("[] \r\n").splitlines() if line.strip() and not line.startswith("#")]
+    lines = [line for line in text.strip("[] \r\n").splitlines() if line.strip() and not line.startswith(("#", "sep="))]
     if not lines or "\0" in text:
         raise InputError(
             f"{path} holds no labels. Give a .npy file, or a CSV or text file with a line for each sample."
         )
     if delimiter := next((each for each in "\t;," if each in lines[0]), None):
         rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
-        return [row[:-1] for row in rows] if not any(row[-1] for row in rows) else [r for r in rows if any(r)]
+        used = {at for row in rows for at, cell in enumerate(row) if cell}
+        return [[cell for at, cell in enumerate(row) if at in used] for row in rows if any(row)] or [[""]]
     if all(map(_is_number, lines[-1].split())):
         return [line.split() for line in lines]
     # A file's name and a class's may both have spaces.
