@@ -30,6 +30,7 @@ def profile(
     runtime: str | None = None,
     providers: Sequence[str] | None = None,
     options: Mapping[str, object] | None = None,
+    metrics: Sequence[str] | None = None,
     budget: float | None = None,
     timeout: float = DEFAULT_TIMEOUT_MINUTES,
     partition: str | None = None,
@@ -51,7 +52,7 @@ def profile(
         "threads": threads,
         "shapes": shapes,
     }
-    keys |= {"runtime": runtime, "providers": providers, "options": options}
+    keys |= {"runtime": runtime, "providers": providers, "options": options, "metrics": metrics}
     keys |= {"labels": labels, "quantize": quantize, "reference": reference}
     spec = benchmark_from(Path(model).stem, {**keys, "inputs": inputs, "budget": budget, "timeout": timeout})
     home = Home.default()

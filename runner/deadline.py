@@ -12,18 +12,18 @@ POLL_SECONDS = 0.25
 class Stopwatch:
     """The time that counts against one side. It stands while the other side works."""
 
-    def __init__(self) -> None:
-        self._before = 0.0
-        self._since: float | None = time.monotonic()
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock, self._before = clock, 0.0
+        self._since: float | None = clock()
 
     def read(self) -> float:
-        return self._before if self._since is None else self._before + time.monotonic() - self._since
+        return self._before if self._since is None else self._before + self._clock() - self._since
 
     def stop(self) -> None:
         self._before, self._since = self.read(), None
 
     def start(self) -> None:
-        self._before, self._since = self.read(), time.monotonic()
+        self._before, self._since = self.read(), self._clock()
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ def _positive(value: float | None) -> float | None:
     return value
 
 
-def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
+def pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
     for text in texts or []:
         if "=" not in text:
             raise typer.BadParameter(f'"{text}" must be NAME=VALUE.', param_hint=flag)
@@ -64,6 +64,8 @@ Reference = Annotated[str | None, typer.Option(metavar="FILE", help="The float m
 Runtime = Annotated[str, typer.Option(metavar="NAME", help="The runtime.")]
 Providers = Annotated[list[str] | None, typer.Option(metavar="NAME", help="An execution provider.")]
 Options = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A session or provider option.")]
+Metrics = Annotated[list[str] | None, typer.Option(metavar="NAME", help="A metric, such as instructions or energy.")]
+Profiler = Annotated[str | None, typer.Option(metavar="NAME", help="With --command: perf or py-spy.")]
 Threshold = Annotated[
     float | None, typer.Option(metavar="X", callback=_not_negative, help="The change that counts. Default: 0.02.")
 ]
@@ -94,11 +96,11 @@ def model_spec(
     return BenchmarkSpec(
         name="",
         threads=threads,
-        shapes={name: parse_shape(value) for name, value in _pairs("--shape", shape).items()},
-        inputs=_inputs(inputs, _pairs("--image", image)),
+        shapes={name: parse_shape(value) for name, value in pairs("--shape", shape).items()},
+        inputs=_inputs(inputs, pairs("--image", image)),
         runtime=runtime,
         providers=provider or [],
-        options=_pairs("--option", option),
+        options=pairs("--option", option),
     )
 
 
@@ -110,8 +112,16 @@ def add_checks(spec: "BenchmarkSpec", labels: Labels, quantize: Quantize, refere
         return
     from runner.workflow.parse import benchmark_from
 
-    pairs = [text.split("=", 1) if "=" in text else ["type", text] for text in quantize]
-    keys: dict[str, object] = {name: value for name, value in pairs if name != "exclude"}
-    if excluded := [node.strip(' []"') for name, value in pairs if name == "exclude" for node in value.split(",")]:
+    given = [text.split("=", 1) if "=" in text else ["type", text] for text in quantize]
+    keys: dict[str, object] = {name: value for name, value in given if name != "exclude"}
+    if excluded := [node.strip(' []"') for name, value in given if name == "exclude" for node in value.split(",")]:
         keys["exclude"] = excluded
     spec.quantize = benchmark_from("", {"model": "-", "quantize": keys}).quantize
+
+
+def add_metrics(spec: "BenchmarkSpec", metrics: Metrics, profiler: Profiler = None) -> None:
+    if metrics or profiler:
+        from runner.workflow.parse import benchmark_from
+
+        parsed = benchmark_from("", {"command": "-", "metrics": metrics, "profiler": profiler})
+        spec.metrics, spec.profiler, spec.notes = parsed.metrics, parsed.profiler, parsed.notes

@@ -30,6 +30,7 @@ def profile(
     runtime: flags.Runtime = "onnxruntime",
     provider: flags.Providers = None,
     option: flags.Options = None,
+    metric: flags.Metrics = None,
     budget: flags.Budget = None,
     timeout: flags.Timeout = 20,
     partition: flags.Partition = None,
@@ -40,6 +41,7 @@ def profile(
     """Measure one model, layer by layer."""
     spec = flags.model_spec(threads, shape, inputs, image, runtime, provider, option)
     flags.add_checks(spec, labels, quantize, reference)
+    flags.add_metrics(spec, metric)
     spec.name, spec.model = Path(model).stem, model
     spec.measurements, spec.warmup, spec.budget = measurements, warmup, budget
     _tell(_measure(spec, None, partition, timeout, output), top, as_json)
@@ -49,6 +51,7 @@ def compare(
     base: Annotated[str, typer.Argument(metavar="BASE", help="The old model, or command.")],
     head: Annotated[str, typer.Argument(metavar="HEAD", help="The new one.")],
     command: Annotated[bool, typer.Option("--command", help="They are shell commands, to run here.")] = False,
+    profiler: flags.Profiler = None,
     threshold: flags.Threshold = None,
     measurements: flags.Measurements = None,
     warmup: flags.Warmup = None,
@@ -62,6 +65,7 @@ def compare(
     runtime: flags.Runtime = "onnxruntime",
     provider: flags.Providers = None,
     option: flags.Options = None,
+    metric: flags.Metrics = None,
     budget: flags.Budget = None,
     timeout: flags.Timeout = 20,
     partition: flags.Partition = None,
@@ -80,6 +84,9 @@ def compare(
         raise typer.BadParameter(
             "threads, shapes, inputs, labels, quantising, providers and options are for models.", param_hint="--command"
         )
+    if profiler and not command:
+        raise typer.BadParameter("it needs --command; a model's layers are always profiled.", param_hint="--profiler")
+    flags.add_metrics(spec, metric, profiler)
     if not (base.strip() and head.strip()):
         raise typer.BadParameter("neither may be empty.", param_hint="BASE and HEAD")
     spec.name = "command" if command else Path(head).stem
@@ -98,6 +105,9 @@ def run(
     ] = None,
     base: Annotated[str | None, typer.Option("--base", metavar="REF", help="A commit to compare with.")] = None,
     data: DataFolder = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only benchmarks with this tag, and their baselines.")
+    ] = None,
     summary: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Add the verdicts to it, as Markdown. In CI: the job's summary.")
     ] = None,
@@ -111,6 +121,7 @@ def run(
     from runner.service.origins import project_root
     from runner.service.planning import Data
 
+    tags = flags.pairs("--tag", tag)
     ci = detect(os.environ, project_root(path))
     summary = summary or (ci.summary if ci else None)
     if summary and (summary.is_dir() or not summary.parent.is_dir()):
@@ -120,7 +131,7 @@ def run(
     with open_store() as store:
         printer = RunPrinter(store, as_json, top=5)
         try:
-            run_now(printer.scheduler(), path, ref, base, Data(data), printer, ci if ref is None else None)
+            run_now(printer.scheduler(), path, ref, base, Data(data), printer, ci if ref is None else None, tags)
         finally:
             if printer.runs:
                 printer.finish()

@@ -11,7 +11,7 @@ from runner.errors import unknown
 
 LEAST_MEMORY = 16_000_000
 _OF_BOARDS = ("host", "user", "port", "key", "known_hosts", "folder", "link_timeout")
-_OF_CONTAINERS = ("memory", "pids", "pull", "docker_socket")
+_OF_CONTAINERS = ("memory", "pids", "profiling", "pull", "docker_socket")
 _OF_FLEETS = ("at_once", "wait")
 
 

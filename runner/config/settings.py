@@ -20,6 +20,8 @@ class Partition(Record, kw_only=True):
     mounts: list[str] = []
     env: dict[str, str] = {}
     peak_tops: float | None = None
+    watts: float | None = None
+    power_sensor: str | None = None
     build_on: str | None = None
     network: bool = True
     devices: list[str] = []
@@ -32,6 +34,7 @@ class Partition(Record, kw_only=True):
     pull: Literal["missing", "always", "never"] = "missing"
     memory: int | None = None
     pids: int = 4096
+    profiling: bool = False
     docker_socket: str | None = None
 
     host: str | None = None

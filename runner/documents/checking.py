@@ -128,3 +128,8 @@ def _found(value: Any) -> str:
 def as_list(value: Any) -> list[Any]:
     """A single name is accepted wherever a list is usual."""
     return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def as_switch(value: object) -> bool | None:
+    """For a key that takes true, false or something else; None for the last."""
+    return value if isinstance(value, bool) else _BOOLEANS.get(value.lower()) if isinstance(value, str) else None

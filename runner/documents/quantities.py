@@ -13,17 +13,29 @@ _SCALES: dict[str, dict[str, float]] = {
     | {f"{prefix}b": scale for prefix, scale in _PREFIXES.items()}
     | {f"{prefix}ib": 1024.0**power for power, prefix in enumerate("kmgt", start=1)},
     "": {prefix + word: scale for prefix, scale in _PREFIXES.items() for word in ("", "mac", "macs")},
+    "J": {"": 1, "j": 1, "joules": 1, "mj": 1e-3, "uj": 1e-6, "µj": 1e-6, "μj": 1e-6, "kj": 1e3},
     "dB": {"": 1, "db": 1},
     "share": {"": 1, "%": 0.01},
 }
-EXAMPLES = {"s": "15ms", "B": "200MB", "": "350M", "dB": "25dB", "share": "0.9 or 90%"}
+_SCALES["B/s"] = {f"{name}/s" if name.endswith("b") else name: scale for name, scale in _SCALES["B"].items()}
+EXAMPLES = {"J": "20mJ", "B/s": "2GB/s", "s": "15ms", "B": "200MB", "": "350M", "dB": "25dB", "share": "0.9 or 90%"}
 
 
 def quantity(document: Document, key: Key, text: object, unit: str) -> float | None:
+    value = read_quantity(text, unit)
+    if value is None:
+        document.report(key, f'"{text}" is not a quantity of the right kind. For example: {EXAMPLES[unit]}')
+    return value
+
+
+def read_quantity(text: object, unit: str) -> float | None:
     found = re.fullmatch(r"((?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(\S*)", str(text).strip().lower())
-    if found and found[2] in _SCALES[unit]:
-        value = float(f"{float(found[1].replace('_', '')) * _SCALES[unit][found[2]]:.15g}")
-        if math.isfinite(value):
-            return value
-    document.report(key, f'"{text}" is not a quantity of the right kind. For example: {EXAMPLES[unit]}')
-    return None
+    if not found or found[2] not in _SCALES[unit]:
+        return None
+    value = float(f"{float(found[1].replace('_', '')) * _SCALES[unit][found[2]]:.15g}")
+    return value if math.isfinite(value) else None
+
+
+def scale_of(written: str, unit: str) -> float | None:
+    """How many of `unit` one `written` is: 0.001 for ms and s. None if it is of another kind."""
+    return _SCALES[unit].get(written.strip().lower()) if written.strip() else None

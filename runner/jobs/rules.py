@@ -6,7 +6,8 @@ from runner.errors import listed
 from runner.jobs.spec import JobSpec
 from runner.workflow.spec import BenchmarkSpec
 
-_KEYS = ("threshold", "gate", "limits", "budget", "measurements")
+_KEYS = {key: key for key in ("threshold", "gate", "limits", "higher_is_better", "budget", "measurements")}
+_KEYS["gated"] = "gate"
 
 
 def keep_timeouts(job: JobSpec) -> None:
@@ -34,12 +35,13 @@ def rules_for(spec: BenchmarkSpec, job: JobSpec, notes: list[str]) -> BenchmarkS
     if job.gates == "head" or theirs is None:
         return spec
     rules = msgspec.structs.replace(spec, threshold=theirs.threshold, gate=theirs.gate, limits=theirs.limits)
+    rules.gated, rules.higher_is_better = theirs.gated, theirs.higher_is_better
     rules.reference = spec.reference or theirs.reference
     if theirs.gate:
         if (spec.budget or spec.default_budget) <= (theirs.budget or theirs.default_budget):
             rules.budget = theirs.budget
-        if spec.model is None and spec.measurements:
+        if spec.is_exact and spec.measurements:
             rules.measurements = theirs.measurements and max(spec.measurements, theirs.measurements)
-    if kept := [f'"{key}"' for key in _KEYS if getattr(rules, key) != getattr(spec, key)]:
+    if kept := {f'"{key}"': None for field, key in _KEYS.items() if getattr(rules, field) != getattr(spec, field)}:
         notes.append(f"A pull request is judged by its base's rules: its own {listed(kept)} will apply once merged.")
     return rules

@@ -77,6 +77,7 @@ def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result
                 stored=[file.path for file in spec.data],
                 files_on_host=spec.source is None,
                 is_remote=not place.host.is_here,
+                partition=partition,
             )
 
 

@@ -6,12 +6,15 @@ from collections.abc import Iterator
 
 import msgspec
 
+from runner.deadline import Deadline
 from runner.errors import CancelledError, DaisyError, InputError, Terminated, TimedOutError, UnreachableError
 from runner.measure.command import CommandSubject
 from runner.measure.comparing import Against, compare
 from runner.measure.conditions import record_conditions
+from runner.measure.metrics import unavailable_notes
 from runner.measure.model import ModelSubject
 from runner.measure.rounds import Rounds, schedule
+from runner.measure.seat import Seat, Steps
 from runner.measure.side import Side
 from runner.measure.subject import PROFILED_BATCH, PROFILED_ROUNDS, Subject
 from runner.measure.turns import BaseFailedError
@@ -35,24 +38,27 @@ def not_yet_run(spec: BenchmarkSpec) -> Benchmark:
         status="skipped",
         notes=list(spec.notes),
         command=spec.command,
+        mode=None if spec.model else spec.mode,
         variant_of=spec.variant_of,
         tags=spec.tags,
     )
 
 
-def measure(spec: BenchmarkSpec, side: Side, result: Benchmark, against: Against | None = None) -> None:
+def measure(spec: BenchmarkSpec, side: Side, result: Benchmark, against: Against | None, seat: Seat) -> Steps[None]:
     """Fill in `result`. A failure stays there; only what must also end the job is raised again."""
-    limited = _begin(spec, side)
+    limited = _limited(spec, side, seat)
     try:
         with _watching_heat(side, result), contextlib.closing(_subject(spec, limited, result)) as head:
+            seat.figures = lambda: head.rounds.figures
             if against is None:
                 head.prepare()
             else:
-                _beside_base(head, spec, limited, against)
+                yield from _beside_base(head, spec, limited, against, seat)
             if result.comparison and result.comparison.identical:  # Nothing hangs on its figure having settled.
                 spec = msgspec.structs.replace(spec, measurements=spec.measurements or MIN_ROUNDS)
             if result.latency is None:
-                _alone(head, spec, limited)
+                yield from _alone(head, spec, limited, seat)
+        result.notes += unavailable_notes(result)
         result.status = "ok"
     except FAILURES as error:
         result.comparison = None
@@ -75,12 +81,12 @@ def record_failure(result: Benchmark | JobResult, error: BaseException) -> None:
         result.unreachable = isinstance(error, UnreachableError)
 
 
-def _begin(spec: BenchmarkSpec, side: Side) -> Side:
-    side.log.section(spec.name)
+def _limited(spec: BenchmarkSpec, side: Side, seat: Seat) -> Side:
     if not spec.timeout:
         return side
     message = f'Not finished after its {spec.timeout:g} minutes. Raise its "timeout" if it needs longer.'
-    return dataclasses.replace(side, deadline=side.deadline.within(spec.timeout * 60, message))
+    own = seat.watch(side.deadline.stopwatch.read)
+    return dataclasses.replace(side, deadline=Deadline(spec.timeout * 60, message, outer=side.deadline, stopwatch=own))
 
 
 @contextlib.contextmanager
@@ -96,9 +102,11 @@ def _subject(spec: BenchmarkSpec, side: Side, result: Benchmark) -> Subject:
     return ModelSubject(spec.model, spec, side, result)
 
 
-def _beside_base(head: Subject, spec: BenchmarkSpec, side: Side, against: Against) -> None:
+def _beside_base(head: Subject, spec: BenchmarkSpec, side: Side, against: Against, seat: Seat) -> Steps[None]:
     """Whatever the base does, the head is prepared afterwards, and keeps the rounds that it has taken."""
-    against = dataclasses.replace(against, side=_begin(against.spec, against.side))
+    against.side.log.section(spec.name)
+    theirs = msgspec.structs.replace(against.spec, profiler=spec.profiler)  # That run is not timed.
+    against = dataclasses.replace(against, spec=theirs, side=_limited(theirs, against.side, seat))
     with contextlib.ExitStack() as stack:
         base = None
         # It is opened first, so that its processes start while the head is prepared.
@@ -108,7 +116,7 @@ def _beside_base(head: Subject, spec: BenchmarkSpec, side: Side, against: Agains
         head.prepare()
         if base:
             with _noting_failure(head.result):
-                head.result.comparison = compare(head, spec, side, base, against)
+                head.result.comparison = yield from compare(head, spec, side, base, against, seat)
 
 
 @contextlib.contextmanager
@@ -119,13 +127,14 @@ def _noting_failure(result: Benchmark) -> Iterator[None]:
         result.notes.append(f"{BASE_FAILED}{error}")
 
 
-def _alone(subject: Subject, spec: BenchmarkSpec, side: Side) -> None:
+def _alone(subject: Subject, spec: BenchmarkSpec, side: Side, seat: Seat) -> Steps[None]:
     """Latency comes from plain rounds and layer times from profiled ones.
 
     They alternate, so that a slow minute of the machine is in both or in neither.
     """
-    for index in schedule(spec, side, subject.rounds, subject.result.notes):
+    for index in schedule(spec, side, subject.rounds, subject.result.notes, seat):
         subject.rounds.take(subject.start(profiled=False, paired=False), subject.batch)
         if subject.has_layers and index < PROFILED_ROUNDS:
             Rounds().take(subject.start(profiled=True, paired=False), PROFILED_BATCH)
+        yield from seat.give_way()
     subject.conclude(in_full=True)

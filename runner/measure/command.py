@@ -1,35 +1,34 @@
 """A `command:` benchmark."""
 
-from types import NoneType
+import statistics
 
 from runner.errors import DaisyError
-from runner.measure import shell_timer
-from runner.measure.probe_link import Probe, start_probe
+from runner.measure import metrics, shell_timer, valgrind
+from runner.measure.extra_run import extra_run
+from runner.measure.profilers import profile_command
+from runner.measure.reported import read_reported
 from runner.measure.rounds import Batch, Rounds
-from runner.measure.sampler import Reading, Sample, Sampler, Seconds
+from runner.measure.sampler import Reading, Sample, Sampler
 from runner.measure.side import Side
+from runner.measure.timer import Outcome, Timer
+from runner.measure.timing_advice import advice
 from runner.results.benchmark import Benchmark
-from runner.results.record import Record
 from runner.workflow.spec import BenchmarkSpec
 
-
-class _Outcome(Record):
-    status: int
-    seconds: Seconds = 0.0
-    cpu_seconds: Seconds | None = None
-    peak_memory: int | None = None
+NEVER_ENABLED = (
+    'The command never wrote "enable" to $PERF_CTL_FIFO, so nothing was timed. Have it do that, '
+    'or leave "mode" out to time all of it.'
+)
+NO_DURATION = "The command reported no duration_time, so the time is that of its whole run, with all its measurements."
 
 
 class CommandSampler:
-    """Each run of a command is a fresh process already, so one probe serves every round."""
-
     steady = False
 
-    def __init__(self, probe: Probe, side: Side, warm_up_runs: int) -> None:
-        self._probe = probe
-        self._side = side
+    def __init__(self, subject: "CommandSubject", warm_up_runs: int) -> None:
+        self._subject = subject
         self._warm_up_runs = warm_up_runs
-        self._peak_memory: int | None = None
+        self._readings: dict[str, Reading] = {}
 
     def settle(self, core: int | None) -> int | None:
         """A command may use every core, so it is not pinned."""
@@ -40,21 +39,14 @@ class CommandSampler:
             self.sample()
 
     def sample(self) -> Sample:
-        outcome = self._probe.call("sample", _Outcome)
-        if outcome.status != 0 or self._side.workspace.exceeded_memory():
-            self._probe.close()  # So that all of its output is in the log.
-            side = self._side
-            is_away = side.files_on_host and (side.is_remote or side.workspace.isolates)
-            where = ", run in an empty folder on the partition," if is_away else ""
-            raise DaisyError(f"The command{where} {side.ending(outcome.status)}")
-        self._peak_memory = outcome.peak_memory
-        return Sample(outcome.seconds, outcome.cpu_seconds)
+        sample, self._readings = self._subject.run()
+        return sample
 
     def finish(self) -> dict[str, Reading]:
-        return {"peak_memory": Reading("B", self._peak_memory)} if self._peak_memory else {}
+        return self._readings
 
     def close(self) -> None:
-        """The probe belongs to the benchmark, and it has ended what the command left running."""
+        """The timer belongs to the benchmark, and it has ended what the command left running."""
 
 
 class CommandSubject:
@@ -64,29 +56,49 @@ class CommandSubject:
     def __init__(self, command: str, spec: BenchmarkSpec, side: Side, result: Benchmark) -> None:
         side.require_real_paths("The command", command)
         self.result, self.rounds = result, Rounds()
-        self._command, self._side = command, side
-        self._warm_up_runs = spec.warmup or 0
-        self._env = side.environment(spec)
-        self._by_shell = side.python(spec) is None
-        if self._by_shell:
+        self._command, self._spec, self._side = command, spec, side
+        self._outcomes: list[Outcome] = []
+        self._timer = Timer(side, spec, command, metrics.metered(spec))
+        if self._timer.by_shell:
             result.versions = {"timer": "sh"}
             result.notes.append(shell_timer.NOTE)
-            self._probe = shell_timer.start_timer(side, spec, command, self._env)
-        else:
-            self._probe = start_probe(side, spec, "command", self._env)
+            result.unavailable = dict.fromkeys(metrics.metered(spec), shell_timer.NO_METERS)
 
     def prepare(self) -> None:
-        if not self._by_shell:
-            self._probe.call("load", NoneType, command=self._command, env=self._env)
+        self._timer.load()
 
     def start(self, *, profiled: bool, paired: bool) -> Sampler:
-        return CommandSampler(self._probe, self._side, 0 if self.rounds.samples else self._warm_up_runs)
+        return CommandSampler(self, 0 if self.rounds.samples else self._spec.warmup or 0)
+
+    def run(self) -> tuple[Sample, dict[str, Reading]]:
+        """CPU time is the whole command's, so it is left out where only a part is timed."""
+        outcome = self._succeed()
+        readings = {"peak_memory": Reading("B", outcome.peak_memory)} if outcome.peak_memory else {}
+        if outcome.metered:
+            readings |= outcome.metered.readings
+            self.result.unavailable |= outcome.metered.unavailable
+        if self._spec.mode != "manual":
+            return Sample(outcome.seconds, outcome.cpu_seconds if self._spec.mode == "automatic" else None), readings
+        for reading in readings.values():
+            reading.source = reading.source and f"{reading.source}; a whole run"
+        with self._side.reading(self._timer.output) as file:
+            seconds, reported = read_reported(file)
+        if any(bool(sample.parts) != bool(seconds) for [sample] in self.rounds.samples[:1]):
+            raise DaisyError("The command reported a duration_time in only some of its runs.")
+        return Sample(statistics.median(seconds or [outcome.seconds]), None, seconds), readings | reported
 
     def fingerprint(self) -> str | None:
         return None
 
     def conclude(self, *, in_full: bool) -> None:
-        self.result.latency, self.result.metrics = self.rounds.latency(), self.rounds.metrics()
+        result, spec, side, figures = self.result, self._spec, self._side, self.rounds.figures
+        result.latency, result.metrics = self.rounds.latency(), self.rounds.metrics(result.unavailable)
+        if spec.mode == "manual" and not self.rounds.samples[0][0].parts:
+            result.notes.append(NO_DURATION)
+        result.notes += advice(spec, figures, self._outcomes[-1].stretches)
+        metrics.complete(result, spec, side, figures, lambda run: valgrind.count_command(run, self._command))
+        if spec.profiler:
+            self._add_profile()
 
     def outputs(self) -> None:
         """A command's are not looked at."""
@@ -95,4 +107,25 @@ class CommandSubject:
         return None
 
     def close(self) -> None:
-        self._probe.close()
+        self._timer.close()
+
+    def _succeed(self) -> Outcome:
+        outcome, side = self._timer.run(), self._side
+        if outcome.status != 0 or side.workspace.exceeded_memory():
+            self._timer.close()  # So that all of its output is in the log.
+            is_away = side.files_on_host and (side.is_remote or side.workspace.isolates)
+            where = ", run in an empty folder on the partition," if is_away else ""
+            raise DaisyError(f"The command{where} {side.ending(outcome.status)}")
+        if not outcome.stretches:
+            raise DaisyError(NEVER_ENABLED)
+        self._outcomes.append(outcome)
+        return outcome
+
+    def _add_profile(self) -> None:
+        """One run's own length is noisy, so where it can, the profile is scaled to the timed runs."""
+        spec, outcomes = self._spec, self._outcomes
+        is_part = (spec.mode, spec.profiler) == ("control", "perf")
+        seconds = statistics.median(x.seconds if is_part else x.cpu_seconds or x.seconds for x in outcomes)
+        is_measured = not is_part and all(outcome.cpu_seconds for outcome in outcomes)
+        with extra_run(self._side, spec, self.result, "profile") as run:
+            self.result.profile = profile_command(run, self._command, seconds, is_measured=is_measured)

@@ -6,16 +6,19 @@ from dataclasses import dataclass
 import msgspec
 
 from runner.blame.differences import differences
+from runner.blame.functions import add_base_times, changed_functions
 from runner.blame.layers import changed_layers
 from runner.errors import DaisyError
+from runner.measure.metrics import metric_changes
 from runner.measure.pairing import Pairing
+from runner.measure.seat import Seat, Steps
 from runner.measure.side import Side
 from runner.measure.stopping import Plan
 from runner.measure.subject import Subject
 from runner.measure.turns import Turns
-from runner.results.comparison import Comparison, Difference
+from runner.results.comparison import Comparison, Difference, Verdict
 from runner.results.correctness import OutputChange
-from runner.workflow.spec import BenchmarkSpec
+from runner.workflow.spec import LATENCY, BenchmarkSpec
 
 _WHAT_RUNS = ("threads", "shapes", "runtime", "providers", "options", "env", "warmup")
 
@@ -36,30 +39,49 @@ class Against:
     """How the two sides' /data and images differ."""
 
 
-def compare(head: Subject, spec: BenchmarkSpec, side: Side, base: Subject, against: Against) -> Comparison:
+def compare(
+    head: Subject, spec: BenchmarkSpec, side: Side, base: Subject, against: Against, seat: Seat
+) -> Steps[Comparison]:
     """Unless the sides are identical, this takes the head's rounds and concludes it. Raises BaseFailedError."""
     rules, turns = against.rules, against.turns
     with turns.of_base():
         base.prepare()
         if base.result.versions.get("timer") != head.result.versions.get("timer"):
             raise DaisyError("only one side's image has Python, so the two would not be timed alike.")
+        if against.spec.mode != spec.mode:
+            raise DaisyError(f'its "mode" is {against.spec.mode}, so the two would not be timed alike.')
     if not against.always_measure and _identical(head, spec, base, against):
         same = Comparison(verdict="unchanged", ratio=1.0, interval=(1, 1), threshold=rules.threshold, identical=True)
         return msgspec.structs.replace(same, outputs=OutputChange(verdict="same"))
     plan = Plan(
         threshold=rules.threshold,
-        measurements=rules.measurements,
-        exact=rules.measurements is not None and not head.has_layers,
+        measurements=rules.rounds,
+        exact=rules.is_exact,
         budget=rules.budget,
         patience=rules.default_budget,
-        comparisons=against.comparisons,
-        remaining=lambda: min(side.deadline.remaining, against.side.deadline.remaining),
-        share=against.share,
+        comparisons=against.comparisons * len(rules.gated),
+        remaining=lambda: min(side.deadline.remaining, against.side.deadline.remaining) * seat.share,
+        share=min(1.0, against.share / seat.share),
     )
-    comparison = Pairing(base, head, turns, plan, lambda text: side.progress(f"{spec.name}: {text}")).run()
+
+    def goes_on(verdict: Verdict) -> bool:
+        gated = {name: each for name, each in head.rounds.metrics().items() if name in rules.gated} if others else {}
+        changes = metric_changes(base.rounds.metrics() if gated else {}, gated, rules, plan.comparisons).values()
+        verdicts = [change.verdict for change in changes] + [verdict] * (LATENCY in rules.gated)
+        return "inconclusive" in verdicts or seat.is_wanted()
+
+    others = set(rules.gated) - {LATENCY}
+    pairing = Pairing(base, head, turns, plan, lambda text: side.progress(f"{spec.name}: {text}"), seat, goes_on)
+    comparison = yield from pairing.run()
     with turns.of_base():
         base.conclude(in_full=False)
     head.conclude(in_full=True)
+    comparison.metrics = metric_changes(base.result.metrics, head.result.metrics, rules, plan.comparisons)
+    if base.result.profile and head.result.profile:
+        comparison.functions = changed_functions(base.result.profile, head.result.profile)
+        add_base_times(base.result.profile, head.result.profile)
+    elif head.result.profile:
+        head.result.notes.append(f"The base has no profile, because {base.result.unavailable.get('profile')}.")
     comparison.layers = changed_layers(base.result, head.result, comparison.verdict)
     comparison.differences = [*differences(base.result, against.spec, head.result, spec), *against.stored]
     comparison.outputs, ours, theirs = head.set_against(base.outputs()), head.result.accuracy, base.result.accuracy

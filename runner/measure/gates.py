@@ -1,36 +1,61 @@
 """What a measured benchmark must satisfy for its job to pass."""
 
+from runner.documents.quantities import scale_of
 from runner.results.benchmark import Benchmark
-from runner.results.comparison import Gate
-from runner.workflow.spec import OF_CORRECTNESS, UNITS, BenchmarkSpec
+from runner.results.comparison import Comparison, Gate
+from runner.workflow.metrics import ASKED_FOR, UNASKED
+from runner.workflow.spec import LATENCY, OF_CORRECTNESS, UNITS, BenchmarkSpec, Limit
 
 
 def check_gates(result: Benchmark, rules: BenchmarkSpec) -> None:
     if result.status != "ok":
         return
-    if rules.gate and not result.emulated and (comparison := result.comparison):
-        slower = comparison.verdict == "slower"
-        result.gates.append(
-            Gate(name="slowdown", value=comparison.ratio, unit="", max=1 + rules.threshold, tripped=slower)
-        )
+    if rules.gate and result.comparison:
+        _check_changes(result, result.comparison, rules)
     values = _values(result, _has_reference(result, rules))
     for name, limit in rules.limits.items():
-        value = values.get(name)
-        # Otherwise a pull request could pass by removing its labels.
-        is_missed = value is None and name in OF_CORRECTNESS
+        is_metric = name not in UNITS or (result.kind == "command" and name not in (LATENCY, "memory"))
+        value, unit = _of_metric(result, name, limit) if is_metric else (values.get(name), UNITS[name])
+        # Otherwise a pull request could pass by removing its labels, or by no longer reporting a metric.
+        is_missed = value is None and (not _is_excused(result, name) if is_metric else name in OF_CORRECTNESS)
         if value is None and not is_missed:
             result.notes.append(f'"limits.{name}" was not checked: that could not be measured here.')
         too_low = value is not None and limit.min is not None and value < limit.min
         too_high = value is not None and limit.max is not None and value > limit.max
-        gate = Gate(
-            name=name,
-            value=value,
-            unit=UNITS[name],
-            min=limit.min,
-            max=limit.max,
-            tripped=too_low or too_high or is_missed,
-        )
-        result.gates.append(gate)
+        tripped = too_low or too_high or is_missed
+        result.gates.append(Gate(name=name, value=value, unit=unit, min=limit.min, max=limit.max, tripped=tripped))
+
+
+def _check_changes(result: Benchmark, comparison: Comparison, rules: BenchmarkSpec) -> None:
+    most = 1 + rules.threshold
+    for name in rules.gated:
+        gate = Gate(name=f"worse {name}", metric=name, value=None, unit="", max=most, tripped=False)
+        if name == LATENCY:
+            slower = comparison.verdict == "slower"
+            gate = Gate(name="slowdown", value=comparison.ratio, unit="", max=most, tripped=slower)
+        elif change := comparison.metrics.get(name):
+            gate.value, gate.tripped = change.ratio, change.verdict == "worse"
+            gate.min, gate.max = (1 / most, None) if change.higher_is_better else (None, most)
+        elif name not in result.metrics and not _is_excused(result, name):
+            gate.tripped = True
+        elif not comparison.identical:
+            result.notes.append(f'The gate on "{name}" was not checked: the two sides did not both measure it alike.')
+        if not (name == LATENCY and result.emulated):
+            result.gates.append(gate)
+
+
+def _is_excused(result: Benchmark, name: str) -> bool:
+    """Whether, if that metric is missing, the partition is the reason."""
+    return name in UNASKED or (name in ASKED_FOR and name in result.unavailable)
+
+
+def _of_metric(result: Benchmark, name: str, limit: Limit) -> tuple[float | None, str]:
+    """In the limit's unit, if that has one. A custom metric in a unit of another kind has no value."""
+    metric = result.metrics.get(name)
+    if metric is None or not limit.unit or metric.unit == limit.unit:
+        return (metric.median, metric.unit) if metric else (None, limit.unit or "")
+    scale = scale_of(metric.unit, limit.unit)
+    return scale and metric.median * scale, limit.unit
 
 
 def _has_reference(result: Benchmark, rules: BenchmarkSpec) -> bool:

@@ -19,6 +19,7 @@ class Log:
         self._lock = threading.Lock()
         self._size = 0
         self._tail = b""
+        self._quotable = 0
 
     def section(self, title: str) -> None:
         self.end_section()
@@ -30,6 +31,11 @@ class Log:
             masked, self._held = self._mask.split(self._held + chunk)
             self._keep(masked)
 
+    def change_speaker(self) -> None:
+        """What was written so far is not quoted in a later error."""
+        with self._lock:
+            self._quotable = 0
+
     def append(self, title: str, content: bytes) -> None:
         """Another log, whole: it has been cut already."""
         self.section(title)
@@ -38,7 +44,11 @@ class Log:
     def last_lines(self) -> str:
         """The end of this section's output, to follow an error's first sentence."""
         with self._lock:
-            return quoted((self._tail + self._mask.last(self._held)).decode(errors="replace"))
+            return quoted(
+                (self._tail[max(0, len(self._tail) - self._quotable) :] + self._mask.last(self._held)).decode(
+                    errors="replace"
+                )
+            )
 
     def end_section(self) -> None:
         with self._lock:
@@ -58,4 +68,5 @@ class Log:
             self._file.write(chunk[: HEAD_BYTES - self._size])
             self._file.flush()
         self._size += len(chunk)
+        self._quotable += len(chunk)
         self._tail = (self._tail + chunk)[-TAIL_BYTES:]

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 
 from runner.errors import InputError, unknown
+from runner.measure import metrics, valgrind
+from runner.measure.extra_run import ExtraRun
 from runner.measure.findings import find
 from runner.measure.onnx_runtime import OnnxRuntime
 from runner.measure.rounds import Batch, Rounds
@@ -10,7 +12,7 @@ from runner.measure.runtime import Outputs, Runtime
 from runner.measure.sampler import Sampler
 from runner.measure.side import Side
 from runner.measure.utilisation import add_utilisation
-from runner.results.benchmark import Benchmark
+from runner.results.benchmark import Benchmark, Metric
 from runner.results.correctness import OutputChange
 from runner.workflow.spec import BenchmarkSpec
 
@@ -28,7 +30,7 @@ class ModelSubject:
             raise InputError(unknown("runtime", spec.runtime, RUNTIMES))
         result.threads, result.providers, result.options = spec.threads, spec.providers, spec.options
         self.result, self.rounds = result, Rounds()
-        self._side = side
+        self._spec, self._side = spec, side
         if side.leftovers:
             side.run(["rm", "-rf", *side.leftovers])
             side.leftovers.clear()
@@ -46,9 +48,10 @@ class ModelSubject:
 
     def conclude(self, *, in_full: bool) -> None:
         result = self.result
-        result.latency, result.metrics = self.rounds.latency(), self.rounds.metrics()
+        result.latency, result.metrics = self.rounds.latency(), self.rounds.metrics(result.unavailable)
         self._runtime.explain(result)
         self._runtime.check(result, in_full=in_full)
+        metrics.complete(result, self._spec, self._side, self.rounds.figures, self._count)
         if in_full and not result.emulated:
             add_utilisation(result, self._side.peaks.for_benchmark(result, self._runtime.calibrate))
             result.findings = find(result)
@@ -61,3 +64,6 @@ class ModelSubject:
 
     def close(self) -> None:
         self._runtime.close()
+
+    def _count(self, run: ExtraRun) -> Metric:
+        return valgrind.count_inference(run, lambda under: self._runtime.infer_marked(run, under))

@@ -1,13 +1,15 @@
 """`runtime: onnxruntime`."""
 
 import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 from types import NoneType
 
 import msgspec
 
-from runner.errors import InputError
-from runner.measure import onnx_checks
+from runner.errors import DaisyError, InputError
+from runner.measure import metrics, onnx_checks, valgrind
+from runner.measure.extra_run import ExtraRun
 from runner.measure.onnx_model import OnnxModel
 from runner.measure.onnx_sampler import Finished, OnnxSampler
 from runner.measure.probe_link import Probe, start_probe
@@ -21,6 +23,7 @@ from runner.results.model import CPU
 from runner.workflow.spec import BenchmarkSpec
 
 _STOP_SPINNING = {"session.force_spinning_stop": "1"}
+_NO_SPINNING = {"session.intra_op.allow_spinning": "0"}
 
 
 class OnnxRuntime:
@@ -36,6 +39,7 @@ class OnnxRuntime:
     def prepare(self, result: Benchmark) -> None:
         for _ in ("plain", "profiled"):  # The first round's processes start while the model is read.
             self._early.append(self._spawn())
+        self._result = result
         self._model.prepare(result)
 
     def start(self, *, profiled: bool, paired: bool) -> Sampler:
@@ -47,7 +51,8 @@ class OnnxRuntime:
         options = _STOP_SPINNING | model.options if paired and spec.threads > 1 else model.options
         probe = self._fresh_probe()
 
-        def keep(finished: Finished) -> None:
+        def keep(finished: Finished, unavailable: dict[str, str]) -> None:
+            self._result.unavailable |= unavailable
             if profile:
                 self._keep_profile(profile, finished)
             if outputs:
@@ -55,7 +60,16 @@ class OnnxRuntime:
                 self.outputs = Outputs(file, model.feed)
 
         checked = {"feeds": model.checked, "outputs": outputs} if outputs else {}
-        return OnnxSampler(probe, spec, lambda: self._load(probe, options, profile), keep, checked)
+        meters = {} if profiled else metrics.meters(spec, self._side)
+        return OnnxSampler(probe, spec, lambda: self._load(probe, options, profile), keep, checked, meters)
+
+    def infer_marked(self, run: ExtraRun, under: Sequence[str]) -> None:
+        spec, side = self._spec, run.side
+        if set(spec.providers) - {CPU}:
+            raise DaisyError("there is no counter, and valgrind counts only a model that runs on the CPU's provider")
+        with contextlib.closing(start_probe(side, spec, "onnx", side.environment(spec), under)) as probe:
+            self._load(probe, self._model.options | _NO_SPINNING, None)
+            probe.call("marked_runs", NoneType, count=valgrind.INFERENCES)
 
     def fingerprint(self) -> str | None:
         with contextlib.closing(self._fresh_probe()) as probe:

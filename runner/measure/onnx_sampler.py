@@ -5,7 +5,7 @@ from types import NoneType
 from typing import Literal
 
 from runner.measure.probe_link import Probe
-from runner.measure.sampler import Reading, Sample, Seconds
+from runner.measure.sampler import Metered, Reading, Sample, Seconds
 from runner.results.model import CPU
 from runner.results.record import Record
 from runner.workflow.spec import BenchmarkSpec
@@ -28,11 +28,15 @@ class OnnxSampler:
         probe: Probe,
         spec: BenchmarkSpec,
         load: Callable[[], None],
-        on_finish: Callable[[Finished], None],
+        on_finish: Callable[[Finished, dict[str, str]], None],
         checked: dict[str, str],
+        meters: dict[str, object],
     ) -> None:
-        """`checked` names files of the workspace: `feeds` to run at the end, and where to leave their `outputs`."""
-        self._checked = checked
+        """`checked` names files of the workspace: `feeds` to run at the end, and where to leave their `outputs`.
+
+        `meters` says which to read, and is empty for none.
+        """
+        self._checked, self._meters = checked, meters
         self.steady = spec.threads == 1 and set(spec.providers) <= {CPU}
         self._probe = probe
         self._warmup = spec.warmup
@@ -44,6 +48,8 @@ class OnnxSampler:
         return chosen if isinstance(chosen, int) else None
 
     def warm_up(self) -> None:
+        if self._meters:
+            self._probe.call("meter", NoneType, **self._meters)
         self._load()
         self._probe.call("warm_up", NoneType, runs=self._warmup)
 
@@ -51,15 +57,17 @@ class OnnxSampler:
         return self._probe.call("sample", Sample)
 
     def finish(self) -> dict[str, Reading]:
+        metered = self._probe.call("metered", Metered) if self._meters else Metered()
         finished = self._probe.call("finish", Finished, **self._checked)
         self._probe.close()
-        self._on_finish(finished)
+        self._on_finish(finished, metered.unavailable)
         optional = (
             ("peak_memory", "B", finished.peak_memory),
             ("gpu_memory", "B", finished.gpu_memory),
             ("gpu_energy", "J", finished.gpu_energy),
         )
         return {
+            **metered.readings,
             "load_time": Reading("s", finished.load_seconds),
             "first_inference": Reading("s", finished.first_seconds),
             **{name: Reading(unit, value) for name, unit, value in optional if value and value > 0},

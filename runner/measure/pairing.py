@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 
 from runner.measure.rounds import Batch, Rounds
 from runner.measure.sampler import Sample, Sampler
+from runner.measure.seat import Seat, Steps
 from runner.measure.side import Progress
 from runner.measure.stopping import Plan, why_inconclusive
 from runner.measure.subject import PROFILED_BATCH, PROFILED_ROUNDS, Subject
 from runner.measure.turns import BaseSampler, Turns
-from runner.results.comparison import Comparison
+from runner.results.comparison import Comparison, Verdict
 from runner.stats.pairs import clean_figure, raw_figure, undisturbed_figures
 from runner.stats.verdict import Judgement, judge
 
@@ -47,27 +48,31 @@ class Pairing:
     turns: Turns
     plan: Plan
     progress: Progress
-    clock: Callable[[], float] = time.monotonic
+    seat: Seat
+    goes_on: Callable[[Verdict], bool] = lambda verdict: verdict == "inconclusive"
+    """Whether more rounds are wanted, given the verdict on time so far."""
 
     def __post_init__(self) -> None:
+        self.clock = self.seat.clock
         self._steady = False
         self._profiled = 0
         self._raw: list[float] = []
         self._figures: list[float] = []
 
-    def run(self) -> Comparison:
+    def run(self) -> Steps[Comparison]:
         plan, started = self.plan, self.clock()
         while True:
             self._take_plain()
             count = len(self._figures)
             if self.head.has_layers and count <= min(plan.measurements or 1, PROFILED_ROUNDS):
                 self._take_profiled()
+            yield from self.seat.give_way()
             if not plan.looks_after(count):
                 continue
             judgement = self._judge()
             stop = plan.stops(count, self.clock() - started)
             hasty = self.head.batch.most == 1 and count < LEAST_RUNS and self.clock() - started < LEAST_RUNS_SECONDS
-            if stop or (judgement.verdict != "inconclusive" and not hasty):
+            if stop or not (hasty or self.goes_on(judgement.verdict)):
                 break
         if self.head.has_layers and judgement.verdict in ("slower", "faster"):
             each = (self.clock() - started) / count

@@ -2,7 +2,7 @@
 
 import contextlib
 import queue
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import NoneType
 from typing import TypeVar
 
@@ -27,7 +27,10 @@ class _Reply(msgspec.Struct):
     bad_input: bool = False
 
 
-def start_probe(side: Side, spec: BenchmarkSpec, subject: str, env: dict[str, str]) -> "Probe":
+def start_probe(
+    side: Side, spec: BenchmarkSpec, subject: str, env: dict[str, str], under: Sequence[str] = ()
+) -> "Probe":
+    """`under` is a program that runs it, with its arguments."""
     python = side.python(spec)
     if python is None:
         raise DaisyError(
@@ -35,7 +38,7 @@ def start_probe(side: Side, spec: BenchmarkSpec, subject: str, env: dict[str, st
             'has it, or install it in "build": "apt-get install -y python3-pip", then "pip install onnxruntime".'
         )
     code = launcher(f"{side.workspace.scratch}/probe", PROBE, "main")
-    return Probe(side, spec, [python, "-Ec", code, subject], env)
+    return Probe(side, spec, [*under, python, "-Ec", code, subject], env)
 
 
 @contextlib.contextmanager

@@ -3,10 +3,11 @@
 import contextlib
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from runner.measure.sampler import Reading, Sample, Sampler
+from runner.measure.seat import Seat
 from runner.measure.side import Side
 from runner.results.benchmark import Latency, Metric
 from runner.stats.summary import is_stable, quartiles
@@ -53,40 +54,44 @@ class Rounds:
 
     def latency(self) -> Latency:
         figures = self.figures
-        raw = [[sample.seconds for sample in samples] for samples in self.samples]
-        return Latency(median=statistics.median(figures), samples=figures, spread=quartiles(figures), raw=raw)
+        raw = [[each for sample in samples for each in sample.parts or [sample.seconds]] for samples in self.samples]
+        shown = raw[0] if len(raw) == 1 and self.samples[0][0].parts else figures
+        return Latency(median=statistics.median(figures), samples=shown, spread=quartiles(shown), raw=raw)
 
-    def metrics(self) -> dict[str, Metric]:
-        """Those that every round has."""
+    def metrics(self, unavailable: dict[str, str] | None = None) -> dict[str, Metric]:
+        """Those that every round has, in one unit. Of the others that were asked for, `unavailable` gets a reason."""
         metrics = {}
-        for name, first in self.readings[0].items():
-            if all(name in readings for readings in self.readings):
-                values = [readings[name].value for readings in self.readings]
-                metrics[name] = Metric(first.unit, statistics.median(values), values)
+        for name, first in {name: each for readings in self.readings for name, each in readings.items()}.items():
+            found = [each for readings in self.readings if (each := readings.get(name)) and each.unit == first.unit]
+            if len(found) == len(self.readings):
+                values, least_sure = [each.value for each in found], max(found, key=lambda each: each.estimated)
+                metrics[name] = Metric(
+                    first.unit, statistics.median(values), values, least_sure.source, least_sure.estimated
+                )
+            elif first.source and unavailable is not None:
+                unavailable.setdefault(name, "only some of the runs gave it, or not in one unit")
         return metrics
 
 
-def schedule(
-    spec: BenchmarkSpec,
-    side: Side,
-    rounds: Rounds,
-    notes: list[str],
-    clock: Callable[[], float] = time.monotonic,
-) -> Iterator[int]:
-    """Yields the index of each round to take: as many as asked, else until stable or out of time."""
-    started, taken = clock(), len(rounds.samples)
-    for index in range(taken, spec.measurements or max(MOST_ROUNDS, taken + 1)):
-        side.progress(f"{spec.name}: round {index + 1}" + (f" of {spec.measurements}" if spec.measurements else ""))
+def schedule(spec: BenchmarkSpec, side: Side, rounds: Rounds, notes: list[str], seat: Seat) -> Iterator[int]:
+    """Yields the index of each round to take: as many as asked, else until stable or out of time. Unless the number
+    is exact, it goes on while a sibling needs more."""
+    started, taken, asked = seat.clock(), len(rounds.samples), spec.rounds or 0
+    is_settled = bool(asked) and taken >= asked
+    for index in range(taken, taken if is_settled else max(MOST_ROUNDS, asked, taken + 1)):
+        side.progress(f"{spec.name}: round {index + 1}" + (f" of {asked}" if index < asked else ""))
         yield index
-        if spec.measurements:
+        if index + 1 < asked:
             continue
-        if is_stable(rounds.figures):
+        is_settled = bool(asked) or is_stable(rounds.figures)
+        if is_settled and (spec.is_exact or not seat.is_wanted()):
             return
-        spent = clock() - started
+        spent = seat.clock() - started
         another = spent / (index + 1 - taken)
-        if spent + another > (spec.budget or DEFAULT_BUDGET_SECONDS) or 2 * another > side.deadline.remaining:
+        is_late = 2 * another > side.deadline.remaining * seat.share
+        if is_late or spent + another > (spec.budget or DEFAULT_BUDGET_SECONDS):
             break
-    if not spec.measurements:
+    if not is_settled:
         count = len(rounds.samples)
         notes.append(
             f"The figure had not settled after {count} round{'s' * (count > 1)}. "

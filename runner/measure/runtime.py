@@ -1,9 +1,11 @@
 """The seam between measuring and the runtimes that execute models."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from runner.measure.extra_run import ExtraRun
 from runner.measure.sampler import Sampler
 from runner.results.benchmark import Benchmark, Peak
 from runner.results.correctness import OutputChange
@@ -34,6 +36,9 @@ class Runtime(Protocol):
 
     def fingerprint(self) -> str | None:
         """Equal on two sides only if the same code would run the model; None if that cannot be known."""
+
+    def infer_marked(self, run: ExtraRun, under: Sequence[str]) -> None:
+        """Do the inferences that valgrind counts, in a probe under that program."""
 
     def explain(self, result: Benchmark) -> None:
         """Turn the profiles kept so far into the layers of `result`."""

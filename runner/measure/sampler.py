@@ -12,6 +12,8 @@ Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 class Sample(Record):
     seconds: Seconds
     cpu_seconds: Seconds | None
+    parts: list[Seconds] = []
+    """In manual mode, the measurements that `seconds` is the median of."""
 
 
 class Reading(Record):
@@ -19,6 +21,15 @@ class Reading(Record):
 
     unit: str
     value: float
+    source: str | None = None
+    estimated: bool = False
+
+
+class Metered(Record):
+    """What the probe's counters and sensors gave."""
+
+    readings: dict[str, Reading] = {}
+    unavailable: dict[str, str] = {}
 
 
 class Sampler(Protocol):

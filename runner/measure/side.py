@@ -1,13 +1,18 @@
 """One commit in its workspace: the place where steps run."""
 
+import contextlib
 import errno
 import posixpath
 import re
-from collections.abc import Callable, Mapping, Sequence
+import secrets
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import TextIO
 
+from runner.config.settings import LOCAL, Partition
 from runner.deadline import Deadline
 from runner.errors import DaisyError, InputError, did_you_mean, listed
 from runner.files import copy_file, names_below
@@ -18,7 +23,7 @@ from runner.partitions.workspace import CHECKOUT, DATA, Workspace
 from runner.probe.host.sandbox import INSTALL
 from runner.store.made import Made
 from runner.workflow.environment import expand_env
-from runner.workflow.spec import BenchmarkSpec
+from runner.workflow.spec import MANUAL_MEASUREMENTS, BenchmarkSpec
 
 Progress = Callable[[str], None]
 
@@ -47,6 +52,7 @@ class Side:
     files_on_host: bool = False
     """Paths in benchmarks name files of the host: the user typed them on the command line."""
     is_remote: bool = False
+    partition: Partition = field(default_factory=lambda: Partition(name=LOCAL))
     leftovers: list[str] = field(default_factory=list)
     """Folders of the workspace to remove before the next model. The last one's go with the workspace."""
 
@@ -69,13 +75,32 @@ class Side:
         process = self.workspace.spawn(argv, env=self._base_env(), cwd=self.workspace.checkout)
         return Running(process, self.log.write, self.log.write, self.deadline).wait()
 
-    def environment(self, spec: BenchmarkSpec) -> dict[str, str]:
-        base = self._base_env() | {"DAISY_BENCHMARK": spec.name}
+    def environment(self, spec: BenchmarkSpec, **more: str) -> dict[str, str]:
+        base = self._base_env() | {
+            "DAISY_BENCHMARK": spec.name,
+            "DAISY_CI_STAGE": "run",
+            "DAISY_CI_RUN_NAME": spec.name,
+            "DAISY_CI_MEASUREMENT_MODE": spec.mode,
+            "DAISY_CI_MEASUREMENTS": str(spec.measurements or (MANUAL_MEASUREMENTS if spec.mode == "manual" else 1)),
+            **more,
+        }
         if spec.python and "/" in spec.python:
             base["PATH"] = f"{posixpath.dirname(self.locate(spec.python, spec.cwd))}:{base['PATH']}"
         for name, value in spec.env.items():
             self.require_real_paths(f"env.{name}", value)
         return expand_env(spec.env, base)
+
+    def new_folder(self) -> str:
+        """A name in the workspace that nothing else has. The folder is not made."""
+        return f"{self.workspace.scratch}/run-{secrets.token_hex(4)}"
+
+    @contextlib.contextmanager
+    def reading(self, path: str) -> Iterator[TextIO]:
+        """A text file of the workspace."""
+        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+            self.workspace.get(path, copy := Path(folder, "copy"))
+            with copy.open(encoding="utf-8-sig", errors="replace") as file:
+                yield file
 
     def python(self, spec: BenchmarkSpec) -> str | None:
         if spec.python and "/" in spec.python:
@@ -123,7 +148,8 @@ class Side:
 
     def _base_env(self) -> dict[str, str]:
         places = {"DAISY_DATA": self.workspace.data, "DAISY_WORKSPACE": self.workspace.checkout}
-        return {**self.workspace.env, **self.variables, **places, "DAISY_CACHE": self.workspace.cache}
+        places["DAISY_CACHE"] = self.workspace.cache
+        return {**self.workspace.env, **self.variables, **places, "DAISY_CI_STAGE": "build"}
 
     def _missing(self, path: str) -> str:
         if self.files_on_host:

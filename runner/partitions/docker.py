@@ -41,7 +41,7 @@ class DockerWorkspace(Room):
             if request.trusted:
                 self._reclaim(image.id)
             request.progress("starting the container")
-            self._container = Container(self._engine, image.id, mounts=self._mounts(), **self._limits())
+            self._container = Container(self._engine, image.id, mounts=self._mounts(), **self._limits(request.trusted))
             opened.callback(self._container.close)
             self._opened = opened.pop_all()
         self.notes += [f"Docker warns: {text}" for text in self._container.warnings if "swap" not in text]
@@ -98,7 +98,7 @@ class DockerWorkspace(Room):
             *(Mount(inside, None, "tmpfs") for inside in covered),
         ]
 
-    def _limits(self) -> dict[str, Any]:
+    def _limits(self, trusted: bool) -> dict[str, Any]:
         partition = self._partition
         limits = {
             "mem_limit": self._memory,
@@ -109,6 +109,7 @@ class DockerWorkspace(Room):
             "network_mode": None if partition.network else "none",
             "devices": partition.devices,
             "cap_drop": ["MKNOD"],  # A device file in the cache would be a real one on the machine.
+            "cap_add": ["PERFMON"] if partition.profiling and trusted else None,  # It can watch the whole machine.
         }
         if not partition.gpus:
             return limits

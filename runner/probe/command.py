@@ -15,7 +15,9 @@ import sys
 import time
 from typing import Any
 
+from .control import Control
 from .descendants import adopt_orphans, end_descendants
+from .meters import Meters
 
 _READY, _GO = 8, 9  # A POSIX shell can only name descriptors up to 9.
 _GATE = f"echo $$ >&{_READY}; read -r _ <&{_GO}; exec {_READY}>&- {_GO}<&-; "
@@ -27,7 +29,18 @@ _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 class Command:
-    def load(self, command: str, env: dict[str, str]) -> None:
+    def load(
+        self,
+        command: str,
+        env: dict[str, str],
+        output: str,
+        fifos: list[str],
+        metrics: list[str],
+        power_sensor: str | None,
+    ) -> None:
+        """`output` is the file that the command may report to. With `fifos`, it says what is timed."""
+        os.makedirs(os.path.dirname(output), exist_ok=True)
+        self._output, self._fifos, self._meters = output, fifos, Meters(metrics, power_sensor)
         bash = shutil.which("bash")
         shell = [bash or "/bin/sh", "-ec", _GATE + command]
         if bash and "|" in command:
@@ -38,6 +51,7 @@ class Command:
         self._argv = [shell[0], "-c", 'set -m; "$@" &', "sh", *shell] if self._adopted else shell
 
     def sample(self) -> dict[str, Any]:
+        open(self._output, "wb").close()
         ready, ready_end = _pipe()
         go_end, go = _pipe()
         try:
@@ -63,17 +77,27 @@ class Command:
             os.close(go_end)
 
     def _time(self, pid: int, go: int) -> dict[str, Any]:
-        start_up = _cpu_seconds(pid)
+        meters, start_up = self._meters, _cpu_seconds(pid)
+        meters.attach(pid)
+        control = Control(self._fifos[0], self._fifos[1], meters) if self._fifos else None
+        if not control:
+            meters.start()
         started = time.perf_counter()
         os.write(go, b"\n")
         _, status, usage = os.wait4(pid, 0)
-        seconds = time.perf_counter() - started
+        ended = time.perf_counter()
+        if control:
+            control.close(ended)
+        else:
+            meters.stop()
         own_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return {
             "status": os.waitstatus_to_exitcode(status),
-            "seconds": seconds,
+            "seconds": control.seconds if control else ended - started,
+            "stretches": control.stretches if control else 1,
             "cpu_seconds": max(0.0, usage.ru_utime + usage.ru_stime - start_up),
             "peak_memory": usage.ru_maxrss * _RSS_UNIT if self._adopted or usage.ru_maxrss > own_peak else None,
+            "metered": meters.read(),
         }
 
 

@@ -17,15 +17,14 @@ TICK_SECONDS = 1.0
 def gpus() -> list[dict[str, Any]]:
     if (nvml := _load("libnvidia-ml.so.1", "nvmlInit_v2")) is None:
         return []
-    found, count = [], ctypes.c_uint()
-    nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
-    for index in range(count.value):
-        handle = ctypes.c_void_p()
-        if not nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)):
-            gpu = Gpu(nvml, handle)
-            found.append({"name": gpu.name, "memory": gpu.total_memory, "driver": gpu.driver})
+    found = [{"name": gpu.name, "memory": gpu.total_memory, "driver": gpu.driver} for gpu in _devices(nvml)]
     nvml.nvmlShutdown()
     return found
+
+
+def energy_counters() -> list[Callable[[], float | None]]:
+    nvml = _load("libnvidia-ml.so.1", "nvmlInit_v2")
+    return [gpu.joules for gpu in _devices(nvml) if gpu.joules() is not None] if nvml else []
 
 
 def cuda_device(ordinal: int) -> "Gpu | None":
@@ -53,6 +52,12 @@ class Gpu:
         """By all processes: in a sandbox or a container, NVML cannot tell which is ours."""
         return self._memory(2)
 
+    def joules(self) -> float | None:
+        """Since the driver was loaded."""
+        value = ctypes.c_ulonglong()
+        failed = self._nvml.nvmlDeviceGetTotalEnergyConsumption(self._handle, ctypes.byref(value))
+        return None if failed else value.value / 1000
+
     def joules_each(self, run: Callable[[], object]) -> float | None:
         """The whole device's energy for each `run`, over runs that begin and end as its counter moves."""
         first = self._run_until_tick(run)
@@ -63,27 +68,28 @@ class Gpu:
             run()
             runs += 1
         last = self._run_until_tick(run)
-        return last and (last[0] - first[0]) / 1000 / (runs + last[1])
+        return last and (last[0] - first[0]) / (runs + last[1])
 
-    def _run_until_tick(self, run: Callable[[], object]) -> tuple[int, int] | None:
+    def _run_until_tick(self, run: Callable[[], object]) -> tuple[float, int] | None:
         """The counter's new value, and how many runs that took."""
-        before, runs, until = self._millijoules(), 0, time.perf_counter() + TICK_SECONDS
+        before, runs, until = self.joules(), 0, time.perf_counter() + TICK_SECONDS
         while before is not None and time.perf_counter() < until:
             run()
             runs += 1
-            if (now := self._millijoules()) is not None and now > before:
+            if (now := self.joules()) is not None and now > before:
                 return now, runs
         return None
-
-    def _millijoules(self) -> int | None:
-        value = ctypes.c_ulonglong()
-        return (
-            None if self._nvml.nvmlDeviceGetTotalEnergyConsumption(self._handle, ctypes.byref(value)) else value.value
-        )
 
     def _memory(self, field: int) -> int | None:
         total_free_used = (ctypes.c_ulonglong * 3)()
         return None if self._nvml.nvmlDeviceGetMemoryInfo(self._handle, total_free_used) else total_free_used[field]
+
+
+def _devices(nvml: Any) -> list[Gpu]:
+    count = ctypes.c_uint()
+    nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
+    handles = enumerate(ctypes.c_void_p() for _ in range(count.value))
+    return [Gpu(nvml, each) for at, each in handles if not nvml.nvmlDeviceGetHandleByIndex_v2(at, ctypes.byref(each))]
 
 
 def _load(name: str, start: str, *arguments: int) -> Any:

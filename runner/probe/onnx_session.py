@@ -1,7 +1,6 @@
 """Timing inferences of one ONNX Runtime session."""
 
 import contextlib
-import math
 import os
 import platform
 import re
@@ -9,32 +8,24 @@ import time
 from typing import Any
 
 from .arrays import read_arrays, read_feeds, write_arrays
-from .machine import loaded_code, peak_memory, stay_on
+from .machine import loaded_code, peak_memory
 from .onnx_files import drop_weights
 from .onnx_gpu import CUDA, TENSORRT, GpuSession, with_engine_cache
 from .onnx_options import CPU, import_runtime, open_session, session_options
 from .protocol import RefusalError
+from .session import Session
 
-WARM_UP_SECONDS = 0.025
-# A sample is a burst of inferences at least this long. Between samples the probe waits for the runner, and a
-# model of a few microseconds would otherwise always be timed with cold caches.
-BURST_SECONDS = 0.004
-# Meanwhile the other side of a comparison has had the caches, which costs a 5 ms model 7%. So an untimed
-# inference comes first, unless the model is so slow that refilling them is no share of its time.
-REWARM_BELOW_SECONDS = 0.1
 _TOO_NEW = {
     "IR version": r"Unsupported model IR version: (\d+), max supported IR version: (\d+)",
     "opset": r"Opset (\d+) is under development.*till opset (\d+)",
 }
 
 
-class OnnxSession:
+class OnnxSession(Session):
     def __init__(self) -> None:
+        super().__init__()
         with contextlib.suppress(RefusalError):  # `load` tells of it. Importing now lets both sides do so at once.
             import_runtime()
-
-    def settle(self, pin: bool, core: int | None) -> int | None:
-        return stay_on(core) if pin else None
 
     def fingerprint(self, options: dict[str, str]) -> str | None:
         """Of the runtime, once it has loaded the model. None if an option names a file, which may hold anything."""
@@ -55,8 +46,6 @@ class OnnxSession:
 
         self._feed = read_arrays(numpy, inputs)
         self._profile = profile
-        self._runs = 0
-        self._timed: list[int] = []
         self._gpu = GpuSession(ort, options, profiled=bool(profile)) if {CUDA, TENSORRT} & set(providers) else None
         self._graph = "exact" if profile else None
 
@@ -94,36 +83,9 @@ class OnnxSession:
         }
 
     def warm_up(self, runs: int | None) -> None:
-        try:
-            self._first_seconds = self._run()
-        except Exception as error:
-            message = (
-                f'the first inference failed: {error}\nCheck that "shapes" agree, and that "inputs" has valid values.'
-            )
-            raise RefusalError(message, bad_input=True) from None
-        times, until = [self._first_seconds], time.perf_counter() + WARM_UP_SECONDS
-        # The second inference still allocates: it is the first to use the planned memory pattern.
-        while self._runs <= runs if runs is not None else self._runs < 2 or time.perf_counter() < until:
-            times.append(self._run())
-        # Not the last one: if that was interrupted, the bursts would be short and their inferences cold.
-        usual = sorted(times)[(len(times) - 1) // 2]
-        self._burst = math.ceil(BURST_SECONDS / max(usual, 1e-6))
-        self._rewarm = usual < REWARM_BELOW_SECONDS
+        super().warm_up(runs)
         if self._gpu:
             self._gpu.warmed_up()
-
-    def sample(self) -> dict[str, float]:
-        if self._rewarm:
-            self._run()
-        self._timed += range(self._runs, self._runs + self._burst)
-        cpu_started = time.process_time()
-        times = [self._run() for _ in range(self._burst)]
-        cpu_seconds = (time.process_time() - cpu_started) / self._burst
-        times.sort()
-        return {
-            "seconds": (times[len(times) // 2] + times[~(len(times) // 2)]) / 2,
-            "cpu_seconds": cpu_seconds,
-        }
 
     def finish(self, feeds: str = "", outputs: str | None = None) -> dict[str, Any]:
         """`outputs` is a file for those of each of `feeds`, called "NUMBER NAME"."""

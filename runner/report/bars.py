@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from runner.report import families, units, verdicts, wording
+from runner.report import families, units, wording
 from runner.results.benchmark import Benchmark
 
 MOST_BARS = 12
@@ -57,7 +57,7 @@ def waterfall(benchmark: Benchmark) -> list[Bar]:
     ends = list(itertools.accumulate((step.length for step in steps), initial=base))
     floor = min(ends) - 0.3 * (max(ends) - min(ends) or base)
     moved = [
-        replace(step, start=min(pair) - floor, length=abs(step.length), text=verdicts.signed_seconds(step.length))
+        replace(step, start=min(pair) - floor, length=abs(step.length), text=units.signed_seconds(step.length))
         for step, pair in zip(steps, itertools.pairwise(ends), strict=True)
     ]
     first, last = (

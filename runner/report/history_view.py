@@ -1,5 +1,6 @@
 """A stretch of a benchmark's history arranged for its page."""
 
+import functools
 from dataclasses import dataclass
 
 from runner.report import units, verdicts
@@ -37,6 +38,15 @@ class HistoryView:
         slowest_first = (sorted(row.point.layers.items(), key=lambda item: -item[1]) for row in reversed(self.rows))
         return list(dict.fromkeys(name for layers in slowest_first for name, _ in layers))
 
+    @functools.cached_property
+    def metrics(self) -> dict[str, str]:
+        """Each with the unit that it had last."""
+        return {name: unit for row in self.rows for name, (_, unit) in row.point.metrics.items()}
+
+    def values(self, row: Row) -> list[float | None]:
+        found = ((row.point.metrics.get(name), unit) for name, unit in self.metrics.items())
+        return [own[0] if own and own[1] == unit else None for own, unit in found]
+
     @property
     def answer(self) -> str:
         if not self.rows:
@@ -57,8 +67,9 @@ class HistoryView:
                 "subject": row.point.subject,
                 "seconds": float(f"{row.point.seconds:.4g}"),
                 "level": float(f"{level:.4g}"),
-                "step": row.step and verdicts.signed(row.step),
+                "step": row.step and units.signed(row.step),
                 "marks": row.marks,
+                "metrics": self.values(row),
                 "remarks": row.remarks,
             }
             for row, level in zip(self.rows, self._trend.levels(), strict=True)
@@ -68,4 +79,4 @@ class HistoryView:
             for name, seconds in row.point.layers.items():
                 times[name][at] = round(seconds * 1e6) if seconds >= 1e-4 else round(seconds * 1e6, 1)
         spans = [[min(own), [own.get(at) for at in range(min(own), max(own) + 1)]] for own in times.values()]
-        return {"commits": commits, "spans": spans}
+        return {"commits": commits, "spans": spans, "units": list(self.metrics.values())}

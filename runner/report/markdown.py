@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 from runner.errors import one_line
-from runner.report import correctness, summary, units, verdicts, wording
+from runner.report import correctness, metrics, summary, units, verdicts, wording
 from runner.results.benchmark import Benchmark
+from runner.results.profile import FunctionChange
 from runner.results.record import UNFINISHED
 from runner.results.run import Event, JobResult
 
@@ -105,20 +106,27 @@ def _explained(job: JobResult, benchmark: Benchmark) -> str:
         remarks.append(code(wording.first_line(benchmark.error), 300))
     if benchmark.accuracy:
         remarks.append(text(correctness.accuracy(benchmark.accuracy)))
-    if correctness.is_alarming(benchmark) or any(gate.tripped and gate.name != "slowdown" for gate in benchmark.gates):
+    if correctness.is_alarming(benchmark) or any(gate.tripped and gate.is_limit for gate in benchmark.gates):
         remarks += correctness.where(benchmark, code)
     parts.append(" ".join(remarks))
     changes = benchmark.comparison.layers if benchmark.comparison else []
     if rows := [
         (
             *(code(change.id), verdicts.CHANGES[change.change], units.seconds(change.base_seconds)),
-            *(units.seconds(change.head_seconds), verdicts.signed_seconds(change.delta_seconds)),
+            *(units.seconds(change.head_seconds), units.signed_seconds(change.delta_seconds)),
         )
         for change in changes
         if change.blamed
     ]:
         parts.append(_table(("Layer", "Change", "Base>", "Head>", "Difference>"), rows[:MOST_LAYERS]))
+    if grown := metrics.grown(benchmark)[:MOST_LAYERS]:
+        parts.append(_table(("Function", "In", "Base>", "Head>", "Difference>"), map(_function_row, grown)))
     return "\n\n".join(filter(None, parts))
+
+
+def _function_row(each: FunctionChange) -> tuple[str, ...]:
+    times = (units.quantity(seconds, "s") for seconds in (each.base_seconds, each.head_seconds))
+    return code(each.name), code(each.module), *times, units.signed_seconds(each.delta_seconds)
 
 
 def _row(job: JobResult, benchmark: Benchmark) -> tuple[str, ...]:
@@ -126,7 +134,7 @@ def _row(job: JobResult, benchmark: Benchmark) -> tuple[str, ...]:
     verdict = benchmark.verdict or "none"
     return (
         *(code(benchmark.name), code(job.partition), units.seconds(seconds)),
-        verdicts.signed(comparison.ratio if comparison and not comparison.identical else None),
+        units.signed(comparison.ratio if comparison and not comparison.identical else None),
         verdict if benchmark.status == "ok" else wording.STATUS[benchmark.status],
     )
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from runner.report import families, units
+from runner.report import families, metrics, units
 from runner.results.benchmark import Benchmark
 from runner.results.model import Layer
 from runner.results.run import Hardware, JobResult
@@ -47,6 +47,12 @@ class Group:
         return {name: values for name, values in rows.items() if len(set(values)) > 1}
 
     @property
+    def metrics(self) -> dict[str, list[str]]:
+        names = {name: None for column in self.columns for name in metrics.asked(column.benchmark)}
+        found = {name: [column.benchmark.metrics.get(name) for column in self.columns] for name in names}
+        return {metrics.title(n): [metrics.figure(x) if x else units.MISSING for x in row] for n, row in found.items()}
+
+    @property
     def rows(self) -> list[AlignedRow]:
         keys = _alignment([column.benchmark.layers for column in self.columns])
         cells: dict[str, list[list[Layer]]] = defaultdict(lambda: [[] for _ in self.columns])
@@ -83,7 +89,12 @@ def side_by_side(jobs: list[JobResult]) -> list[Group]:
             label = " on ".join(filter(None, [variant, job.partition if len(jobs) > 1 else ""]))
             column = Column(label, f"{position}-b{number}", benchmark, benchmark.latency.median, job.hardware)
             columns[benchmark.variant_of or benchmark.name].append(column)
-    return [Group(name, found) for name, found in columns.items() if len(found) > 1]
+    return [Group(name, found) for name, found in columns.items() if len(found) > 1 and _adds(found, len(jobs))]
+
+
+def _adds(columns: list[Column], jobs: int) -> bool:
+    """For the commands of one job, the table of baselines says it all."""
+    return jobs > 1 or any(x.benchmark.layers for x in columns) or not any(x.benchmark.baselines for x in columns)
 
 
 def _alignment(sides: list[list[Layer]]) -> list[list[str]]:

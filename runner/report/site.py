@@ -11,7 +11,7 @@ import jinja2
 
 from runner import __version__
 from runner.files import copy_file, write_file
-from runner.report import bars, correctness, downloads, listing, units, verdicts, wording
+from runner.report import bars, baselines, correctness, downloads, listing, metrics, units, verdicts, wording
 from runner.report.badge import Badge
 from runner.report.history_view import HistoryView
 from runner.report.model_view import ModelView
@@ -198,6 +198,8 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {"version": __version__, "side_by_side": side_by_side, "verdicts": verdicts}
     environment.globals |= {
         "bars": bars,
+        "baselines": baselines,
+        "metrics": metrics,
         "correctness": correctness,
         "series_of": series_of,
         "history_page": history_page,

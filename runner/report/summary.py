@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from runner.errors import listed
-from runner.report import correctness, units, verdicts, wording
+from runner.report import correctness, metrics, units, verdicts, wording
 from runner.results.benchmark import Benchmark
 from runner.results.run import JobResult
+from runner.workflow.spec import UNITS
 
 
 def is_regression(benchmark: Benchmark) -> bool:
@@ -29,6 +30,7 @@ def notable(jobs: Iterable[JobResult]) -> list[tuple[JobResult, Benchmark]]:
             tripped,
             correctness.is_alarming(benchmark),
             verdict == "faster",
+            bool(metrics.changed(benchmark)),
         ]
 
     def rank(benchmark: Benchmark) -> tuple[int, float]:
@@ -45,8 +47,11 @@ def sentence(benchmark: Benchmark, partition: str, quote: Callable[[str], str] =
     if benchmark.status != "ok" or benchmark.latency is None:
         return f"{name} {wording.headline(benchmark, quote(partition))}"
     changed = benchmark.verdict in ("slower", "faster")
-    if limits := [] if changed else [gate.name for gate in benchmark.gates if gate.tripped]:
-        return f"{name} is outside its limit on {listed(limits)} on {quote(partition)}."
+    if limits := [] if changed else [gate.name for gate in benchmark.gates if gate.tripped and gate.is_limit]:
+        named = (each if each in UNITS else quote(each) for each in limits)
+        return f"{name} is outside its limit on {listed(named)} on {quote(partition)}."
+    if worse := [] if changed else [gate.metric for gate in benchmark.gates if gate.tripped and gate.metric]:
+        return f"{name} fails its gate on {listed(map(quote, worse))} on {quote(partition)}."
     if benchmark.comparison is None:
         return f"{name} takes {units.seconds(benchmark.latency.median)} on {quote(partition)}."
     return f"{name} {verdicts.sentence(benchmark, partition, quote)}"

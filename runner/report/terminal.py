@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from runner.report import correctness, units, verdicts, wording
+from runner.report import correctness, metrics, units, verdicts, wording
 from runner.report.model_view import ModelView
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Comparison
@@ -48,6 +48,7 @@ def print_benchmark(benchmark: Benchmark, partition: str, top: int) -> None:
     say(plain(benchmark.name, "bold") + plain(f" {wording.headline(benchmark, partition)}", "not bold"))
     for kind, text in verdicts.remarks(benchmark):
         say(f"  {text}", "red" if kind == "failed" else "yellow")
+    _print_figures(benchmark)
     if top and (comparison := benchmark.comparison) and (comparison.layers or comparison.differences):
         _print_changes(comparison, top)
     elif top and benchmark.layers:
@@ -96,13 +97,23 @@ def print_run(results: RunResults, report: str, top: int = 0) -> None:
     say(f"Report: {report}\n")
 
 
+def _print_figures(benchmark: Benchmark) -> None:
+    for ratio in benchmark.baselines:
+        say(f"  {metrics.against_baseline(ratio)}")
+    if asked := metrics.asked(benchmark):
+        say("  " + "; ".join(f"{metrics.title(name)}: {metrics.figure(each)}" for name, each in asked.items()))
+    if profile := benchmark.profile:
+        shares = (f"{each.name} ({units.percent(each.seconds / profile.seconds)})" for each in profile.functions[:3])
+        say(f"  Most time in: {', '.join(shares)}")
+
+
 def _print_changes(comparison: Comparison, top: int) -> None:
     if comparison.layers:
         say()
         rows = (
             (
                 *(change.id, verdicts.CHANGES[change.change], units.seconds(change.base_seconds)),
-                *(units.seconds(change.head_seconds), verdicts.signed_seconds(change.delta_seconds)),
+                *(units.seconds(change.head_seconds), units.signed_seconds(change.delta_seconds)),
                 verdicts.details(change),
             )
             for change in comparison.layers[:top]

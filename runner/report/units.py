@@ -15,7 +15,7 @@ def seconds(value: float | None) -> str:
 
 
 def energy(value: float | None) -> str:
-    return _scaled(value, ((1, "J"), (1e-3, "mJ"), (1e-6, "µJ")))
+    return _scaled(value, ((1e3, "kJ"), (1, "J"), (1e-3, "mJ"), (1e-6, "µJ")))
 
 
 def size(value: float | None) -> str:
@@ -29,13 +29,33 @@ def si(value: float | None, unit: str = "") -> str:
 
 
 def quantity(value: float | None, unit: str) -> str:
-    return seconds(value) if unit == "s" else si(value, unit)
+    """A unit that is a program's own gets no prefix."""
+    if value is not None and value < 0:
+        return f"−{quantity(-value, unit)}"
+    forms = {"s": seconds, "J": energy, "share": percent}
+    if unit in forms and value != 0:
+        return forms[unit](value)
+    if value is None or (unit in ("", "B", "B/s", "FLOP") and 1 <= value < 1e15):
+        return si(value, unit)
+    plain = f"{value:,.0f}" if value < 1e15 and (value >= 1000 or value == int(value)) else f"{value:#.3g}".rstrip(".")
+    return f"{plain} {unit.replace('share', '%')}".strip()
 
 
 def percent(share: float | None) -> str:
     if share is None:
         return MISSING
     return "<0.1%" if 0 < share < 0.0005 else f"{100 * share:.{0 if share >= 0.9995 else 1}f}%"
+
+
+def signed(ratio: float | None) -> str:
+    if ratio is None:
+        return MISSING
+    text = f"{100 * (ratio - 1):+,.{1 if ratio < 2 else 0}f}%"
+    return "0.0%" if text[1:] == "0.0%" else text.replace("-", "−")
+
+
+def signed_seconds(change: float) -> str:
+    return ("+" if change > 0 else "−") + seconds(abs(change)) if change else "0"
 
 
 def span(bounds: tuple[float, float]) -> str:

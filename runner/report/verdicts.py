@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from runner.report import correctness, units
+from runner.report import correctness, metrics, units
 from runner.results.benchmark import Benchmark
-from runner.results.comparison import Change, Comparison, Creep, Difference, Gate, LayerChange
+from runner.results.comparison import Change, Comparison, Creep, Difference, Gate, LayerChange, MetricChange
 
 CHANGES: dict[Change, str] = {
     "added": "added",
@@ -28,24 +28,13 @@ _FORMS = {"sqnr": correctness.decibels, "accuracy": correctness.top, "accuracy_d
 EXPLAINS_IT = 0.7
 
 
-def signed(ratio: float | None) -> str:
-    if ratio is None:
-        return units.MISSING
-    text = f"{100 * (ratio - 1):+,.{1 if ratio < 2 else 0}f}%"
-    return "0.0%" if text[1:] == "0.0%" else text.replace("-", "−")
-
-
-def signed_seconds(seconds: float) -> str:
-    return ("+" if seconds > 0 else "−") + units.seconds(abs(seconds)) if seconds else "0"
-
-
 def amount(ratio: float | None) -> str:
     """Such as "3.1% slower"; always the change in time, as a share of the base's."""
-    return f"{signed(ratio).lstrip('+−')} {'faster' if ratio and ratio < 1 else 'slower'}"
+    return f"{units.signed(ratio).lstrip('+−')} {'faster' if ratio and ratio < 1 else 'slower'}"
 
 
-def interval(comparison: Comparison) -> str:
-    return " to ".join(map(signed, comparison.interval)) if comparison.interval else "no interval"
+def interval(comparison: Comparison | MetricChange) -> str:
+    return " to ".join(map(units.signed, comparison.interval)) if comparison.interval else "no interval"
 
 
 def sentence(benchmark: Benchmark, partition: str, quote: Callable[[str], str] = str) -> str:
@@ -59,9 +48,11 @@ def sentence(benchmark: Benchmark, partition: str, quote: Callable[[str], str] =
     if comparison.verdict == "unchanged":
         return f"is unchanged on {partition} ({interval(comparison)}) and {takes}."
     if comparison.verdict == "inconclusive":
-        figures = f"{signed(comparison.ratio)}, {interval(comparison)}"
+        figures = f"{units.signed(comparison.ratio)}, {interval(comparison)}"
         return f"{takes} on {partition}; the comparison is inconclusive ({figures})."
     why = f"; {explanation(comparison, quote)}" if benchmark.layers else ""
+    if grown := metrics.grown(benchmark)[: comparison.verdict == "slower"]:
+        why = f"; the function {quote(grown[0].name)} grew most"
     return f"is {amount(comparison.ratio)} on {partition} ({interval(comparison)}){why}."
 
 
@@ -105,10 +96,13 @@ def value(difference: Difference, side: str | float | None) -> str:
 
 def remarks(benchmark: Benchmark) -> list[tuple[str, str]]:
     """What a reader must know beyond the verdict; each with its kind: failed, accepted or notice."""
-    found = [("failed" if gate.blocks else "accepted", _gate(gate)) for gate in benchmark.gates if gate.tripped]
+    found = [
+        ("failed" if gate.blocks else "accepted", _gate(gate, benchmark)) for gate in benchmark.gates if gate.tripped
+    ]
     found += [("notice", text) for text in correctness.remarks(benchmark)]
     if benchmark.emulated:
         found.append(("notice", "The accelerator was emulated, so the times are not the chip's."))
+    found += [("notice", f"{metrics.change(benchmark, name)}.") for name in metrics.changed(benchmark)]
     if comparison := benchmark.comparison:
         if comparison.verdict == "slower" and not any(gate.name == "slowdown" for gate in benchmark.gates):
             found.append(("notice", "No gate applies, so the slowdown does not fail the check."))
@@ -130,24 +124,28 @@ def creep(found: Creep) -> str:
     )
 
 
-def _gate(gate: Gate) -> str:
+def _gate(gate: Gate, benchmark: Benchmark) -> str:
     def shown(figure: float | None) -> str:
         if gate.name in _FORMS and figure is not None:
             return _FORMS[gate.name](figure)
-        return units.percent(figure) if gate.unit == "share" else units.quantity(figure, gate.unit)
+        return units.quantity(figure, gate.unit)
 
     if gate.name == "slowdown":
         text = f"The slowdown is over the threshold of {100 * ((gate.max or 1) - 1):.3g}%."
+    elif gate.metric and gate.metric in benchmark.metrics:
+        text = f"{metrics.title(gate.metric)} has a gate, and is worse than in the base."
     elif gate.value is None:
-        text = f"{_LIMITS.get(gate.name, gate.name)} has a limit, and could not be measured."
-        text += " It needs labels and a float reference." if gate.name != "sqnr" else " It needs a float reference."
+        name = _LIMITS.get(gate.name, metrics.title(gate.metric or gate.name))
+        text = f"{name} has a {'gate' if gate.metric else 'limit'}, and could not be measured."
+        needs = "a float reference" if gate.name == "sqnr" else "labels and a float reference"
+        text += f" It needs {needs}." if gate.name in _FORMS else " It was not reported, or not in that unit."
     else:
         low = gate.min is not None and (gate.value or 0) < gate.min
         bound = gate.min if low else gate.max
         figures = [shown(gate.value), shown(bound)]
         if figures[0] == figures[1]:
             figures = [f"{figure:,.12g} {gate.unit.replace('share', '')}".strip() for figure in (gate.value, bound)]
-        name, side = _LIMITS.get(gate.name, gate.name), "under" if low else "over"
+        name, side = _LIMITS.get(gate.name, metrics.title(gate.name)), "under" if low else "over"
         text = f"{name}: {figures[0]} is {side} the limit of {figures[1]}."
     if accepted := gate.accepted:
         return f"{text} Accepted by {accepted.by} for run {accepted.run}: “{accepted.reason}”"

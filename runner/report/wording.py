@@ -75,6 +75,10 @@ def headline(benchmark: Benchmark, partition: str) -> str:
     return f"{sentence}."
 
 
+def time_title(benchmark: Benchmark) -> str:
+    return {None: "Latency", "control": "Time while enabled", "manual": "Time"}.get(benchmark.mode, "Wall time")
+
+
 def first_line(error: str) -> str:
     return without_output(error).partition("\n")[0]
 

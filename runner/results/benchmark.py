@@ -2,18 +2,24 @@
 
 from typing import Literal
 
-from runner.results.comparison import Comparison, Creep, Gate, Verdict
+from runner.results.comparison import BaselineRatio, Comparison, Creep, Gate, Verdict
 from runner.results.correctness import Accuracy, Agreement, Quantization
 from runner.results.model import Layer, Model
+from runner.results.profile import Profile
 from runner.results.record import Record, Status
 
+Mode = Literal["automatic", "control", "manual"]
 FindingKind = Literal["layout", "cast", "quantise", "copy", "fallback", "below_roofline", "too_short"]
+
+
+def marks_baseline(tags: dict[str, str]) -> bool:
+    return tags.get("baseline", "").lower() in ("true", "yes", "on")
 
 
 class Latency(Record, kw_only=True):
     median: float
     samples: list[float]
-    """One figure a round: the median of that round's raw samples."""
+    """One figure a round: the median of that round's raw samples. For a single run in manual mode, its measurements."""
     spread: tuple[float, float] | None
     """The lower and upper quartile of `samples`; None with one round."""
     raw: list[list[float]]
@@ -23,6 +29,12 @@ class Metric(Record):
     unit: str
     median: float
     samples: list[float]
+    """One figure a round."""
+    source: str | None = None
+    """How it was obtained. None for those that every benchmark of its kind has."""
+    estimated: bool = False
+    repeats: bool = False
+    """It is a count that does not vary, so one is enough to compare."""
 
 
 class Peak(Record, kw_only=True):
@@ -69,6 +81,7 @@ class Benchmark(Record, kw_only=True):
     """Whether `error` is about what the user gave, rather than about running it."""
     notes: list[str] = []
     command: str | None = None
+    mode: Mode | None = None
     threads: int | None = None
     providers: list[str] = []
     options: dict[str, str] = {}
@@ -77,6 +90,10 @@ class Benchmark(Record, kw_only=True):
     versions: dict[str, str] = {}
     latency: Latency | None = None
     metrics: dict[str, Metric] = {}
+    unavailable: dict[str, str] = {}
+    """Why each metric that was asked for, or "profile", is missing. The notes say so too."""
+    profile: Profile | None = None
+    baselines: list[BaselineRatio] = []
     temperature: float | None = None
     """The higher of the machine's before and after it, in °C."""
     throttled: bool | None = None
@@ -113,6 +130,10 @@ class Benchmark(Record, kw_only=True):
         quantised = self.quantization.options if self.quantization else {}
         sections = {"options": self.options, "quantize": quantised}
         return {f"{section}.{key}": value for section, keys in sections.items() for key, value in keys.items()}
+
+    @property
+    def is_baseline(self) -> bool:
+        return marks_baseline(self.tags)
 
     @property
     def is_blocked(self) -> bool:

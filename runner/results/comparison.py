@@ -3,6 +3,7 @@
 from typing import Literal
 
 from runner.results.correctness import OutputChange
+from runner.results.profile import FunctionChange
 from runner.results.record import Record
 
 Verdict = Literal["slower", "faster", "unchanged", "inconclusive"]
@@ -40,6 +41,25 @@ class LayerChange(Record, kw_only=True):
     differences: list[Difference] = []
 
 
+class MetricChange(Record, kw_only=True):
+    verdict: Literal["worse", "better", "unchanged", "inconclusive"]
+    base: float
+    ratio: float | None
+    """Head's over base's. None if a value is zero or negative."""
+    interval: tuple[float, float] | None
+    higher_is_better: bool
+
+
+class BaselineRatio(Record, kw_only=True):
+    """A variant's time over that of a sibling tagged `baseline: true`, from rounds taken in turns."""
+
+    baseline: str
+    verdict: Verdict
+    ratio: float | None
+    interval: tuple[float, float] | None
+    rounds: int
+
+
 class Comparison(Record, kw_only=True):
     verdict: Verdict
     ratio: float | None
@@ -65,6 +85,9 @@ class Comparison(Record, kw_only=True):
     """Those that differ in structure or, beyond noise, in time. The likeliest cause is first."""
     differences: list[Difference] = []
     outputs: OutputChange | None = None
+    metrics: dict[str, MetricChange] = {}
+    functions: list[FunctionChange] = []
+    """Those whose own time changed beyond the profiler's noise. The one that grew most is first."""
 
 
 class Acceptance(Record, kw_only=True):
@@ -77,14 +100,20 @@ class Acceptance(Record, kw_only=True):
 
 class Gate(Record, kw_only=True):
     name: str
-    """`slowdown`, or the name of a limit."""
+    """`slowdown`; `worse METRIC`, whose value is also a ratio to the base; or the name of a limit."""
+    metric: str | None = None
+    """Only for `worse METRIC`."""
     value: float | None
-    """None if it was not measured; such a gate trips only if it is about correctness."""
+    """None if it was not measured; such a gate trips unless the partition is the reason."""
     unit: str
     min: float | None = None
     max: float | None = None
     tripped: bool
     accepted: Acceptance | None = None
+
+    @property
+    def is_limit(self) -> bool:
+        return self.metric is None and self.name != "slowdown"
 
     @property
     def blocks(self) -> bool:

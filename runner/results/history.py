@@ -43,6 +43,8 @@ class Point(Record, kw_only=True):
     setting: dict[str, str] = {}
     """Hardware, runtime, options and data; a change in any is marked."""
     layers: dict[str, float] = {}
+    metrics: dict[str, tuple[float, str]] = {}
+    """Each with its unit."""
     creep: Creep | None = None
 
 
@@ -69,6 +71,7 @@ def entry_of(job: JobResult, benchmark: Benchmark) -> tuple[Series, Point] | Non
         seconds=benchmark.latency.median,
         setting=_setting(job, benchmark),
         layers={layer.id: float(f"{layer.seconds:.3g}") for layer in benchmark.layers},
+        metrics={name: (float(f"{each.median:.6g}"), each.unit) for name, each in benchmark.metrics.items()},
         creep=benchmark.creep,
     )
     if job.base and (comparison := benchmark.comparison):
@@ -87,7 +90,7 @@ def _setting(job: JobResult, benchmark: Benchmark) -> dict[str, str]:
     parts = {
         "hardware": hardware and _what_it_is(hardware),
         "runtime": (software, sorted(benchmark.versions.items()), benchmark.providers),
-        "options": (benchmark.threads, sorted(benchmark.settings.items())),
+        "options": (benchmark.threads, benchmark.mode, sorted(benchmark.settings.items())),
         "data": (data, model and model.revision),
     }
     return {name: hashlib.sha256(to_json(part)).hexdigest()[:12] for name, part in parts.items()}

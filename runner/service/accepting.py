@@ -48,7 +48,7 @@ def carry_acceptances(store: Store, git: Git, result: JobResult) -> None:
     for benchmark in result.benchmarks:
         for gate in (gate for gate in benchmark.gates if gate.blocks):
             for sha, old in store.acceptances.recent(result.run, result.partition, benchmark.name, gate.name):
-                stays = gate.name != "slowdown" and git.is_ancestor(sha, head)  # A limit is not about the base.
+                stays = gate.is_limit and git.is_ancestor(sha, head)  # A limit is not about the base.
                 if _no_worse(benchmark, gate, old) and (stays or _arrives(git, sha, base, head)):
                     gate.accepted = old.accepted
                     _settle(result)

@@ -10,13 +10,14 @@ import msgspec
 from runner.errors import DaisyError, InputError, unknown
 from runner.jobs.bisect import Outcome, narrow
 from runner.jobs.spec import JobSpec
-from runner.report import verdicts, wording
+from runner.report import units, verdicts, wording
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Comparison
 from runner.results.record import FORMAT, Record
 from runner.results.run import Base, Commit, Event, JobResult, Run
 from runner.service.past import Past
 from runner.workflow.parse import WorkflowFile
+from runner.workflow.spec import LATENCY
 
 
 class Step(Record, kw_only=True):
@@ -130,7 +131,7 @@ class Bisect:
             outcome = "bad" if ratio > 1 + halfway else "good"  # Part of the slowdown lies on either side.
         reason = (found.problem if found else "It does not have the benchmark.") if outcome == "skipped" else None
         self._steps.append(Step(commit=commit.sha, outcome=outcome, ratio=ratio, reason=reason))
-        self.say(f"{commit.sha[:10]} {outcome}: {reason or verdicts.signed(ratio)}")
+        self.say(f"{commit.sha[:10]} {outcome}: {reason or units.signed(ratio)}")
         return outcome
 
     def _compare(self, base: Commit, head: Commit, threshold: float | None) -> list[_Found]:
@@ -138,9 +139,12 @@ class Bisect:
             """`measurements` is dropped, since it may be too few for a verdict."""
             for spec in job.head.workflow.benchmarks:
                 spec.measurements, spec.threshold = None, spec.threshold if threshold is None else threshold
+                spec.gated, spec.profiler = [LATENCY], None
             if job.base:
                 names = {spec.name for spec in job.head.workflow.benchmarks}
                 job.base.workflow.benchmarks = [spec for spec in job.base.workflow.benchmarks if spec.name in names]
+                for spec in job.base.workflow.benchmarks:
+                    spec.measurements = None
 
         event = Event(kind="manual", repository=self.past.origin.name, commit=head, purpose="bisect")
         files = self._narrowed(self.past.workflows(head))
@@ -177,9 +181,7 @@ class Bisect:
         else:
             summary = f"The first slow commit is {candidates[0][:10]} “{subject}”. Beside the one before, {what}"
         if confirmed and math.log(final.ratio or 1) < 0.7 * math.log(ends.ratio or 1):
-            summary += (
-                f" That is only part of the whole, {verdicts.signed(ends.ratio)}; bisect either side for the rest."
-            )
+            summary += f" That is only part of the whole, {units.signed(ends.ratio)}; bisect either side for the rest."
         return Bisection(
             workflow=self.workflow,
             benchmark=self.benchmark,

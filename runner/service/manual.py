@@ -2,15 +2,16 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from runner.errors import InputError
+from runner.errors import InputError, listed
 from runner.jobs.rules import keep_timeouts
 from runner.jobs.spec import JobSpec, SideSpec
+from runner.results.benchmark import marks_baseline
 from runner.results.run import Base, Commit, Event, Run, RunInfo
 from runner.service.ci import Ci
 from runner.service.deepening import base_in_ci
@@ -39,6 +40,7 @@ def run_now(
     data: Data,
     on_run: Callable[[Run], None],
     ci: Ci | None = None,
+    tags: Mapping[str, str] | None = None,
 ) -> None:
     """With `ci`, the event is that job's, and so is the base unless one is given."""
     store, root = scheduler.store, project_root(path)
@@ -47,6 +49,9 @@ def run_now(
     if not files:
         where = f"{root / FOLDER}" + (f" at {ref}" if ref else "")
         raise InputError(f'There is no workflow in {where}. "daisy init" writes one.')
+    if tags and not (files := {name: kept for name, file in files.items() if (kept := _with_tags(file, tags))}):
+        wanted = listed(f"{name}={value}" for name, value in tags.items())
+        raise InputError(f'No benchmark has the tag{"s" * (len(tags) > 1)} {wanted}. Check their "tags".')
     event = _as_in(ci, subject.event) if ci else subject.event
     origin = of_clone(store, root) if base is not None or event.kind != "manual" else None
     chosen: Base | str | None = None
@@ -63,10 +68,24 @@ def run_now(
         )
         if origin and chosen:
             add_base(job, origin, chosen, [file.path for file in subject.files])
+        if tags and job.base:
+            names = {spec.name for spec in workflow.benchmarks}
+            theirs = [spec for spec in job.base.workflow.benchmarks if spec.name in names]
+            job.base.workflow = replace(job.base.workflow, benchmarks=theirs)
         keep_timeouts(job)
         return job
 
     scheduler.work_now(event, list(files.values()), plan, on_run)
+
+
+def _with_tags(file: WorkflowFile, tags: Mapping[str, str]) -> WorkflowFile | None:
+    if file.workflow is None:
+        return file
+    specs = file.workflow.benchmarks
+    chosen = [spec for spec in specs if tags.items() <= spec.tags.items()]
+    parents = {spec.variant_of for spec in chosen} - {None}
+    kept = [spec for spec in specs if spec in chosen or (spec.variant_of in parents and marks_baseline(spec.tags))]
+    return replace(file, workflow=replace(file.workflow, benchmarks=kept)) if kept else None
 
 
 def _as_in(ci: Ci, event: Event) -> Event:

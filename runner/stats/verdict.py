@@ -62,6 +62,8 @@ def judge(log_ratios: Sequence[float], threshold: float, *, comparisons: int = 1
     if not count or not all(map(math.isfinite, log_ratios)):
         return Judgement("inconclusive")
     found = estimate(log_ratios)
+    if abs(found.centre) > 500:
+        return Judgement("inconclusive")
     ratio = math.exp(found.centre)
     if count < LEAST_ROUNDS:
         return Judgement("inconclusive", ratio, error=found.error if count > 1 else None)
@@ -78,3 +80,9 @@ def judge(log_ratios: Sequence[float], threshold: float, *, comparisons: int = 1
     elif size + margin < math.log1p(threshold):
         verdict = "unchanged"
     return Judgement(verdict, ratio, (ratio / math.exp(margin), ratio * math.exp(margin)), found.error)
+
+
+def judge_count(ratio: float, threshold: float) -> Judgement:
+    """For a count that repeats."""
+    changed = abs(math.log(ratio)) > math.log1p(threshold)
+    return Judgement(("slower" if ratio > 1 else "faster") if changed else "unchanged", ratio, (ratio, ratio), 0.0)

@@ -7,6 +7,7 @@ import msgspec
 
 from runner.errors import NotFoundError, listed
 from runner.results.benchmark import Benchmark
+from runner.results.comparison import Gate
 from runner.results.record import Status, overall, to_json
 from runner.results.run import Event, Headline, JobResult, JobState, Run, RunInfo
 from runner.store.acceptances import Acceptances
@@ -148,5 +149,9 @@ class Runs:
 
 
 def _blocked(benchmark: Benchmark) -> str:
-    names = (gate.name for gate in benchmark.gates if gate.blocks)
-    return listed("slower than the base" if name == "slowdown" else f"outside its limit on {name}" for name in names)
+    def words(gate: Gate) -> str:
+        if gate.is_limit:
+            return f"outside its limit on {gate.name}"
+        return f"worse than the base in {gate.metric}" if gate.metric else "slower than the base"
+
+    return listed(words(gate) for gate in benchmark.gates if gate.blocks)

@@ -11,8 +11,9 @@ from runner.documents.reading import Document
 from runner.errors import InputError, did_you_mean
 from runner.workflow import unsupported
 from runner.workflow.limits import parse_limits
+from runner.workflow.metrics import parse_gate, parse_higher, parse_metrics, units_of
 from runner.workflow.shapes import parse_shape
-from runner.workflow.spec import QUANTIZE_TYPES, BenchmarkSpec, Inputs, Quantize
+from runner.workflow.spec import LATENCY, QUANTIZE_TYPES, BenchmarkSpec, Inputs, Quantize
 
 _MERGED = ("env", "tags", "shapes", "options", "limits", "quantize")
 _PLAIN = (
@@ -22,7 +23,6 @@ _PLAIN = (
     "warmup",
     "budget",
     "threshold",
-    "gate",
     "timeout",
     "cwd",
     "python",
@@ -61,6 +61,8 @@ def _expand(entries: dict[str, Any]) -> Iterator[tuple[str, Key, dict[str, Any]]
             for kind, other in (("command", "model"), ("model", "command")):
                 if kind in own and other not in own:
                     section.pop(other, None)
+            if "control" in own and "mode" not in own:
+                section.pop("mode", None)
             yield f"{name}/{variant_name}", (*key, "variants", variant_name), section
 
 
@@ -69,19 +71,21 @@ def _given(section: dict[str, Any] | None) -> dict[str, Any]:
 
 
 def _benchmark(document: Document, name: str, key: Key, section: dict[str, Any]) -> BenchmarkSpec:
-    reasons = dict(unsupported.BENCHMARK)
-    if "command" in section:
+    is_model, labelled = "model" in section, "labels" in section
+    reasons = unsupported.BENCHMARK | (unsupported.NSYS if section.get("profiler") == "nsys" else {})
+    if is_model:
+        reasons |= dict.fromkeys(unsupported.COMMAND_ONLY, "it applies to commands, not to models")
+    else:
         reasons |= dict.fromkeys(unsupported.MODEL_ONLY, "it applies to models, not to commands")
     ignored, notes = unsupported.ignored_keys(section, reasons)
     if "variants" in section:
         document.report((*key, "variants"), "a variant cannot have variants. List them all under the benchmark.")
-    tags = _texts(section, "tags")
-    if tags.get("baseline", "").lower() == "true":
-        notes.append('"tags.baseline" is not acted on: variants are not compared with a baseline.')
-    is_model, labelled = "model" in section, "labels" in section
-    limits, unchecked = parse_limits(
-        document, (*key, "limits"), section.get("limits", {}), model=is_model, labelled=labelled
-    )
+    mode: Any = "automatic" if is_model else section.get("mode", "control" if section.get("control") else "automatic")
+    custom = mode == "manual"
+    metrics = parse_metrics(document, key, section, custom=custom)
+    units = units_of(metrics, model=is_model)
+    limits, unchecked = parse_limits(document, (*key, "limits"), section, units, custom=custom)
+    gated = parse_gate(document, (*key, "gate"), section.get("gate", True), units, custom=custom)
     if is_model and labelled and "inputs" not in section:
         document.report((*key, "labels"), 'they need "inputs": the samples that they belong to.')
     return BenchmarkSpec(
@@ -90,7 +94,13 @@ def _benchmark(document: Document, name: str, key: Key, section: dict[str, Any])
         inputs=_inputs(section.get("inputs")),
         quantize=_quantize(document, (*key, "quantize"), section.get("quantize")),
         env=_texts(section, "env"),
-        tags=tags,
+        tags=_texts(section, "tags"),
+        mode=mode,
+        profiler=None if "profiler" in ignored else section.get("profiler"),
+        metrics=metrics,
+        higher_is_better=parse_higher(section.get("higher_is_better")),
+        gate=bool(gated),
+        gated=gated or [LATENCY],
         options=_texts(section, "options"),
         providers=as_list(section.get("providers")),
         shapes=_shapes(document, (*key, "shapes"), section.get("shapes", {})),

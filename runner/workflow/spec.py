@@ -2,6 +2,7 @@
 
 import msgspec
 
+from runner.results.benchmark import Mode
 from runner.results.record import Record
 
 DEFAULT_TIMEOUT_MINUTES = 20
@@ -9,6 +10,8 @@ DEFAULT_BUDGET_SECONDS = 30.0
 COMMAND_BUDGET_SECONDS = 120.0
 """For a verdict. A command's sides cannot alternate within a process, so on a busy machine it needs far more rounds."""
 DEFAULT_THRESHOLD = 0.02
+MANUAL_MEASUREMENTS = 5
+LATENCY, EVERY_CUSTOM = "latency", "*"
 OF_CORRECTNESS = {"accuracy": "share", "accuracy_drop": "share", "sqnr": "dB"}
 UNITS = {"latency": "s", "memory": "B", "macs": "", "size": "B", "offloaded": "share", **OF_CORRECTNESS}
 """Of the limits."""
@@ -77,6 +80,8 @@ class Limit(Record, kw_only=True):
 
     min: float | None = None
     max: float | None = None
+    unit: str | None = None
+    """None for a plain number on a custom metric, which is in the unit that the program writes."""
 
 
 class BenchmarkSpec(Record, kw_only=True):
@@ -91,6 +96,8 @@ class BenchmarkSpec(Record, kw_only=True):
     budget: float | None = None
     threshold: float = DEFAULT_THRESHOLD
     gate: bool = True
+    gated: list[str] = msgspec.field(default_factory=lambda: [LATENCY])
+    """What must not get worse, if `gate` is set."""
     limits: dict[str, Limit] = {}
     timeout: float | None = None
     """Minutes."""
@@ -98,6 +105,11 @@ class BenchmarkSpec(Record, kw_only=True):
     cwd: str = "."
     python: str | None = None
     tags: dict[str, str] = {}
+    mode: Mode = "automatic"
+    profiler: str | None = None
+    metrics: list[str] = []
+    """`energy: true` is here as "energy"."""
+    higher_is_better: list[str] = []
     threads: int = 1
     shapes: dict[str, int | list[int]] = {}
     inputs: Inputs | None = None
@@ -110,6 +122,16 @@ class BenchmarkSpec(Record, kw_only=True):
     ignored: dict[str, object] = {}
     """Keys that were accepted and are not acted on; each has a note."""
     notes: list[str] = []
+
+    @property
+    def rounds(self) -> int | None:
+        """The least number. In manual mode, one run takes all the `measurements`."""
+        return 1 if self.measurements and self.mode == "manual" else self.measurements
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether no comparison may add rounds."""
+        return self.measurements is not None and self.model is None and self.mode != "manual"
 
     @property
     def default_budget(self) -> float:

@@ -2,20 +2,15 @@
 
 from typing import Any
 
-_WHOLE_COMMAND = "the whole command was timed"
-
 PARAMETERS = {
     "docc_version": "Daisytuner's compiler is not installed by this program",
 }
 BENCHMARK = {
-    "profiler": "no profile was collected",
-    "energy": "energy was not measured",
-    "metrics": "no counters were collected",
     "kernels": "times per GPU kernel were not collected",
-    "loops": "times per loop were not collected",
-    "mode": _WHOLE_COMMAND,
-    "control": _WHOLE_COMMAND,
+    "loops": "times per loop were not collected, since they need a build by Daisytuner's compiler",
 }
+NSYS = {"profiler": "no profile was collected, since nsys is not supported; perf and py-spy are"}
+COMMAND_ONLY = ("mode", "control", "profiler")
 MODEL_ONLY = ("threads", "shapes", "inputs", "labels", "quantize", "reference", "runtime", "providers", "options")
 _ACTIONS = ("opened", "reopened", "synchronize", "ready_for_review", "converted_to_draft", "edited", "closed")
 

@@ -1,14 +1,17 @@
-// A benchmark's time, or one layer's, along a branch.
+// A benchmark's time, one layer's, or a metric, along a branch.
 "use strict";
 
-FIGURES.history = ({ commits, spans }, width, section) => {
+FIGURES.history = ({ commits, spans, units }, width, section) => {
   const chosen = section.querySelector("select")?.value;
-  const [first, micros] = chosen ? spans[chosen] : [];
+  const metric = chosen?.startsWith("m") ? Number(chosen.slice(1)) : null;
+  const unit = metric === null ? "s" : literal(units[metric].replace(/^share$/, ""));
+  const [first, micros] = chosen && metric === null ? spans[chosen] : [];
   const ofLayer = (at) => (typeof micros[at - first] === "number" ? micros[at - first] / 1e6 : null);
   const x = [...commits.keys()];
-  const y = commits.map((commit, at) => (chosen ? ofLayer(at) : commit.seconds));
+  const y = commits.map((commit, at) => (metric !== null ? commit.metrics[metric] : chosen ? ofLayer(at) : commit.seconds));
+  const shown = (value) => (unit === "s" || value === null ? asTime(value) : `${value.toLocaleString("en", { maximumSignificantDigits: 6 })} ${unit}`);
   const describe = (commit, at) =>
-    [`${commit.sha.slice(0, 10)} · ${asTime(y[at])}`, literal(shortened(commit.subject, 60)), ...commit.remarks].join("<br>");
+    [`${commit.sha.slice(0, 10)} · ${shown(y[at])}`, literal(shortened(commit.subject, 60)), ...commit.remarks].join("<br>");
   const points = {
     mode: chosen ? "lines+markers" : "markers",
     x,
@@ -41,7 +44,8 @@ FIGURES.history = ({ commits, spans }, width, section) => {
   const ticks = x.filter((at) => (commits.length - 1 - at) % every === 0);
   const labels = { tickvals: ticks, ticktext: ticks.map((at) => commits[at].sha.slice(0, 7)), tickangle: 0 };
   const xaxis = axis("", { ...labels, showgrid: false, range: [-0.6, commits.length - 0.4] });
-  const yaxis = axis("", { tickformat: ".3~s", ticksuffix: "s", fixedrange: true });
+  const ticked = ["s", "B", "J", "B/s", "FLOP"].includes(unit) ? { tickformat: ".4~s", ticksuffix: unit } : { ticksuffix: ` ${unit}`, exponentformat: "none" };
+  const yaxis = axis("", { ...ticked, fixedrange: true });
   return [chosen ? [points] : [level, points], { height: 340, xaxis, yaxis, shapes, annotations }];
 };
 

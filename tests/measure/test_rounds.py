@@ -7,7 +7,8 @@ import pytest
 from runner.measure.log import HEAD_BYTES, TAIL_BYTES, Log
 from runner.measure.rounds import Rounds, schedule
 from runner.measure.sampler import Sample
-from runner.probe.onnx_session import OnnxSession
+from runner.measure.seat import Seat
+from runner.probe.session import Session
 from runner.workflow.spec import BenchmarkSpec
 
 
@@ -23,7 +24,7 @@ from runner.workflow.spec import BenchmarkSpec
 def test_rounds_go_on_as_asked_or_until_stable_or_out_of_budget(keys, figures, count, settled):
     side = SimpleNamespace(progress=lambda _: None, deadline=SimpleNamespace(remaining=1e9))
     rounds, notes, values = Rounds(), [], itertools.cycle(figures)
-    for _ in schedule(BenchmarkSpec(name="b", **keys), side, rounds, notes, clock=lambda: len(rounds.samples)):
+    for _ in schedule(BenchmarkSpec(name="b", **keys), side, rounds, notes, Seat(wall=lambda: len(rounds.samples))):
         rounds.samples.append([Sample(next(values), 0)])
     assert (len(rounds.samples), not notes) == (count, settled)
 
@@ -46,9 +47,7 @@ def test_a_log_keeps_the_start_and_the_end_of_endless_output():
 
 
 def test_an_interrupted_warm_up_does_not_shorten_the_bursts():
-    class Scripted(OnnxSession):
-        _runs, _timed = 0, []
-
+    class Scripted(Session):
         def _run(self):
             self._runs += 1
             return 0.02 if self._runs == 5 else 0.0005

@@ -7,6 +7,7 @@ from runner.deadline import Stopwatch
 from runner.measure.pairing import Pairing
 from runner.measure.rounds import Batch, Rounds
 from runner.measure.sampler import Sample
+from runner.measure.seat import Seat
 from runner.measure.stopping import Plan
 from runner.measure.turns import Turns
 
@@ -60,4 +61,10 @@ class Work:
 
 def compare(machine, base, head, **plan):
     turns = Turns(Stopwatch(), Stopwatch())
-    return Pairing(base, head, turns, Plan(**{"threshold": 0.02} | plan), lambda _: None, lambda: machine.now).run()
+    seat = Seat(wall=lambda: machine.now)
+    steps = Pairing(base, head, turns, Plan(**{"threshold": 0.02} | plan), lambda _: None, seat).run()
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            return end.value

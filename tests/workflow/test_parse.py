@@ -73,8 +73,7 @@ def test_an_editor_accepts_every_key_and_finds_descriptions():
 def test_each_key_that_is_not_acted_on_has_a_note():
     workflow = parse(EVERY_KEY).workflow
     notes = " ".join([*workflow.notes, *(note for spec in workflow.benchmarks for note in spec.notes)])
-    keys = "labeled docc_version profiler energy metrics kernels loops mode control"
-    for key in [*keys.split(), "tags.baseline"]:
+    for key in ("labeled", "docc_version", "kernels", "loops"):
         assert f'"{key}" is not acted on' in notes
 
 

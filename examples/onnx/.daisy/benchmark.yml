@@ -1,0 +1,17 @@
+on: [push, pull_request]
+steps:
+  build: python make_model.py
+  run:
+    cnn:
+      model: cnn.onnx
+      shapes: {side: 224}
+      budget: 5
+      variants:
+        float:
+          tags: {baseline: true, precision: float32}
+        int8:
+          quantize: int8
+          tags: {precision: int8}
+        small:
+          shapes: {side: 112}
+          tags: {precision: float32}

@@ -1,0 +1,43 @@
+"""Which functions of a command take another time than in its base."""
+
+import math
+
+from runner.results.profile import Frame, FunctionChange, Profile
+
+ERRORS = 3
+LEAST_SHARE, LEAST_OWN_SHARE = 0.01, 0.05
+MOST = 20
+
+
+def changed_functions(base: Profile, head: Profile) -> list[FunctionChange]:
+    """A change must be beyond what counting samples leaves uncertain, and matter to the function and to the whole."""
+    before, after = ({(each.name, each.module): each.seconds for each in side.functions} for side in (base, head))
+    changes = []
+    for name, module in after | before:
+        old, new = before.get((name, module), 0.0), after.get((name, module), 0.0)
+        noise = ERRORS * math.hypot(_error(old, base), _error(new, head))
+        if abs(new - old) > max(noise, LEAST_SHARE * base.seconds, LEAST_OWN_SHARE * old):
+            changes.append(
+                FunctionChange(name=name, module=module, base_seconds=old, head_seconds=new, delta_seconds=new - old)
+            )
+    largest = sorted(changes, key=lambda change: -abs(change.delta_seconds))[:MOST]
+    return sorted(largest, key=lambda change: -change.delta_seconds)
+
+
+def add_base_times(base: Profile, head: Profile) -> None:
+    before = {path: frame.seconds for path, frame in zip(_paths(base.frames), base.frames, strict=True)}
+    for path, frame in zip(_paths(head.frames), head.frames, strict=True):
+        frame.base_seconds = before.get(path, 0.0)
+
+
+def _error(seconds: float, profile: Profile) -> float:
+    """Binomial, and never less than one sample."""
+    share = min(1.0, seconds / profile.seconds) if profile.seconds else 0.0
+    return profile.seconds * math.sqrt(max(1.0, profile.samples * share * (1 - share))) / profile.samples
+
+
+def _paths(frames: list[Frame]) -> list[tuple[str, ...]]:
+    paths: list[tuple[str, ...]] = []
+    for frame in frames:
+        paths.append((*(() if frame.parent is None else paths[frame.parent]), frame.name))
+    return paths

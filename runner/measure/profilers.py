@@ -1,0 +1,116 @@
+"""`profiler: perf` and `py-spy`: one more run of a command, for its call stacks."""
+
+import re
+import shlex
+import sysconfig
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path, PurePosixPath
+
+from runner.errors import DaisyError
+from runner.measure.extra_run import ExtraRun
+from runner.measure.stacks import Call, Stacks, summarise
+from runner.partitions.running import how_it_ended, quoted
+from runner.probe.counters import FORBIDDEN
+from runner.results.profile import Profile
+
+WANTED_SAMPLES = 3000
+_PERF_FRAME = re.compile(r"\s+[0-9a-f]+ (.*) \((.*)\)$")
+_PYTHON_FRAME = re.compile(r"(.*) \(([^()]*)\)")
+_BEFORE_MAIN = re.compile(r"_start|__libc_start\w*|_{0,2}(GI___)?clone3?|start_thread")
+
+
+def profile_command(run: ExtraRun, command: str, cpu_seconds: float, *, is_measured: bool) -> Profile:
+    """`cpu_seconds` is about what a run takes; `is_measured`, if it is the median of the timed ones."""
+    name = run.spec.profiler or ""
+    record, fastest = _PROFILERS[name]
+    # An odd rate does not keep step with a program's own timers.
+    rate = int(min(fastest, max(5, WANTED_SAMPLES / max(cpu_seconds, 1e-3)))) | 1
+    stacks = record(run, command, rate)
+    if not stacks:
+        why = ", or it runs no Python" if name == "py-spy" else ""
+        raise DaisyError(f"{name} took no sample: the command computes for too short a time{why}")
+    covers = "the enabled stretches" if (name, run.spec.mode) == ("perf", "control") else "the whole command"
+    return summarise(stacks, name, covers, cpu_seconds if is_measured else stacks.total() / rate)
+
+
+def _perf(run: ExtraRun, command: str, rate: int) -> Stacks:
+    """The software clock is on every machine, and makes a sample a fixed time."""
+    if not run.has("perf"):
+        raise DaisyError('perf is not installed where the steps run. On Debian, its package is "linux-perf"')
+    start = f"perf record --quiet -N -B -e cpu-clock -F {rate} -o {run.path('perf.data')}"
+    # Compilers leave out frame pointers, so the stack is unwound from a copy where this perf can do that.
+    for options in ("--no-bpf-event --call-graph dwarf", "-g"):
+        status, output = run.shell(f"{start.replace(' --quiet', '')} {options} -- true")
+        if not status:
+            break
+    else:
+        is_forbidden = re.search("paranoid|permission|not permitted", output, re.IGNORECASE)
+        raise DaisyError(FORBIDDEN if is_forbidden else f"perf {how_it_ended(status)}.{quoted(output)}")
+    if run.spec.mode == "control":
+        run.require("mkfifo ctl ack", "mkfifo")
+        start = f"PERF_CTL_FIFO={run.path('ctl')} PERF_ACK_FIFO={run.path('ack')} {start}"
+        options += f" -D -1 --control fifo:{run.path('ctl')},{run.path('ack')}"
+    run.command_under("perf", f"{start} {options} --", command)
+    # Without the variable, perf would ask the distribution's server for symbols.
+    run.require("DEBUGINFOD_URLS= perf script -f -i perf.data --no-inline -F comm,ip,sym,dso >stacks", "perf script")
+    with run.side.reading(f"{run.folder}/stacks") as lines:
+        return read_perf(lines)
+
+
+def read_perf(lines: Iterable[str]) -> Stacks:
+    """A sample is its program's name, then its frames from the innermost, indented, then an empty line."""
+    stacks: Stacks = Counter()
+    program, calls = "", []
+    for line in lines:
+        if line.startswith("\t") and (found := _PERF_FRAME.match(line.rstrip()[:2000])):
+            module = "kernel" if found[2].startswith("[kernel") else PurePosixPath(found[2]).name.strip("[]")
+            name = f"[{module}]" if found[1] == "[unknown]" else found[1].partition("@@")[0]
+            if not _BEFORE_MAIN.fullmatch(name):
+                calls.append(Call(name, module))
+        elif line.strip():
+            program = line.strip()
+        elif program:
+            stacks[Call(program, ""), *reversed(calls)] += 1
+            program, calls = "", []
+    return stacks
+
+
+def _py_spy(run: ExtraRun, command: str, rate: int) -> Stacks:
+    """Its own status says nothing: it may fail as the command ends, and is 0 when the command fails."""
+    start = f"{_py_spy_program(run)} record --format raw --nolineno --subprocesses --rate {rate}"
+    noting = shlex.quote(f'"$@"; echo $? >{run.path("status")}')
+    spied = f"{start} --output {run.path('stacks')} -- /bin/sh -c {noting} sh"
+    run.command_under("py-spy", f'_spy() {{ {spied} "$@" || :; return "$(cat {run.path("status")})"; }}; _spy', command)
+    with run.side.reading(f"{run.folder}/stacks") as lines:
+        return read_folded(lines)
+
+
+def read_folded(lines: Iterable[str]) -> Stacks:
+    """A line is frames between semicolons, and a count. The first name processes, by their whole command lines."""
+    stacks: Stacks = Counter()
+    for line in lines:
+        stack, _, count = line.rstrip().rpartition(" ")
+        frames = map(_PYTHON_FRAME.fullmatch, (frame[:2000] for frame in f"{stack};".rpartition('";')[2].split(";")))
+        calls = [Call(found[1], found[2]) for found in frames if found]
+        if count.isdecimal() and int(count[:12]) > 0 and (calls or stack.endswith('"')):
+            stacks[tuple(calls) or (Call("[starting or ending Python]", ""),)] += int(count[:12])
+    return stacks
+
+
+def _py_spy_program(run: ExtraRun) -> str:
+    """The steps' own or, where it can run, a copy of ours."""
+    if run.has("py-spy"):
+        return "py-spy"
+    if (ours := Path(sysconfig.get_path("scripts"), "py-spy")).exists():
+        run.side.workspace.put(ours, f"{run.folder}/py-spy")
+        if not run.shell("chmod +x py-spy && ./py-spy --version")[0]:
+            return run.path("py-spy")
+    raise DaisyError('py-spy is not installed where the steps run. Add "pip install py-spy" to "build"')
+
+
+_PROFILERS: dict[str, tuple[Callable[[ExtraRun, str, int], Stacks], int]] = {
+    "perf": (_perf, 1999),
+    "py-spy": (_py_spy, 249),
+}
+"""Each with the most samples a second that it can take."""

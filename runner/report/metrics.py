@@ -1,0 +1,63 @@
+"""Metrics, baselines and functions in words, for pages, comments and the terminal."""
+
+from collections.abc import Callable
+
+from runner.report import units
+from runner.results.benchmark import Benchmark, Metric
+from runner.results.comparison import BaselineRatio, MetricChange
+from runner.results.profile import FunctionChange, Profile
+
+_TITLES = {"cpu_time": "CPU time", "peak_memory": "Peak memory", "energy": "Energy", "gpu_energy": "GPU energy"}
+_TITLES |= {"load_time": "Load time", "first_inference": "First inference", "gpu_memory": "GPU memory"}
+
+
+def title(name: str) -> str:
+    return _TITLES.get(name, name)
+
+
+def figure(metric: Metric) -> str:
+    return units.quantity(metric.median, metric.unit) + " (estimated)" * metric.estimated
+
+
+def asked(benchmark: Benchmark) -> dict[str, Metric]:
+    """Those that the workflow asked for or gates on, or that the program reported."""
+    gated = {gate.metric for gate in benchmark.gates}
+    return {name: metric for name, metric in benchmark.metrics.items() if metric.source or name in gated}
+
+
+def changed(benchmark: Benchmark) -> dict[str, MetricChange]:
+    """Of those, the ones that got worse, then the ones that got better."""
+    changes = benchmark.comparison.metrics if benchmark.comparison else {}
+    found = {name: changes[name] for name in asked(benchmark) if name in changes}
+    return {name: each for word in ("worse", "better") for name, each in found.items() if each.verdict == word}
+
+
+def change(benchmark: Benchmark, name: str, quote: Callable[[str], str] = str) -> str:
+    """Such as "instructions is worse: 1.20 G → 1.31 G (+9.2%)"."""
+    metric, found = benchmark.metrics[name], changed(benchmark)[name]
+    by = f" ({units.signed(found.ratio)})" if found.ratio else ""
+    return f"{quote(title(name))} is {found.verdict}: {units.quantity(found.base, metric.unit)} → {figure(metric)}{by}"
+
+
+def factor(ratio: float | None) -> str:
+    return units.MISSING if ratio is None else f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:#.3g}×"
+
+
+def factors(interval: tuple[float, float] | None) -> str:
+    return " to ".join(map(factor, interval)) if interval else "too few rounds for an interval"
+
+
+def against_baseline(ratio: BaselineRatio) -> str:
+    return f"{factor(ratio.ratio)} the time of {ratio.baseline} ({factors(ratio.interval)})"
+
+
+def grown(benchmark: Benchmark) -> list[FunctionChange]:
+    """Only if something got worse: otherwise time has just moved between functions."""
+    is_worse = benchmark.verdict == "slower" or any(each.verdict == "worse" for each in changed(benchmark).values())
+    changes = benchmark.comparison.functions if benchmark.comparison and is_worse else []
+    return [each for each in changes if each.delta_seconds > 0]
+
+
+def frames(profile: Profile) -> list[list[object]]:
+    """As arrays, which keep the page small."""
+    return [[frame.name, frame.parent, frame.seconds, frame.base_seconds] for frame in profile.frames]

@@ -1,0 +1,43 @@
+"""Where a command spent its time, by function."""
+
+from runner.results.record import Record
+
+
+class Function(Record, kw_only=True):
+    name: str
+    module: str
+    """Its program, library or source file."""
+    seconds: float
+    """In its own code."""
+    total_seconds: float
+    """With all that it calls."""
+
+
+class Frame(Record, kw_only=True):
+    """A box of the flame graph."""
+
+    name: str
+    parent: int | None
+    """Its caller's place in the list, which is before its own."""
+    seconds: float
+    base_seconds: float | None = None
+
+
+class Profile(Record, kw_only=True):
+    """Times are shares of the samples, multiplied by `seconds`."""
+
+    profiler: str
+    samples: int
+    seconds: float
+    covers: str
+    functions: list[Function]
+    """The most time of its own first."""
+    frames: list[Frame]
+
+
+class FunctionChange(Record, kw_only=True):
+    name: str
+    module: str
+    base_seconds: float
+    head_seconds: float
+    delta_seconds: float
