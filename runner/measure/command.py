@@ -125,7 +125,8 @@ class CommandSubject:
         """One run's own length is noisy, so where it can, the profile is scaled to the timed runs."""
         spec, outcomes = self._spec, self._outcomes
         is_part = (spec.mode, spec.profiler) == ("control", "perf")
-        seconds = statistics.median(x.seconds if is_part else x.cpu_seconds or x.seconds for x in outcomes)
-        is_measured = not is_part and all(outcome.cpu_seconds for outcome in outcomes)
+        on_cpu = [(x.cpu_seconds or 0) - x.system_seconds * (spec.profiler == "perf") for x in outcomes]
+        is_measured = not is_part and statistics.median(on_cpu) > 0
+        seconds = statistics.median(on_cpu if is_measured else [outcome.seconds for outcome in outcomes])
         with extra_run(self._side, spec, self.result, "profile") as run:
             self.result.profile = profile_command(run, self._command, seconds, is_measured=is_measured)

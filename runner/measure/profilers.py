@@ -31,14 +31,15 @@ def profile_command(run: ExtraRun, command: str, cpu_seconds: float, *, is_measu
         why = ", or it runs no Python" if name == "py-spy" else ""
         raise DaisyError(f"{name} took no sample: the command computes for too short a time{why}")
     covers = "the enabled stretches" if (name, run.spec.mode) == ("perf", "control") else "the whole command"
+    covers += ", outside the kernel" * (name == "perf")
     return summarise(stacks, name, covers, cpu_seconds if is_measured else stacks.total() / rate)
 
 
 def _perf(run: ExtraRun, command: str, rate: int) -> Stacks:
-    """The software clock is on every machine, and makes a sample a fixed time."""
+    """The software clock is on every machine, and makes a sample a fixed time. User space needs no privilege."""
     if not run.has("perf"):
         raise DaisyError('perf is not installed where the steps run. On Debian, its package is "linux-perf"')
-    start = f"perf record --quiet -N -B -e cpu-clock -F {rate} -o {run.path('perf.data')}"
+    start = f"perf record --quiet -N -B -e cpu-clock:u --user-callchains -F {rate} -o {run.path('perf.data')}"
     # Compilers leave out frame pointers, so the stack is unwound from a copy where this perf can do that.
     for options in ("--no-bpf-event --call-graph dwarf", "-g"):
         status, output = run.shell(f"{start.replace(' --quiet', '')} {options} -- true")
@@ -64,7 +65,7 @@ def read_perf(lines: Iterable[str]) -> Stacks:
     program, calls = "", []
     for line in lines:
         if line.startswith("\t") and (found := _PERF_FRAME.match(line.rstrip()[:2000])):
-            module = "kernel" if found[2].startswith("[kernel") else PurePosixPath(found[2]).name.strip("[]")
+            module = PurePosixPath(found[2]).name.strip("[]")
             name = f"[{module}]" if found[1] == "[unknown]" else found[1].partition("@@")[0]
             if not _BEFORE_MAIN.fullmatch(name):
                 calls.append(Call(name, module))

@@ -16,6 +16,7 @@ class Outcome(Record):
     stretches: int = 1
     """In control mode, how many were enabled."""
     cpu_seconds: Seconds | None = None
+    system_seconds: Seconds = 0.0
     peak_memory: int | None = None
     metered: Metered | None = None
 

@@ -96,6 +96,7 @@ class Command:
             "seconds": control.seconds if control else ended - started,
             "stretches": control.stretches if control else 1,
             "cpu_seconds": max(0.0, usage.ru_utime + usage.ru_stime - start_up),
+            "system_seconds": usage.ru_stime,
             "peak_memory": usage.ru_maxrss * _RSS_UNIT if self._adopted or usage.ru_maxrss > own_peak else None,
             "metered": meters.read(),
         }

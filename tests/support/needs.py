@@ -4,6 +4,7 @@ import functools
 import os
 import platform
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -69,3 +70,9 @@ def minilm(name="model.onnx"):
         except Exception as error:
             reason = f"Xenova/all-MiniLM-L6-v2 cannot be downloaded ({type(error).__name__})"
     return lacking(reason)
+
+
+def perf():
+    trial = [program("perf"), "record", "-N", "-B", "-e", "cpu-clock:u", "-o", os.devnull, "true"]
+    if (done := subprocess.run(trial, capture_output=True, text=True)).returncode:
+        lacking(f"perf cannot record here: {done.stderr[:200]}")

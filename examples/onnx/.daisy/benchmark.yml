@@ -5,7 +5,7 @@ steps:
     cnn:
       model: cnn.onnx
       shapes: {side: 224}
-      budget: 5
+      measurements: 6
       variants:
         float:
           tags: {baseline: true, precision: float32}

@@ -1,0 +1,134 @@
+"""Counters, energy, profiles and variants."""
+
+import time
+
+import msgspec
+import psutil
+import pytest
+
+from runner.report import markdown
+from runner.results.run import JobResult
+from tests.support import graphs, needs
+
+COUNTING = "awk 'BEGIN {{ for (i = 0; i < {}; i++) sum += i }}'"
+PROGRAM = """
+    def steady(): sum(i * i for i in range(1_500_000))
+    def grown():
+        for _ in range({}): pass
+    steady(); grown()
+"""
+
+
+@pytest.fixture
+def cnn(project):
+    project.write("m.onnx", graphs.small_cnn().SerializeToString())
+    return {"model": "m.onnx"}
+
+
+def test_instructions_repeat_and_include_children(daisy, project, cnn):
+    needs.program("valgrind")
+    once, asked = COUNTING.format(100_000), {"metrics": ["instructions"]}
+    commands = {"once": once, "again": once, "twice": f"{once}; ({once})"}
+    project.workflow({name: asked | {"command": text} for name, text in commands.items()} | {"model": asked | cnn})
+    *_, model = found = daisy.job(project)["benchmarks"]
+    once, again, twice, inference = (each["metrics"]["instructions"]["median"] for each in found)
+    assert again == pytest.approx(once, rel=0.01)
+    assert twice == pytest.approx(2 * once, rel=0.1)
+    assert model["model"]["macs"] / 64 < inference < 5 * model["model"]["macs"]
+
+
+def test_what_cannot_be_measured_has_a_reason_and_no_zero(daisy, project):
+    needs.perf()
+    names = ["runtime", "page_faults", "flops_sp", "br_misp_ratio", "l2_volume", "cuda:::dram__bytes"]
+    touching = "python -c 'b\"x\" * 400_000_000'"
+    project.workflow({"it": {"command": touching, "metrics": names, "profiler": "nsys", "kernels": True}})
+    [found] = daisy.job(project)["benchmarks"]
+    assert found["metrics"]["page_faults"]["median"] > 200
+    for name in names[2:]:
+        assert (name in found["metrics"]) != (name in found["unavailable"])
+    notes = " ".join(found["notes"])
+    assert all(words in notes for words in ("CUPTI", "nsys is not supported", "per GPU kernel were not collected"))
+
+
+def test_energy_comes_from_a_sensor_or_is_estimated(daisy, project, cnn, tmp_path):
+    (sensor := tmp_path / "hwmon/power1_input").parent.mkdir()
+    sensor.write_text("5000000\n")
+    daisy.partitions(
+        metered={"power_sensor": str(sensor), "mounts": str(sensor.parent)},
+        rated={"power_sensor": "/nowhere/power1_input", "watts": 5},
+    )
+    project.workflow(
+        {"nap": {"command": "sleep 0.5", "energy": True}, "model": cnn | {"energy": True}},
+        partitions=["metered", "rated"],
+    )
+    [run] = daisy.json("run", project.path)["runs"]
+    for job in run["jobs"]:
+        for found, most in zip(job["benchmarks"], (1.5, 10), strict=True):
+            energy = found["metrics"]["energy"]
+            assert 1 / most < energy["median"] / (5 * found["latency"]["median"]) < most
+            assert energy["estimated"] == (job["partition"] == "rated")
+
+
+def test_the_function_that_grew_is_in_the_comment(daisy, project):
+    project.write("work.py", PROGRAM.format(1))
+    project.workflow({"it": {"command": "python work.py", "profiler": "py-spy", "measurements": 6, "threshold": 0.2}})
+    project.commit()
+    project.write("work.py", PROGRAM.format(50_000_000))
+    [found] = daisy.job(project, "--base", "HEAD", status=1)["benchmarks"]
+    assert found["comparison"]["functions"][0]["name"] == "grown"
+    assert {frame["base_seconds"] for frame in found["profile"]["frames"] if frame["name"] == "grown"} == {0}
+    [stored] = daisy.home.glob("results/1/*.json")
+    assert "| `grown`" in markdown.comment([msgspec.json.decode(stored.read_bytes(), type=JobResult)], None)
+
+
+def test_perf_sees_only_the_enabled_stretches(daisy, project):
+    needs.perf()
+    say = 'say() { echo $1 >"$PERF_CTL_FIFO"; read -r _ <"$PERF_ACK_FIFO"; }; '
+    command = f"{say} head -c 50M /dev/zero | md5sum; say enable; {COUNTING.format(3_000_000)}; say disable"
+    project.workflow({"it": {"command": command, "mode": "control", "profiler": "perf"}})
+    [found] = daisy.job(project)["benchmarks"]
+    programs = {frame["name"] for frame in found["profile"]["frames"] if frame["parent"] is None}
+    assert programs & {"awk", "md5sum"} == {"awk"}
+
+
+def test_a_profiler_that_finds_nothing_costs_only_the_profile(daisy, project):
+    project.workflow({"it": {"command": "sleep 0.1", "profiler": "py-spy"}})
+    [found] = daisy.job(project)["benchmarks"]
+    assert (found["status"], found["profile"], list(found["unavailable"])) == ("ok", None, ["profile"])
+
+
+def test_variants_take_turns_beside_every_baseline_and_one_may_fail(daisy, project):
+    variants = {
+        "a": {"env": {"NAP": 0.02}, "tags": {"baseline": True}},
+        "b": {"env": {"NAP": 0.2}, "tags": {"baseline": True}},
+        "c": {"env": {"NAP": 0.2}},
+        "broken": {"command": "false"},
+    }
+    command = "printf ${DAISY_BENCHMARK#*/} >>order; sleep $NAP"
+    project.workflow({"v": {"command": command, "measurements": 4, "variants": variants}, "after": "cat order"})
+    a, _, c, broken, _ = daisy.job(project, status=1)["benchmarks"]
+    assert "abccbaabccba" in daisy.log(1)
+    assert [ratio["baseline"] for ratio in c["baselines"]] == ["v/a", "v/b"]
+    assert c["baselines"][0]["ratio"] > 2 > c["baselines"][1]["ratio"] > 0.5 > a["baselines"][0]["ratio"]
+    assert (broken["status"], broken["baselines"]) == ("failed", [])
+    assert [each["name"] for each in daisy.job(project, "--tag", "baseline=true")["benchmarks"]] == ["v/a", "v/b"]
+
+
+def test_doubtful_times_come_with_their_remedy(daisy, project):
+    cold = {"command": "test -e $DAISY_BENCHMARK || sleep 1; touch $DAISY_BENCHMARK; sleep 0.02", "measurements": 3}
+    project.workflow({"short": {"command": ":", "measurements": 9}, "cold": cold, "warmed": cold | {"warmup": 1}})
+    short, cold, warmed = daisy.job(project)["benchmarks"]
+    assert "Give it more work" in short["notes"][0]
+    assert '"warmup: 1"' in cold["notes"][0]
+    assert max(warmed["latency"]["samples"]) < 1
+
+
+def test_endless_output_is_cut(daisy, project):
+    project.workflow({"loud": "yes | head -c 300M; echo the end"})
+    process, most = daisy.start("run", project.path), 0
+    while process.poll() is None:
+        most = max(most, psutil.Process(process.pid).memory_info().rss)
+        time.sleep(0.02)
+    daisy.finish(process)
+    log = daisy.log(1)
+    assert (len(log) < 1_200_000, "the end" in log, most < 250e6) == (True, True, True)
