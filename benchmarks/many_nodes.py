@@ -7,6 +7,7 @@ from types import NoneType
 
 from benchmarks.alternating import compare
 from runner.deadline import Deadline
+from runner.measure.onnx_model import OnnxModel
 from runner.models.analyst import Analyst
 from runner.models.exchange import INPUTS_FILE, MODEL_FILE, Explanation, Prepared
 from runner.probe.onnx_session import OnnxSession
@@ -34,7 +35,7 @@ def record(folder, nodes):
 
 def analyse(folder):
     """In the real analysis process, whose start is left out."""
-    with contextlib.closing(Analyst(Deadline(600, "too slow"), "m")) as analyst:
+    with contextlib.closing(Analyst(OnnxModel.analysis, Deadline(600, "too slow"), "m", gives_way=False)) as analyst:
         analyst.call("yardsticks", list, folder=str(folder))
         started = time.perf_counter()
         analyst.call("load", list, file=str(folder / "given.onnx"), shown_as="m")

@@ -1,6 +1,7 @@
 """Every error that is meant for a user. Its message says where, what, and what to do."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
 
 OUTPUT_ENDS = " Its output ends:"
@@ -73,3 +74,9 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     names = sorted(known)
     hint = did_you_mean(name, names) or "."
     return f'unknown {kind} "{name}"{hint}' + (f" Known: {listed(names, 12)}." if names else "")
+
+
+def require_extra(extra: str, module: str, who: str) -> None:
+    """`module` is one that the extra installs."""
+    if importlib.util.find_spec(module) is None:
+        raise InputError(f'{who} needs the {extra} extra. In a clone of daisy-runner: pip install ".[{extra}]"')

@@ -28,7 +28,7 @@ def changed_layers(base: Benchmark, head: Benchmark, verdict: Verdict) -> list[L
         return []
     matches = match_nodes(base.model.nodes, head.model.nodes)
     nodes = {node.id: node for node in base.model.nodes}, {node.id: node for node in head.model.nodes}
-    least = SHARE_OF_MODEL * min(sum(layer.seconds for layer in each.layers) for each in (base, head))
+    least = SHARE_OF_MODEL * min(sum(layer.time for layer in each.layers) for each in (base, head))
     direction = {"slower": 1, "faster": -1}.get(verdict, 0)
     listed: list[LayerChange] = []
     sources: dict[str, LayerChange] = {}
@@ -38,7 +38,7 @@ def changed_layers(base: Benchmark, head: Benchmark, verdict: Verdict) -> list[L
         _trace_cause(change, group, sources)
         size = abs(change.delta_seconds)
         large = size >= least and (change.change != "same" or size >= SHARE_OF_OWN * (change.base_seconds or 0))
-        real = large and (not (group.base and group.head) or _beyond_noise(deltas))
+        real = large and (not (group.base and group.head) or head.counts is not None or _beyond_noise(deltas))
         change.blamed = real and direction * change.delta_seconds > 0
         if real or change.change != "same":
             listed.append(change)
@@ -66,8 +66,8 @@ def _beyond_noise(deltas: list[float]) -> bool:
 
 def _describe(group: Group, matches: Matches, nodes: tuple[_Nodes, _Nodes], deltas: list[float]) -> LayerChange:
     layers = group.head or group.base
-    main = max(layers, key=lambda layer: layer.seconds)
-    before, after = (sum(layer.seconds for layer in side) if side else None for side in (group.base, group.head))
+    main = max(layers, key=lambda layer: layer.time)
+    before, after = (sum(layer.time for layer in side) if side else None for side in (group.base, group.head))
     kind, found = _kind(group, matches, nodes)
     return LayerChange(
         id=main.id,

@@ -61,8 +61,10 @@ Quantize = Annotated[
     typer.Option(metavar="TYPE", help="int8, dynamic or fp16. Given again as NAME=VALUE, an option of it."),
 ]
 Reference = Annotated[str | None, typer.Option(metavar="FILE", help="The float model that it should agree with.")]
-Runtime = Annotated[str, typer.Option(metavar="NAME", help="The runtime.")]
-Providers = Annotated[list[str] | None, typer.Option(metavar="NAME", help="An execution provider.")]
+Runtime = Annotated[str | None, typer.Option(metavar="NAME", help="For a .tflite file: litert, tflite-micro or vela.")]
+Providers = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="An execution provider, or LiteRT's kernels or delegate.")
+]
 Options = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A session or provider option.")]
 Metrics = Annotated[list[str] | None, typer.Option(metavar="NAME", help="A metric, such as instructions or energy.")]
 Profiler = Annotated[str | None, typer.Option(metavar="NAME", help="With --command: perf or py-spy.")]
@@ -85,7 +87,6 @@ def model_spec(
     shape: Shapes,
     inputs: InputFile,
     image: Image,
-    runtime: str,
     provider: Providers,
     option: Options,
 ) -> "BenchmarkSpec":
@@ -98,10 +99,17 @@ def model_spec(
         threads=threads,
         shapes={name: parse_shape(value) for name, value in pairs("--shape", shape).items()},
         inputs=_inputs(inputs, pairs("--image", image)),
-        runtime=runtime,
         providers=provider or [],
         options=pairs("--option", option),
     )
+
+
+def with_model(spec: "BenchmarkSpec", model: str, runtime: Runtime) -> "BenchmarkSpec":
+    from msgspec.structs import replace
+
+    from runner.workflow.spec import default_runtime
+
+    return replace(spec, model=model, runtime=runtime or default_runtime(model))
 
 
 def add_checks(spec: "BenchmarkSpec", labels: Labels, quantize: Quantize, reference: Reference) -> None:

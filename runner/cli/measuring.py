@@ -27,7 +27,7 @@ def profile(
     labels: flags.Labels = None,
     quantize: flags.Quantize = None,
     reference: flags.Reference = None,
-    runtime: flags.Runtime = "onnxruntime",
+    runtime: flags.Runtime = None,
     provider: flags.Providers = None,
     option: flags.Options = None,
     metric: flags.Metrics = None,
@@ -39,10 +39,11 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Measure one model, layer by layer."""
-    spec = flags.model_spec(threads, shape, inputs, image, runtime, provider, option)
+    spec = flags.model_spec(threads, shape, inputs, image, provider, option)
     flags.add_checks(spec, labels, quantize, reference)
     flags.add_metrics(spec, metric)
-    spec.name, spec.model = Path(model).stem, model
+    spec = flags.with_model(spec, model, runtime)
+    spec.name = Path(model).stem
     spec.measurements, spec.warmup, spec.budget = measurements, warmup, budget
     _tell(_measure(spec, None, partition, timeout, output), top, as_json)
 
@@ -62,7 +63,7 @@ def compare(
     labels: flags.Labels = None,
     quantize: flags.Quantize = None,
     reference: flags.Reference = None,
-    runtime: flags.Runtime = "onnxruntime",
+    runtime: flags.Runtime = None,
     provider: flags.Providers = None,
     option: flags.Options = None,
     metric: flags.Metrics = None,
@@ -78,9 +79,9 @@ def compare(
 
     from runner.workflow.spec import BenchmarkSpec
 
-    spec = flags.model_spec(threads, shape, inputs, image, runtime, provider, option)
+    spec = flags.model_spec(threads, shape, inputs, image, provider, option)
     flags.add_checks(spec, labels, quantize, reference)
-    if command and spec != BenchmarkSpec(name=""):
+    if command and (runtime or spec != BenchmarkSpec(name="")):
         raise typer.BadParameter(
             "threads, shapes, inputs, labels, quantising, providers and options are for models.", param_hint="--command"
         )
@@ -92,7 +93,9 @@ def compare(
     spec.name = "command" if command else Path(head).stem
     spec.measurements, spec.warmup, spec.budget = measurements, warmup, budget
     spec.threshold = spec.threshold if threshold is None else threshold
-    old, new = (replace(spec, command=side) if command else replace(spec, model=side) for side in (base, head))
+    old, new = (
+        replace(spec, command=side) if command else flags.with_model(spec, side, runtime) for side in (base, head)
+    )
     _tell(_measure(new, old, partition, timeout, output), top, as_json)
 
 
@@ -168,7 +171,11 @@ def _tell(job: "JobResult", top: int, as_json: bool) -> None:
     if as_json:
         print_json(benchmark)
     if benchmark.error:
-        terminal.say(benchmark.error, "red", stderr=True)
+        if benchmark.layers and not as_json:  # What is known without running it.
+            terminal.print_benchmark(benchmark, job.partition, top)
+            terminal.say(f"Report: {benchmark.report}")
+        else:
+            terminal.say(benchmark.error, "red", stderr=True)
         raise typer.Exit(130 if benchmark.status == "cancelled" else 2 if benchmark.bad_input else 1)
     if not as_json:
         terminal.print_benchmark(benchmark, job.partition, top)

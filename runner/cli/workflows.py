@@ -24,14 +24,14 @@ def init(path: Annotated[Path, typer.Argument(metavar="[PATH]", help="The reposi
     file = root / FOLDER / "benchmark-onnx.yml"
     if file.exists():
         raise InputError(f'{file} exists already. Edit it, or rename it and run "daisy init" again.')
-    found = (name for name in working_files(root) if name.lower().endswith(".onnx"))
+    found = (name for name in working_files(root) if name.lower().endswith((".onnx", ".tflite")))
     models = sorted(name for name in found if "site-packages/" not in name and "node_modules/" not in name)
     git = Git(root)
     default = (git.maybe("symbolic-ref", "--short", "refs/remotes/origin/HEAD") or "").removeprefix("origin/")
     usual = next((name for name in ("main", "master") if git.commit(f"refs/heads/{name}")), None)
     branch = default or usual or git.maybe("symbolic-ref", "--short", "HEAD") or "main"
     write_file(file, starter_workflow(models, branch).encode())
-    what = f"for {listed(models)}" if models else "with an example command, since git sees no .onnx file here"
+    what = f"for {listed(models)}" if models else "with an example command, since git sees no model here"
     say(f'Wrote {os.path.relpath(file)} {what}.\nTry it with "daisy run", then commit it.')
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from runner.config.settings import Partition
+from runner.config.settings import Farm, Partition
 from runner.documents.checking import as_list
 from runner.documents.quantities import quantity
 from runner.documents.reading import Document
@@ -12,6 +12,7 @@ from runner.errors import unknown
 LEAST_MEMORY = 16_000_000
 _OF_BOARDS = ("host", "user", "port", "key", "known_hosts", "folder", "link_timeout")
 _OF_CONTAINERS = ("memory", "pids", "profiling", "pull", "docker_socket")
+_OF_MCUS = ("board", "serial", "flash", "debug_probe", "farm")
 _OF_FLEETS = ("at_once", "wait")
 
 
@@ -31,8 +32,9 @@ def read_partitions(document: Document) -> dict[str, Partition]:
 
 def _partition(document: Document, name: str, section: dict[str, Any]) -> Partition:
     key, partition = ("partitions", name), Partition(name=name, **section)
-    if "kind" not in section and "host" in section:
-        partition.kind = "ssh"
+    if "kind" not in section:
+        partition.kind = "ssh" if "host" in section else "mcu" if "board" in section else "local"
+    partition.farm = Farm(**section["farm"]) if "farm" in section else None
     partition.mounts, partition.devices = as_list(section.get("mounts")), as_list(section.get("devices"))
     partition.env = {variable: value or "" for variable, value in partition.env.items()}
     if "cpus" in section:
@@ -47,16 +49,24 @@ def _partition(document: Document, name: str, section: dict[str, Any]) -> Partit
             document.report((*key, "memory"), "is too little for a container. Give it with a unit, such as 8GB.")
     if partition.kind == "ssh":
         _read_host(document, partition)
-    for given in section:
-        if partition.kind in ("local", "docker") and given in (*_OF_BOARDS, *_OF_FLEETS, "retry"):
-            # Ignored, it would have this machine measured under the name of another.
-            kind = "fleet" if given in _OF_FLEETS else "ssh"
-            document.report(
-                (*key, given), f'is for "kind: {kind}", and this partition is {partition.kind}. Set "kind".'
-            )
-        elif reason := _why_unused(partition, given):
-            document.report((*key, given), f"is ignored: {reason}.", "warning")
+    if partition.kind == "mcu" and not partition.board:
+        document.report(key, '"board" is missing. For example: {kind: mcu, board: mps2-an500}')
+    _check_keys(document, partition, list(section))
     return partition
+
+
+def _check_keys(document: Document, partition: Partition, keys: list[str]) -> None:
+    kinds = dict.fromkeys((*_OF_BOARDS, "retry"), "ssh") | dict.fromkeys(_OF_FLEETS, "fleet")
+    kinds |= dict.fromkeys(_OF_MCUS, "mcu") | ({"link_timeout": "mcu"} if partition.kind == "mcu" else {})
+    for given in keys:
+        key, kind = ("partitions", partition.name, given), kinds.get(given, partition.kind)
+        if kind != partition.kind and (
+            partition.kind in ("local", "docker", "mcu") or (kind, partition.kind) == ("mcu", "ssh")
+        ):
+            # Ignored, it would have this machine measured under the name of another.
+            document.report(key, f'is for "kind: {kind}", and this partition is {partition.kind}. Set "kind".')
+        elif reason := _why_unused(partition, given):
+            document.report(key, f"is ignored: {reason}.", "warning")
 
 
 def _read_host(document: Document, partition: Partition) -> None:

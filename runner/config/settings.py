@@ -10,6 +10,13 @@ from runner.results.record import Record
 LOCAL = "local"
 
 
+class Farm(Record, kw_only=True):
+    url: str
+    user: str
+    password_env: str
+    board: str | None = None
+
+
 class Partition(Record, kw_only=True):
     name: str
     kind: str = "local"
@@ -46,6 +53,12 @@ class Partition(Record, kw_only=True):
     link_timeout: float = 30
     retry: float = 60
     """For how many seconds a board, or a fleet's Temporal server, is tried."""
+
+    board: str | None = None
+    serial: str | None = None
+    flash: str | None = None
+    debug_probe: str | None = None
+    farm: Farm | None = None
 
     at_once: int = 8
     wait: float = 720

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+from runner.config.boards import board_of
 from runner.deadline import Deadline
 from runner.errors import DaisyError
 from runner.jobs.folders import job_folder
@@ -55,6 +56,8 @@ def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result
             result.notes += _check_out(place, spec.source, folder / "checkout", deadline)
         with contextlib.closing(open_workspace(_request(place, spec, folder, deadline))) as workspace:
             result.hardware, result.isolated = workspace.hardware, workspace.isolates
+            if partition.kind == "mcu":  # The workspace only builds for it.
+                result.hardware = board_of(partition).hardware
             if job.run and job.is_fork and not workspace.isolates:
                 raise DaisyError(
                     f"A fork's pull request runs only on a partition that isolates its steps, and {partition.name} "

@@ -16,7 +16,7 @@ from runner.measure.model import ModelSubject
 from runner.measure.rounds import Rounds, schedule
 from runner.measure.seat import Seat, Steps
 from runner.measure.side import Side
-from runner.measure.subject import PROFILED_BATCH, PROFILED_ROUNDS, Subject
+from runner.measure.subject import PROFILED_BATCH, PROFILED_ROUNDS, Subject, count_once
 from runner.measure.turns import BaseFailedError
 from runner.results.benchmark import Benchmark
 from runner.results.record import Status
@@ -93,7 +93,8 @@ def _limited(spec: BenchmarkSpec, side: Side, seat: Seat) -> Side:
 def _watching_heat(side: Side, result: Benchmark) -> Iterator[None]:
     before = side.workspace.conditions()
     yield
-    record_conditions(result, before, side.workspace.conditions())
+    if not result.counts:
+        record_conditions(result, before, side.workspace.conditions())
 
 
 def _subject(spec: BenchmarkSpec, side: Side, result: Benchmark) -> Subject:
@@ -132,6 +133,9 @@ def _alone(subject: Subject, spec: BenchmarkSpec, side: Side, seat: Seat) -> Ste
 
     They alternate, so that a slow minute of the machine is in both or in neither.
     """
+    if subject.is_counted:
+        count_once(subject, in_full=True)
+        return
     for index in schedule(spec, side, subject.rounds, subject.result.notes, seat):
         subject.rounds.take(subject.start(profiled=False, paired=False), subject.batch)
         if subject.has_layers and index < PROFILED_ROUNDS:

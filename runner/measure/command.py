@@ -2,7 +2,7 @@
 
 import statistics
 
-from runner.errors import DaisyError
+from runner.errors import DaisyError, InputError
 from runner.measure import metrics, shell_timer, valgrind
 from runner.measure.extra_run import extra_run
 from runner.measure.profilers import profile_command
@@ -51,9 +51,13 @@ class CommandSampler:
 
 class CommandSubject:
     batch = Batch(least=1, most=1)
-    has_layers = False
+    has_layers = is_counted = False
 
     def __init__(self, command: str, spec: BenchmarkSpec, side: Side, result: Benchmark) -> None:
+        if side.partition.kind == "mcu":
+            raise InputError(
+                f"Partition {side.partition.name} is a microcontroller, which runs models and no commands."
+            )
         side.require_real_paths("The command", command)
         self.result, self.rounds = result, Rounds()
         self._command, self._spec, self._side = command, spec, side

@@ -9,12 +9,13 @@ from runner.blame.differences import differences
 from runner.blame.functions import add_base_times, changed_functions
 from runner.blame.layers import changed_layers
 from runner.errors import DaisyError
+from runner.measure.counted import compare_counts
 from runner.measure.metrics import metric_changes
 from runner.measure.pairing import Pairing
 from runner.measure.seat import Seat, Steps
 from runner.measure.side import Side
 from runner.measure.stopping import Plan
-from runner.measure.subject import Subject
+from runner.measure.subject import Subject, count_once
 from runner.measure.turns import Turns
 from runner.results.comparison import Comparison, Difference, Verdict
 from runner.results.correctness import OutputChange
@@ -50,6 +51,13 @@ def compare(
             raise DaisyError("only one side's image has Python, so the two would not be timed alike.")
         if against.spec.mode != spec.mode:
             raise DaisyError(f'its "mode" is {against.spec.mode}, so the two would not be timed alike.')
+        if base.is_counted != head.is_counted:
+            raise DaisyError(f'its "runtime" is {against.spec.runtime}, so only one of the two is timed.')
+    if head.is_counted:
+        with turns.of_base():
+            count_once(base, in_full=False)
+        count_once(head, in_full=True)
+        return _explained(compare_counts(base.result, head.result, rules.threshold), head, spec, base, against)
     if not against.always_measure and _identical(head, spec, base, against):
         same = Comparison(verdict="unchanged", ratio=1.0, interval=(1, 1), threshold=rules.threshold, identical=True)
         return msgspec.structs.replace(same, outputs=OutputChange(verdict="same"))
@@ -76,7 +84,14 @@ def compare(
     with turns.of_base():
         base.conclude(in_full=False)
     head.conclude(in_full=True)
-    comparison.metrics = metric_changes(base.result.metrics, head.result.metrics, rules, plan.comparisons)
+    return _explained(comparison, head, spec, base, against)
+
+
+def _explained(
+    comparison: Comparison, head: Subject, spec: BenchmarkSpec, base: Subject, against: Against
+) -> Comparison:
+    rules, comparisons = against.rules, against.comparisons * len(against.rules.gated)
+    comparison.metrics = metric_changes(base.result.metrics, head.result.metrics, rules, comparisons)
     if base.result.profile and head.result.profile:
         comparison.functions = changed_functions(base.result.profile, head.result.profile)
         add_base_times(base.result.profile, head.result.profile)

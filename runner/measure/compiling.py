@@ -17,8 +17,10 @@ from runner.results.model import CPU
 from runner.workflow.spec import BenchmarkSpec
 
 COMPILERS: dict[str, Compiler] = {
-    "TIDLExecutionProvider": Tidl(),
+    "TIDLExecutionProvider": Tidl("TIDLCompilationProvider", report="get_TI_benchmark_data"),
+    "libtidl_tfl_delegate.so": Tidl("tidl_model_import_tflite.so", report=None),
 }
+"""By the name of the provider or delegate that runs the result."""
 WATCHED_RUNS = 6
 _ARTIFACTS, _PRINTED = "artifacts", "printed.txt"
 
@@ -33,10 +35,12 @@ class Calibration:
 
 
 class Compiled:
-    def __init__(self, spec: BenchmarkSpec, side: Side, analyst: Analyst, folder: Path, remote: str) -> None:
+    def __init__(
+        self, compiler: Compiler, spec: BenchmarkSpec, side: Side, analyst: Analyst, folder: Path, remote: str
+    ) -> None:
         self._spec, self._side, self._analyst = spec, side, analyst
         self._folder, self._remote = folder, remote
-        self._compiler, self._made = COMPILERS[spec.providers[0]], folder / "compiled"
+        self._compiler, self._made = compiler, folder / "compiled"
 
     def make(self, model: Path, data: Calibration, place: str) -> dict[str, str]:
         """Put the artifacts into the workspace, where the model will be at `place`. Returns its options there."""
@@ -45,7 +49,9 @@ class Compiled:
         frames = self._analyst.call("write_feeds", int, file=str(feeds), **arguments)
         with self._side.open_builder() if self._side.open_builder else contextlib.nullcontext(self._side) as builder:
             # Another partition has none of the commit's files.
-            spec = self._spec if builder is self._side else BenchmarkSpec(name=self._spec.name)
+            spec = (
+                self._spec if builder is self._side else BenchmarkSpec(name=self._spec.name, runtime=self._spec.runtime)
+            )
             there = f"{builder.workspace.scratch}/{self._folder.name}-compiling"
             env, compiler = builder.environment(spec), self._compiler
             options = compiler.compile_options(self._spec.options, f"{there}/{_ARTIFACTS}", frames, env)

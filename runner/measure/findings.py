@@ -1,6 +1,7 @@
 """The few things about a model that are worth fixing first, each with the measured time at stake."""
 
 from runner.measure.utilisation import least_seconds
+from runner.probe.tflite_engines import KERNELS
 from runner.results.benchmark import Benchmark, Finding, FindingKind
 from runner.results.model import CPU, Layer
 
@@ -12,25 +13,25 @@ RESOLVED_SECONDS = 10e-6
 MOST = 4
 
 _CONVERSIONS: dict[FindingKind, tuple[str, ...]] = {
-    "layout": ("ReorderInput", "ReorderOutput", "Transpose"),
-    "cast": ("Cast",),
-    "quantise": ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"),
+    "layout": ("ReorderInput", "ReorderOutput", "Transpose", "TRANSPOSE"),
+    "cast": ("Cast", "CAST"),
+    "quantise": ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QUANTIZE", "DEQUANTIZE"),
     "copy": ("MemcpyFromHost", "MemcpyToHost"),
 }
 
 
 def find(result: Benchmark) -> list[Finding]:
     layers = result.layers
-    total = sum(layer.seconds for layer in layers)
+    total = sum(layer.time for layer in layers)
     stakes: dict[FindingKind, dict[str, float]] = {
-        kind: {layer.id: layer.seconds for layer in layers if layer.op in ops} for kind, ops in _CONVERSIONS.items()
+        kind: {layer.id: layer.time for layer in layers if layer.op in ops} for kind, ops in _CONVERSIONS.items()
     }
-    if set(result.providers) - {CPU}:
-        stakes["fallback"] = {x.id: x.seconds for x in layers if x.provider == CPU and x.origin != "inserted"}
+    if set(result.providers) - {CPU, *KERNELS}:
+        stakes["fallback"] = {x.id: x.time for x in layers if x.provider == CPU and x.origin != "inserted"}
     if result.utilisation and (peak := result.utilisation.peak) and peak.bytes_per_second:
         gaps = ((layer, least_seconds(layer, peak)) for layer in _heavy(layers, total))
-        stakes["below_roofline"] = {x.id: x.seconds - least for x, least in gaps if least < FAR_BELOW * x.seconds}
-    stakes["too_short"] = {layer.id: layer.seconds for layer in layers if _is_too_short(layer)}
+        stakes["below_roofline"] = {x.id: x.time - least for x, least in gaps if least < FAR_BELOW * x.time}
+    stakes["too_short"] = {layer.id: layer.time for layer in layers if _is_too_short(layer)}
     findings = [
         Finding(kind=kind, seconds=sum(stake.values()), layers=sorted(stake, key=lambda name: -stake[name]))
         for kind, stake in stakes.items()
@@ -42,8 +43,8 @@ def find(result: Benchmark) -> list[Finding]:
 def _heavy(layers: list[Layer], total: float) -> list[Layer]:
     """Only layers of MACs: the peak is that of multiplying and adding, which no exponential or comparison reaches."""
     judged = (layer for layer in layers if layer.macs and layer.bound and not _is_too_short(layer))
-    return [layer for layer in judged if layer.seconds >= HEAVY_SHARE * total]
+    return [layer for layer in judged if layer.time >= HEAVY_SHARE * total]
 
 
 def _is_too_short(layer: Layer) -> bool:
-    return layer.seconds < RESOLVED_SECONDS * layer.calls
+    return layer.seconds is not None and layer.seconds < RESOLVED_SECONDS * layer.calls

@@ -40,7 +40,7 @@ def _check_changes(result: Benchmark, comparison: Comparison, rules: BenchmarkSp
             gate.tripped = True
         elif not comparison.identical:
             result.notes.append(f'The gate on "{name}" was not checked: the two sides did not both measure it alike.')
-        if not (name == LATENCY and result.emulated):
+        if not (name == LATENCY and not result.has_times):
             result.gates.append(gate)
 
 
@@ -65,13 +65,15 @@ def _has_reference(result: Benchmark, rules: BenchmarkSpec) -> bool:
 
 
 def _values(result: Benchmark, has_reference: bool) -> dict[str, float | None]:
-    model, placement, memory = result.model, result.placement, result.metrics.get("peak_memory")
+    model, placement, flash = result.model, result.placement, result.metrics.get("flash")
+    memory = next((result.metrics[name] for name in ("ram", "arena", "peak_memory") if name in result.metrics), None)
     made = result.quantization.file if result.quantization else None
+    size = made.size if made else sum(file.size for file in model.files) if model else None
     return {
-        "latency": result.latency.median if result.latency and not result.emulated else None,
+        "latency": result.latency.median if result.latency and result.has_times else None,
         "memory": memory.median if memory else None,
         "macs": model.macs if model else None,
-        "size": made.size if made else sum(file.size for file in model.files) if model else None,
+        "size": flash.median if flash else size,
         "offloaded": placement.offloaded / placement.nodes if placement and placement.nodes else None,
         "sqnr": result.agreement.sqnr if result.agreement and has_reference else None,
         "accuracy": result.accuracy.top1 if result.accuracy else None,

@@ -1,27 +1,19 @@
-"""Whether an ONNX model computes the right thing on its partition and, if not, where it goes wrong."""
+"""Where an ONNX model goes wrong on its partition."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 from types import NoneType
 
 from runner.errors import (
-    CancelledError,
     DaisyError,
-    InputError,
-    TimedOutError,
-    UnreachableError,
-    one_line,
-    without_output,
 )
+from runner.measure.checks import noting
 from runner.measure.divergence import Errors, find_divergence
 from runner.measure.onnx_model import OnnxModel
 from runner.measure.probe_link import checking
 from runner.measure.quantization import can_saturate
-from runner.measure.runtime import Outputs
-from runner.models.exchange import Classifier, Tensors
+from runner.models.exchange import Tensors
 from runner.results.benchmark import Benchmark
-from runner.results.correctness import ROUNDING, Accuracy, Agreement, Output, OutputChange
+from runner.results.correctness import ROUNDING, Agreement
 from runner.results.model import CPU
 
 MOST_TENSOR_BYTES = 2e9
@@ -31,54 +23,11 @@ _NO_SATURATION = {"session.x64quantprecision": "1"}
 _LOW_PRECISIONS = ("int8", "uint8", "float16", "bfloat16")
 
 
-def add_agreement(model: OnnxModel, outputs: Outputs, result: Benchmark) -> None:
-    model.side.progress(f"{result.name}: comparing its outputs with the reference's")
-    problems: list[str] = []
-    with _noting(problems, "Its outputs were not checked, for want of a reference"):
-        arguments = {"file": str(outputs.file), "generated": not model.spec.inputs}
-        result.agreement = model.analyst.call("checking.against_reference", Agreement, **arguments)
-    if problems and model.spec.reference:
-        raise InputError(f"reference: {model.spec.reference} cannot serve: {problems[0].partition(': ')[2]}")
-    result.notes += problems
+def add_layer_errors(model: OnnxModel, result: Benchmark) -> None:
     if result.agreement and _is_worth_a_look(result, result.agreement):
         model.side.progress(f"{result.name}: finding each layer's error")
-        with _noting(result.notes, "The error of each layer could not be found"):
+        with noting(result.notes, "The error of each layer could not be found"):
             _add_divergence(model, result, result.agreement)
-
-
-def accuracy(model: OnnxModel, *, with_reference: bool) -> Accuracy:
-    spec, side, analyst = model.spec, model.side, model.analyst
-    classifier = analyst.call("checking.classifier", Classifier)
-    chunk, there = model.folder / "chunk.npz", f"{model.remote}/chunk.npz"
-    where = {"output": classifier.output, "batch": classifier.batch, "are_scores": classifier.are_scores}
-    with checking(side, spec, model.file, spec.providers, model.options) as probe:
-        side.progress(f"{spec.name}: classifying the samples")
-        while analyst.call("checking.write_chunk", int, file=str(chunk), with_reference=with_reference):
-            side.workspace.put(chunk, there)
-            analyst.call(
-                "checking.add_classes", NoneType, tops=probe.call("predict", list[list[int]], feeds=there, **where)
-            )
-    return analyst.call("checking.accuracy", Accuracy)
-
-
-def output_change(model: OnnxModel, head: Outputs, base: Outputs) -> OutputChange:
-    reasons = [] if head.feed == base.feed else ["The sides have different inputs."]
-    outputs: list[Output] = []
-    with _noting(reasons, "They cannot be set against the base"):
-        if not reasons:
-            outputs = model.analyst.call(
-                "checking.against_base", list[Output], file=str(head.file), base_file=str(base.file)
-            )
-    if not (compared := [output for output in outputs if not output.random]):
-        return OutputChange(verdict="unknown", reason=[*reasons, "They are random by design."][0])
-    lowest = min((output.sqnr for output in compared if output.sqnr is not None), default=None)
-    errors = [output.largest_error for output in compared if output.largest_error is not None]
-    problem = next((f'"{output.name}" {output.problem}.' for output in compared if output.problem), None)
-    change = OutputChange(verdict="close" if any(errors) else "same", sqnr=lowest, reason=problem)
-    change.largest_error = max(errors, default=None)
-    if any(output.unequal for output in compared) or (lowest is not None and lowest < ROUNDING):
-        change.verdict = "different"
-    return change
 
 
 def _is_worth_a_look(result: Benchmark, agreement: Agreement) -> bool:
@@ -129,14 +78,3 @@ def _errors(model: OnnxModel, options: dict[str, str], name: str) -> Errors:
         )
     workspace.get(f"{there}/{tensors.name}", tensors)
     return model.analyst.call("checking.layer_errors", Errors, file=str(tensors))
-
-
-@contextlib.contextmanager
-def _noting(notes: list[str], what: str) -> Iterator[None]:
-    """The times stand without it."""
-    try:
-        yield
-    except (CancelledError, TimedOutError, UnreachableError):
-        raise
-    except DaisyError as error:
-        notes.append(f"{what}: {one_line(without_output(str(error)), 500)}")

@@ -1,126 +1,36 @@
 """An ONNX model's way into the workspace: fetched, prepared, perhaps quantised or compiled, and sent back."""
 
 import contextlib
-import hashlib
-import posixpath
-import tempfile
 from pathlib import Path, PurePosixPath
 from types import NoneType
 
-import msgspec
-
 from runner import __version__
-from runner.errors import InputError
-from runner.files import copy_file, remove_tree
 from runner.measure import quantization
-from runner.measure.compiling import COMPILERS, Calibration, Compiled
-from runner.measure.model_files import ModelFiles
-from runner.measure.side import Side
-from runner.models.analyst import Analyst
-from runner.models.exchange import CHECKED_FILE, CLASS_FOLDERS, INPUTS_FILE, MODEL_FILE, QUANTISED_FILE, Prepared
+from runner.measure.compiling import COMPILERS, Calibration
+from runner.measure.hosted_model import HostedModel
+from runner.models.exchange import MODEL_FILE, QUANTISED_FILE
 from runner.results.benchmark import Benchmark
 from runner.results.correctness import Quantization
 from runner.results.model import StoredFile
-from runner.results.record import to_json
-from runner.workflow.spec import BenchmarkSpec, Quantize
+from runner.workflow.spec import Quantize
 
 
-class OnnxModel:
-    def __init__(self, path: str, spec: BenchmarkSpec, side: Side) -> None:
-        self.path, self.spec, self.side = path, spec, side
-        self.folder = Path(tempfile.mkdtemp(prefix="model-", dir=side.folder))
-        self.remote = f"{side.workspace.scratch}/{self.folder.name}"
-        self.file, self.inputs = f"{self.remote}/model/{MODEL_FILE}", f"{self.remote}/model/{INPUTS_FILE}"
-        self.checked = f"{self.remote}/model/{CHECKED_FILE}"
-        self.analyst = Analyst(side.deadline, path, gives_way=side.is_remote)
-        self.options = spec.options
-        self.origin: dict[str, object] = {}
-        self.feed = ""
-        self.compiled: Compiled | None = None
-        self._fetcher = ModelFiles(side, spec.cwd, self.analyst)
+class OnnxModel(HostedModel):
+    analysis = "runner.models.analysis:Analysis"
 
     def prepare(self, result: Benchmark) -> None:
-        spec, side_files = self.spec, self._read(result)
-        if spec.reference:
-            self._fetcher.revision = None
-            self._fetcher.fetch(spec.reference, copy := self.folder / "reference/model.onnx")
-            self.analyst.call("take_reference", NoneType, file=str(copy), shown_as=spec.reference)
-        if spec.labels and spec.inputs:
-            self._take_labels(spec.labels, spec.inputs.path)
+        spec, side_files = self.spec, self.read(result)
         files = {MODEL_FILE: self.folder / MODEL_FILE, **{name: self.folder / "side" / name for name in side_files}}
         if spec.providers and spec.providers[0] in COMPILERS:
-            files = {MODEL_FILE: self._compile(result)}
+            files = {MODEL_FILE: self.compile(COMPILERS[spec.providers[0]], result)}
         elif spec.quantize:
-            files = {MODEL_FILE: self._quantise(spec.quantize, result)}
-        for name, file in (files | {name: self.folder / name for name in (INPUTS_FILE, CHECKED_FILE)}).items():
-            self.side.workspace.put(file, f"{self.remote}/model/{name}")
+            files = {MODEL_FILE: self.quantise(spec.quantize, result)}
+        self.send(files)
 
-    def close(self) -> None:
-        self.analyst.close()
-        remove_tree(self.folder)
-        self.side.leftovers.append(self.remote)
-
-    def _read(self, result: Benchmark) -> list[str]:
-        """Returns the names of its side files."""
-        spec, fetcher, source = self.spec, self._fetcher, self.folder / "source.onnx"
-        self._files = [fetcher.fetch(self.path, source)]
-        side_files = self.analyst.call("load", list[str], file=str(source), shown_as=self.path)
-        source.unlink()
-        for name in side_files:
-            copy = self.folder / "side" / name
-            try:
-                self._files.append(fetcher.fetch(posixpath.join(posixpath.dirname(self.path), name), copy))
-            except InputError as error:
-                raise InputError(f"{self.path} keeps its weights in another file: {error}") from None
-            if copy.is_symlink():  # Into the hub's cache. ONNX Runtime refuses external data behind a link.
-                copy_file(copy.resolve(), copy)
-        revision, labelled = fetcher.revision, spec.labels is not None
-        inputs = fetcher.fetch_inputs(spec.inputs.path, self.folder / "inputs", every=labelled) if spec.inputs else {}
-        prepared = self.analyst.call(
-            "prepare",
-            Prepared,
-            folder=str(self.folder),
-            shapes=spec.shapes,
-            inputs=spec.inputs,
-            input_files={copy: file.path for copy, file in inputs.items()},
-            labelled=labelled,
-        )
-        self.origin = {"files": self._files, "input_files": list(inputs.values()), "revision": revision}
-        result.model, self.feed = msgspec.structs.replace(prepared.model, **self.origin), prepared.feed
-        result.notes += prepared.notes
-        return side_files
-
-    def _take_labels(self, path: str, inputs: str) -> None:
-        copy = (
-            None
-            if path == CLASS_FOLDERS or self.side.files(path, self.spec.cwd) is not None
-            else self.folder / "labels"
-        )
-        if copy:
-            self._fetcher.fetch(path, copy)
-        elif path != CLASS_FOLDERS and posixpath.normpath(path) != posixpath.normpath(inputs):
-            raise InputError(
-                f'labels: {path} is a folder, but not that of the inputs. Give a file, or "{CLASS_FOLDERS}".'
-            )
-        self.analyst.call("take_labels", NoneType, path=path, copy=copy and str(copy))
-
-    def _calibration(self, how: Quantize, result: Benchmark) -> Calibration:
-        inputs = self.spec.inputs
-        path = how.calibration or (inputs.path if inputs else None)
-        fetched = self._fetcher.fetch_inputs(path, self.folder / "calibration", spread=how.samples) if path else {}
-        if path is None:
-            result.notes.append(
-                'It was calibrated on generated inputs, which is good for timing only. Give "inputs" or "calibration".'
-            )
-        recipe = inputs and msgspec.structs.replace(inputs, path="")
-        content = [file.sha256 for file in fetched.values()], recipe, self.spec.shapes
-        digest = hashlib.sha256(to_json(content)).hexdigest()[:16] if path else "generated"
-        return Calibration(path, {copy: file.path for copy, file in fetched.items()}, how.samples, digest)
-
-    def _quantise(self, asked: Quantize, result: Benchmark) -> Path:
+    def quantise(self, asked: Quantize, result: Benchmark) -> Path:
         spec, folder = self.spec, self.folder / "quantised"
         how, symmetric = quantization.for_partition(asked, self.side.workspace.hardware, spec.providers)
-        data = self._calibration(how, result) if how.type == "int8" else Calibration(None, {}, 0, "")
+        data = self.calibration(how, result) if how.type == "int8" else Calibration(None, {}, 0, "")
         options = quantization.as_text(how, symmetric, data.digest)
 
         def make() -> None:
@@ -135,18 +45,6 @@ class OnnxModel:
         name = f"{PurePosixPath(self.path).stem}.{how.type}.onnx"
         result.quantization = Quantization(options=options, file=StoredFile(name, made.sha256, made.size))
         return folder / QUANTISED_FILE
-
-    def _compile(self, result: Benchmark) -> Path:
-        """The provider does its own quantising, on the same calibration data."""
-        how = self.spec.quantize or Quantize()
-        if msgspec.structs.replace(how, calibration=None, samples=0) != Quantize(samples=0):
-            result.notes.append('Of "quantize", only "calibration" and "samples" are acted on: the provider quantises.')
-        data, file = self._calibration(how, result), self.folder / "for-compiler.onnx"
-        self.analyst.call("write_for_compiler", NoneType, file=str(file))
-        self.compiled = Compiled(self.spec, self.side, self.analyst, self.folder, self.remote)
-        self.options = self.compiled.make(file, data, self.file)
-        result.quantization = Quantization(options={"calibration": data.digest, "samples": str(how.samples)})
-        return file
 
 
 def _version(package: str) -> str:

@@ -8,13 +8,13 @@ from types import NoneType
 import msgspec
 
 from runner.errors import DaisyError, InputError
-from runner.measure import metrics, onnx_checks, valgrind
+from runner.measure import checks, metrics, onnx_checks, valgrind
 from runner.measure.extra_run import ExtraRun
 from runner.measure.onnx_model import OnnxModel
-from runner.measure.onnx_sampler import Finished, OnnxSampler
 from runner.measure.probe_link import Probe, start_probe
 from runner.measure.runtime import Outputs
 from runner.measure.sampler import Sampler
+from runner.measure.session_sampler import Finished, SessionSampler
 from runner.measure.side import Side
 from runner.models.exchange import Explanation, Yardstick
 from runner.results.benchmark import Benchmark, Peak
@@ -27,6 +27,8 @@ _NO_SPINNING = {"session.intra_op.allow_spinning": "0"}
 
 
 class OnnxRuntime:
+    is_counted = False
+
     def __init__(self, path: str, spec: BenchmarkSpec, side: Side) -> None:
         self._spec, self._side = spec, side
         self._model = OnnxModel(path, spec, side)
@@ -61,7 +63,9 @@ class OnnxRuntime:
 
         checked = {"feeds": model.checked, "outputs": outputs} if outputs else {}
         meters = {} if profiled else metrics.meters(spec, self._side)
-        return OnnxSampler(probe, spec, lambda: self._load(probe, options, profile), keep, checked, meters)
+        sampler = SessionSampler(probe, spec, lambda: self._load(probe, options, profile), keep, checked, meters)
+        sampler.steady = spec.threads == 1 and set(spec.providers) <= {CPU}
+        return sampler
 
     def infer_marked(self, run: ExtraRun, under: Sequence[str]) -> None:
         spec, side = self._spec, run.side
@@ -87,12 +91,13 @@ class OnnxRuntime:
 
     def check(self, result: Benchmark, *, in_full: bool) -> None:
         if in_full and self.outputs:
-            onnx_checks.add_agreement(self._model, self.outputs, result)
+            checks.add_agreement(self._model, self.outputs, result)
+            onnx_checks.add_layer_errors(self._model, result)
         if self._spec.labels:
-            result.accuracy = onnx_checks.accuracy(self._model, with_reference=result.agreement is not None)
+            checks.add_accuracy_by_probe(self._model, result)
 
     def set_against(self, base: Outputs | None) -> OutputChange | None:
-        return onnx_checks.output_change(self._model, self.outputs, base) if base and self.outputs else None
+        return checks.output_change(self._model, self.outputs, base) if base and self.outputs else None
 
     def calibrate(self) -> Peak | None:
         """Only for the CPU: on a device, these models would mostly time the copies to it."""

@@ -56,7 +56,7 @@ class Peaks:
 
 def _is_outrun(peak: Peak, result: Benchmark) -> bool:
     return any(
-        2 * layer.macs / layer.seconds > OUTRUN * peak.ops_for(layer)
+        2 * layer.macs / layer.time > OUTRUN * peak.ops_for(layer)
         for layer in result.layers
-        if layer.macs and layer.seconds > LONG_ENOUGH_SECONDS
+        if layer.macs and layer.time > LONG_ENOUGH_SECONDS
     )

@@ -17,6 +17,7 @@ from runner.probe.protocol import MARK, launcher
 from runner.workflow.spec import BenchmarkSpec
 
 MAX_REPLY_BYTES = 16_000_000
+_CHECKS = {"onnxruntime": "onnx-checks", "litert": "litert-checks", "tflite-micro": "micro-checks"}
 
 T = TypeVar("T")
 
@@ -46,7 +47,7 @@ def checking(
     side: Side, spec: BenchmarkSpec, model: str, providers: list[str], options: dict[str, str]
 ) -> Iterator["Probe"]:
     """A probe for sessions of that model that are not timed."""
-    with contextlib.closing(start_probe(side, spec, "onnx-checks", side.environment(spec))) as probe:
+    with contextlib.closing(start_probe(side, spec, _CHECKS[spec.runtime], side.environment(spec))) as probe:
         probe.call("choose", NoneType, model=model, threads=spec.threads, providers=providers, options=options)
         yield probe
 

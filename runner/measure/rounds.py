@@ -66,7 +66,12 @@ class Rounds:
             if len(found) == len(self.readings):
                 values, least_sure = [each.value for each in found], max(found, key=lambda each: each.estimated)
                 metrics[name] = Metric(
-                    first.unit, statistics.median(values), values, least_sure.source, least_sure.estimated
+                    first.unit,
+                    statistics.median(values),
+                    values,
+                    least_sure.source,
+                    least_sure.estimated,
+                    first.repeats,
                 )
             elif first.source and unavailable is not None:
                 unavailable.setdefault(name, "only some of the runs gave it, or not in one unit")

@@ -24,6 +24,8 @@ class Runtime(Protocol):
     """One benchmark's model on one side."""
 
     outputs: Outputs | None
+    is_counted: bool
+    """It gives counts that repeat, so one plain round is all that it needs."""
 
     def prepare(self, result: Benchmark) -> None:
         """Get the model ready in the workspace, and put what is known without running it into `result`."""

@@ -23,6 +23,7 @@ class Reading(Record):
     value: float
     source: str | None = None
     estimated: bool = False
+    repeats: bool = False
 
 
 class Metered(Record):

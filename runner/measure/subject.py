@@ -18,6 +18,7 @@ class Subject(Protocol):
     """The unprofiled ones so far."""
     batch: Batch
     has_layers: bool
+    is_counted: bool
 
     def prepare(self) -> None: ...
 
@@ -35,3 +36,9 @@ class Subject(Protocol):
         """How its outputs differ from those."""
 
     def close(self) -> None: ...
+
+
+def count_once(subject: Subject, *, in_full: bool) -> None:
+    """All that a counted one needs."""
+    subject.rounds.take(subject.start(profiled=False, paired=False), Batch(least=1, most=1))
+    subject.conclude(in_full=in_full)

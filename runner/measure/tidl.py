@@ -1,4 +1,4 @@
-"""Texas Instruments' TIDL, through its build of ONNX Runtime."""
+"""Texas Instruments' TIDL, through its build of ONNX Runtime or its delegate for TFLite."""
 
 import re
 import statistics
@@ -14,17 +14,27 @@ from runner.stats.summary import quartiles
 
 CLOCK_HERTZ = 1e9
 _TOOLS = "TIDL_TOOLS_PATH"
-_MAIN_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_MAIN_OPS = (
+    "Conv",
+    "ConvTranspose",
+    "Gemm",
+    "MatMul",
+    "CONV_2D",
+    "DEPTHWISE_CONV_2D",
+    "TRANSPOSE_CONV",
+    "FULLY_CONNECTED",
+)
 EMULATED = (
     "TIDL counted no cycles, so it was emulated on the CPU. Its outputs count; its times say nothing of the chip."
 )
 
 
 class Tidl:
-    provider = "TIDLCompilationProvider"
     tools_option = "tidl_tools_path"
     telling = {"debug_level": "1"}
-    report: str | None = "get_TI_benchmark_data"
+
+    def __init__(self, provider: str, report: str | None) -> None:
+        self.provider, self.report = provider, report
 
     def compile_options(
         self, given: dict[str, str], artifacts: str, frames: int, env: Mapping[str, str]
@@ -58,6 +68,7 @@ class Tidl:
             return
         nodes = {node.id: node for node in result.model.nodes}
         taken = {name for layer in result.layers for name in layer.nodes}
+        taken -= {name for layer in subgraphs for name in layer.nodes}
         for at, subgraph in enumerate(subgraphs):
             own = tables[at :: len(subgraphs)]
             net, named = tidl_logs.net_layers(nets[at]), tidl_logs.layer_names(names[at])

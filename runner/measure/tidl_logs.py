@@ -16,6 +16,7 @@ class NetLayer:
 def offloaded(printed: str) -> tuple[int, int] | None:
     """Nodes, and of how many."""
     found = re.findall(r"Offloaded Nodes\s*-\s*(\d{1,9}),\s*Total Nodes\s*-\s*(\d{1,9})", printed)
+    found = found or re.findall(r"(\d{1,9}) nodes delegated out of (\d{1,9}) nodes", printed)
     return (int(found[-1][0]), int(found[-1][1])) if found else None
 
 

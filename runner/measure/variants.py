@@ -13,7 +13,7 @@ from runner.measure.seat import Seat
 from runner.measure.side import Side
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import BaselineRatio
-from runner.stats.verdict import Judgement, judge
+from runner.stats.verdict import Judgement, judge, judge_count
 from runner.workflow.spec import BenchmarkSpec
 
 NO_SIBLINGS = '"tags.baseline" is not acted on: it marks a reference among the "variants" of one benchmark.'
@@ -61,7 +61,7 @@ def measure_in_turns(tasks: list[Task], side: Side) -> None:
             if not busy:
                 break
     for task, other in pairs:
-        if task.result.status == other.result.status == "ok" and task.result.emulated == other.result.emulated:
+        if task.result.status == other.result.status == "ok" and _kind(task.result) == _kind(other.result):
             found, rounds = _judge(task, other)
             ratio = BaselineRatio(
                 baseline=other.spec.name,
@@ -73,9 +73,20 @@ def measure_in_turns(tasks: list[Task], side: Side) -> None:
             task.result.baselines.append(ratio)
 
 
+def _kind(result: Benchmark) -> object:
+    """Only figures of one kind are set against each other."""
+    return result.has_times, result.counts and result.counts.source, result.counts and _left_out(result)
+
+
+def _left_out(result: Benchmark) -> bool:
+    return any(layer.seconds is None for layer in result.layers)
+
+
 def _judge(task: Task, baseline: Task) -> tuple[Judgement, int]:
     pairs = list(zip(task.seat.figures(), baseline.seat.figures(), strict=False))
     logs = [math.log(ours / theirs) if min(ours, theirs) > 0 else math.nan for ours, theirs in pairs]
+    if task.result.counts and logs and math.isfinite(logs[0]):
+        return judge_count(math.exp(logs[0]), task.spec.threshold), 1
     return judge(logs, task.spec.threshold, repeated=not task.spec.is_exact), len(pairs)
 
 

@@ -1,54 +1,49 @@
-"""One model's way through the analysis process: load, prepare, perhaps quantise, collect profiles, explain, check."""
+"""An ONNX model in the analysis process: load, prepare, perhaps quantise, collect profiles, explain, check."""
 
-import contextlib
 import posixpath
 import statistics
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
-import numpy as np
 import onnx
 
-from runner.errors import DaisyError, InputError
-from runner.models import hub
+from runner.errors import InputError
+from runner.models.analysing import Analysing
 from runner.models.calibration import write_yardsticks
-from runner.models.checking import Checking, kernel_key
 from runner.models.exchange import (
     CHECKED_FILE,
     INPUTS_FILE,
     MODEL_FILE,
     ORIGINS_FILE,
     QUANTISED_FILE,
-    Download,
     Explanation,
     Prepared,
     Yardstick,
 )
 from runner.models.explaining import Pass, explain, source_nodes
-from runner.models.feeding import digest, make_feed, write_feed
+from runner.models.feeding import write_feed
 from runner.models.graph import Graph, read_graph
 from runner.models.layers import identify
 from runner.models.loading import check_side_file, default_opset, load_model, side_files
+from runner.models.onnx_checking import OnnxChecking, kernel_key
 from runner.models.origins import Origins, as_in_source
 from runner.models.profile import read_profile
 from runner.models.reference import Reference
 from runner.models.rewriting import inline_functions, name_nodes, separate_scopes, upgrade_opset
-from runner.models.samples import Feed, Intake, Samples, stacked
+from runner.models.samples import Intake
 from runner.models.shapes import Given, declared_inputs
 from runner.models.static_shapes import infer_shapes
 from runner.models.tracing import Trace, trace
-from runner.probe.arrays import read_arrays, write_arrays
 from runner.results.model import Model
-from runner.workflow.spec import Inputs, Quantize
-
-MOST_CHECKED, MOST_CHECKED_BYTES = 16, 64_000_000
+from runner.workflow.spec import Quantize
 
 
-class Analysis:
+class Analysis(Analysing):
+    advice = "See whether onnx.checker accepts it."
+    checking: OnnxChecking
+
     def __init__(self) -> None:
-        self.shown_as = "The model"
         self._first: Pass | None = None
         self._origins: Origins | None = None
 
@@ -73,14 +68,13 @@ class Analysis:
             check_side_file(place / "side" / name, least, posixpath.join(posixpath.dirname(self.shown_as), name))
         opset = default_opset(proto)
         notes = name_nodes(proto) + upgrade_opset(proto, self.shown_as)
-        self._place, self._files = place, input_files or {}
-        self._recipe = None if inputs is None else msgspec.convert(inputs, Inputs)
+        self._begin(folder, inputs, input_files)
         with self._about_it():
             notes += inline_functions(proto)
             separate_scopes(proto.graph)
             self._source = source = read_graph(proto.graph)
-            self._intake = Intake(declared := declared_inputs(proto.graph), source, shapes)
-            feed, feed_notes = make_feed(declared, source, shapes, self._recipe, self._files, of_samples=labelled)
+            self._intake = Intake(declared_inputs(proto.graph), source, shapes)
+            feed, feed_notes = self._timed_feed(labelled)
         tensors = write_feed(feed, place / INPUTS_FILE)
         (place / MODEL_FILE).write_bytes(proto.SerializeToString())
         self._outputs = [entry.name for entry in proto.graph.output]
@@ -88,11 +82,8 @@ class Analysis:
         del self._proto
         self._model = Model(path=self.shown_as, opset=opset, inputs=tensors, nodes=source_nodes(source, self._shapes))
         reference = Reference(place / MODEL_FILE, source, place / "side" if self._side_files else None, given=False)
-        with self._about_it():
-            checked = stacked([feed, *self._more_feeds(feed)])
-        write_arrays(np, str(place / CHECKED_FILE), checked)
-        self.checking = Checking(reference, source, place / CHECKED_FILE)
-        return Prepared(self._model, notes + feed_notes, digest(checked))
+        self.checking = OnnxChecking(reference, source, place / CHECKED_FILE)
+        return Prepared(self._model, notes + feed_notes, self._write_checked(feed))
 
     def take_reference(self, file: str, shown_as: str) -> None:
         proto = load_model(Path(file), shown_as)
@@ -103,11 +94,6 @@ class Analysis:
         Path(file).unlink()
         Path(file).write_bytes(proto.SerializeToString())
         self.checking.reference = Reference(Path(file), read_graph(proto.graph), None, given=True)
-
-    def take_labels(self, path: str, copy: str | None) -> None:
-        samples = Samples(self._intake, self._recipe, self._files)
-        outputs = {name: self._shapes.get(name) for name in self._outputs}
-        self.checking.take_labels(samples, outputs, self._recipe.path if self._recipe else "", path, copy)
 
     def quantise(
         self, how: object, calibration: str | None, files: dict[str, str], symmetric: bool, folder: str
@@ -131,21 +117,7 @@ class Analysis:
 
     def write_for_compiler(self, file: str) -> None:
         """As one file, with the timed inputs' shapes fixed and all others inferred."""
-        proto, shapes = self._whole(), {tensor.name: tensor.shape for tensor in self._model.inputs}
-        for entry in (entry for entry in proto.graph.input if entry.name in shapes):
-            dims = (onnx.TensorShapeProto.Dimension(dim_value=size) for size in shapes[entry.name])
-            entry.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=dims))
-        Path(file).write_bytes(onnx.shape_inference.infer_shapes(proto).SerializeToString())
-
-    def write_feeds(self, file: str, calibration: str | None, files: dict[str, str], samples: int) -> int:
-        """Stacked. Returns how many."""
-        with self._about_it():
-            feeds = list(self._calibration(calibration, files, samples))
-        write_arrays(np, file, stacked(feeds))
-        return len(feeds)
-
-    def repeat_feed(self, file: str, times: int) -> None:
-        write_arrays(np, file, stacked([read_arrays(np, str(self._place / INPUTS_FILE))] * times))
+        Path(file).write_bytes(self._fixed(self._whole()).SerializeToString())
 
     def producers(self) -> dict[str, str]:
         """The node that makes each tensor."""
@@ -179,39 +151,17 @@ class Analysis:
         self.checking.layer_ids = {kernel_key(k.times.op, k.nodes): ids.get(i, i) for i, k in run.kernels.items()}
         return explanation
 
-    def download(self, url: str, revision: str | None, login: bool) -> Download:
-        return hub.download(url, revision, login)
-
     def yardsticks(self, folder: str) -> list[Yardstick]:
         return write_yardsticks(Path(folder))
 
-    def _more_feeds(self, timed: Feed) -> list[Feed]:
-        """A set's first sample may be blank, and then any model agrees on it."""
-        if self._recipe is None:
-            return []
-        samples = Samples(self._intake, self._recipe, self._files)
-        if any(samples.first[name].shape != array.shape for name, array in timed.items()):
-            return []
-        size = sum(array.nbytes for array in timed.values())
-        size += sum(self._shapes[name].bytes for name in self._outputs if name in self._shapes)
-        count = min(len(samples), MOST_CHECKED, max(1, MOST_CHECKED_BYTES // max(size, 1)))
-        feeds = (samples.feed(index * len(samples) // count) for index in range(1, count))
-        return [feed for feed in feeds if all(feed[name].shape == array.shape for name, array in timed.items())]
+    def _fixed(self, proto: onnx.ModelProto) -> onnx.ModelProto:
+        shapes = {tensor.name: tensor.shape for tensor in self._model.inputs}
+        for entry in (entry for entry in proto.graph.input if entry.name in shapes):
+            dims = (onnx.TensorShapeProto.Dimension(dim_value=size) for size in shapes[entry.name])
+            entry.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=dims))
+        return onnx.shape_inference.infer_shapes(proto)
 
     def _whole(self) -> onnx.ModelProto:
         proto = onnx.load(self._place / MODEL_FILE, load_external_data=False)
         onnx.load_external_data_for_model(proto, str(self._place / "side"))
         return proto
-
-    def _calibration(self, path: str | None, files: dict[str, str], most: int) -> Iterator[Feed]:
-        """Images are prepared as the inputs are."""
-        recipe = None if path is None else msgspec.structs.replace(self._recipe or Inputs(path=""), path=path)
-        samples = Samples(self._intake, recipe, files)
-        return map(samples.feed, samples.spread(most))
-
-    @contextlib.contextmanager
-    def _about_it(self) -> Iterator[None]:
-        try:
-            yield
-        except DaisyError as error:
-            raise type(error)(f"{self.shown_as}: {error}") from None

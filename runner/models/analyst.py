@@ -22,15 +22,15 @@ T = TypeVar("T")
 
 
 class Analyst:
-    """Calls the methods of `analysis.Analysis` in the child."""
+    """Calls the methods of one `kind` of analysis in the child."""
 
-    def __init__(self, deadline: Deadline, shown_as: str, *, gives_way: bool) -> None:
+    def __init__(self, kind: str, deadline: Deadline, shown_as: str, *, gives_way: bool) -> None:
         """It `gives_way` to all other processes when its job does not hold this machine, and another may be timing."""
         self._deadline = deadline
         self._shown_as = shown_as
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         path = [entry for entry in sys.path if entry]
-        code = f"import sys; sys.path[:] = {path!a}; from runner.models.child import main; main()"
+        code = f"import sys; sys.path[:] = {path!a}; from runner.models.child import main; main({kind!a})"
         self._process = subprocess.Popen(
             [sys.executable, "-c", code],
             stdin=subprocess.PIPE,

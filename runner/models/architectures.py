@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import onnx
+import onnx.parser
 from onnx import TensorProto, helper, numpy_helper
 
 OPSET, IR_VERSION = 13, 7
@@ -55,3 +56,11 @@ def squeezenet(first_kernel: int = 3) -> onnx.ModelProto:
         net.weights,
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+
+
+def perceptron() -> onnx.ModelProto:
+    """Small enough for any microcontroller."""
+    return onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[1,3] x) => (float[1,2] y) '
+        "<float[2,3] w = {1, 2, 3, 4, 5, 6}, float[2] b = {1, 2}> { y = Gemm<transB=1>(x, w, b) }"
+    )

@@ -2,38 +2,35 @@
 
 import contextlib
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
-import onnx
 
 from runner.errors import DaisyError, InputError
 from runner.models import labels as label_files
 from runner.models.closeness import compare, lowest_sqnr
-from runner.models.exchange import Classifier, Tensors
+from runner.models.exchange import Classifier
 from runner.models.generating import Array
-from runner.models.graph import Graph, Node, read_graph
-from runner.models.layer_errors import find_taps, measure_errors
-from runner.models.reference import Reference, random_outputs
-from runner.models.rewriting import separate_scopes
+from runner.models.graph import Graph
+from runner.models.reference import random_outputs
 from runner.models.samples import Feed, Samples
 from runner.models.scoring import Scoring, Tops, find_classifiers
 from runner.models.static_shapes import Typed
-from runner.models.tracing import trace
 from runner.probe.arrays import read_arrays, read_feeds
-from runner.results.correctness import NO_MATCH, Accuracy, Agreement, Output
-
-KernelKey = tuple[str, ...]
-"""Its operator and the nodes that it covers. Unlike its name, that is the same in every session."""
+from runner.results.correctness import NO_MATCH, Accuracy, Agreement, Output, ReferenceKind
 
 
-def kernel_key(op: str, nodes: list[Node]) -> KernelKey:
-    return op, *(node.name for node in nodes)
+class Oracle(Protocol):
+    """What a model should compute."""
+
+    kind: ReferenceKind
+
+    def outputs(self, feed: Feed) -> Feed: ...
 
 
 class Checking:
-    def __init__(self, reference: Reference, measured: Graph, feeds_file: Path) -> None:
+    def __init__(self, reference: Oracle, measured: Graph, feeds_file: Path) -> None:
         self.reference, self.measured = reference, measured
-        self.layer_ids: dict[KernelKey, str] = {}
         self._feeds_file, self._worst = feeds_file, 0
         self._scoring: Scoring | None = None
 
@@ -94,22 +91,6 @@ class Checking:
 
     def accuracy(self) -> Accuracy:
         return self._scorer().accuracy()
-
-    def choose_tensors(self, graph: str) -> Tensors:
-        proto = onnx.load(graph, load_external_data=False).graph
-        separate_scopes(proto)
-        self._optimised = read_graph(proto)
-        self._traced = trace(self.measured, self._optimised)
-        self._taps = find_taps(self._optimised, self._traced, self.measured, self.reference)
-        wanted = [tap.tensor for tap in self._taps]
-        return Tensors(self._worst, wanted, [name for name in wanted if name not in self._optimised.outputs])
-
-    def layer_errors(self, file: str) -> dict[str, tuple[float, float]]:
-        """By layer: its SQNR, and its own."""
-        ran, feed = read_arrays(np, file), self._feeds()[self._worst]
-        errors = measure_errors(self._taps, ran, feed, (self.measured, self._optimised), self.reference)
-        keys = {kernel: kernel_key(kernel.op, self._traced.covers[kernel]) for kernel in errors}
-        return {self.layer_ids[key]: errors[kernel] for kernel, key in keys.items() if key in self.layer_ids}
 
     def _compare(self, expected: list[Feed], found: list[Feed]) -> list[Output]:
         """By name or, if those differ, by position."""

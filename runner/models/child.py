@@ -3,25 +3,26 @@
 import gc
 import operator
 import os
+import pkgutil
 import resource
 import sys
 
 import msgspec
 
 from runner.errors import DaisyError, InputError
-from runner.models.analysis import Analysis
 from runner.models.exchange import Reply
 
 MEMORY_SHARE = 0.5
 LEAST_MEMORY_CAP = 2_000_000_000
 
 
-def main() -> None:
+def main(kind: str) -> None:
+    """`kind` is the class whose methods are called, as MODULE:NAME."""
     cap = _cap_memory()
     gc.set_threshold(100_000, 50, 100)  # Full collections would make the time grow faster than the graph.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    analysis = Analysis()
+    analysis = pkgutil.resolve_name(kind)()
     for line in sys.stdin.buffer:
         arguments = msgspec.json.decode(line)
         try:
@@ -33,8 +34,9 @@ def main() -> None:
             reply = Reply(error=f"{analysis.shown_as} needs over {cap / 1e9:.0f} GB to prepare. {advice}")
         except Exception as error:
             what = f"{type(error).__name__}: {str(error)[:500]}"
-            advice = "See whether onnx.checker accepts it."
-            reply = Reply(error=f"{analysis.shown_as} could not be analysed ({what}). {advice}", bad_input=True)
+            reply = Reply(
+                error=f"{analysis.shown_as} could not be analysed ({what}). {analysis.advice}", bad_input=True
+            )
         replies.write(msgspec.json.encode(reply) + b"\n")
         replies.flush()
 

@@ -7,6 +7,7 @@ from runner.results.record import Record
 MODEL_FILE = "daisy-model.onnx"
 INPUTS_FILE = "daisy-inputs.npz"
 QUANTISED_FILE, ORIGINS_FILE = "quantised.onnx", "origins.json"
+SLICES_FILE = "daisy-slices.npz"
 CLASS_FOLDERS = "folders"
 CHECKED_FILE = "daisy-checked.npz"
 """The feeds whose outputs are checked, stacked; the timed one is first."""
@@ -65,3 +66,12 @@ class Yardstick(Record):
     file: str
     measures: str
     amount: int
+
+
+class VelaEstimate(Record):
+    version: str
+    hertz: float
+    cycles: int
+    flash: int
+    ram: int
+    layers: list[Layer]

@@ -131,8 +131,8 @@ def _trace_notes(model: Model, layers: list[Layer]) -> list[str]:
     if not layers:
         return ["The runtime's profile has no kernels: the model does no work, or too much to record."]
     notes = []
-    total = sum(layer.seconds for layer in layers)
-    untraced = sum(layer.seconds for layer in layers if layer.origin == "untraced")
+    total = sum(layer.time for layer in layers)
+    untraced = sum(layer.time for layer in layers if layer.origin == "untraced")
     if untraced > UNTRACED_NOTE_SHARE * total:
         notes.append(f"{untraced / total:.0%} of the layers' time could not be traced to nodes of the model.")
     if no_formula := sorted({layer.op for layer in layers if layer.macs is None and layer.origin != "untraced"}):

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from runner.errors import DaisyError, InputError
+from runner.errors import DaisyError, InputError, require_extra
 from runner.models.exchange import HUB, Download
 
 _ADDRESS = re.compile(rf"{HUB}([\w.-]+/[\w.-]+)(?:@([^/]+))?/(.+)")
@@ -15,10 +15,9 @@ def download(url: str, revision: str | None, login: bool) -> Download:
     address = _ADDRESS.fullmatch(url)
     if address is None or ".." in url.split("/"):
         raise InputError(f"{url} is not a hub address. For example: {HUB}Xenova/all-MiniLM-L6-v2/onnx/model.onnx")
-    try:
-        import huggingface_hub
-    except ImportError:
-        raise InputError(f'{url} needs the hub extra. In a clone of daisy-runner: pip install ".[hub]"') from None
+    require_extra("hub", "huggingface_hub", url)
+    import huggingface_hub
+
     repository, named, path = address.groups()
     try:
         wanted = revision or (unquote(named) if named else None)

@@ -24,7 +24,6 @@ _IMPOSTORS = (
     ((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"), "a Python pickle", _EXPORT),
     (b"\x89hdf", "an HDF5 (Keras) file", _EXPORT),
 )
-_BY_IDENTIFIER = {b"TFL3": "a TFLite model", b"ORTM": "in ONNX Runtime's own .ort format"}
 
 
 def load_model(file: Path, shown_as: str) -> onnx.ModelProto:
@@ -98,12 +97,21 @@ def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
             yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
 
 
-def _what_it_is(start: bytes, size: int) -> str:
+def impostor(start: bytes) -> str | None:
+    """What a file is that was taken for a model, if it is a usual mistake."""
     for signs, what, remedy in _IMPOSTORS:
         if start.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(signs):
             return f"is {what}, not a model. {remedy}"
-    if start[4:8] in _BY_IDENTIFIER:
-        return f"is {_BY_IDENTIFIER[start[4:8]]}, not an ONNX model. {_EXPORT}"
+    return None
+
+
+def _what_it_is(start: bytes, size: int) -> str:
+    if found := impostor(start):
+        return found
+    if start[4:8] == b"TFL3":
+        return 'is a TFLite model. Call it .tflite, and leave "runtime" out or set it to litert.'
+    if start[4:8] == b"ORTM":
+        return f"is in ONNX Runtime's own .ort format, not an ONNX model. {_EXPORT}"
     if start[0] == 0x08:  # Every ONNX file starts with its IR version, field 1.
         return f"is cut off or corrupt: its {size:,} bytes start like a model but are not one. Upload it again."
     return "is not an ONNX model, or is corrupt. Check the path, or export it again."

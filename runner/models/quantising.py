@@ -30,7 +30,7 @@ def quantise(
     """`folder` is for files on the way."""
     logging.disable(logging.WARNING)
     _check(model, source, how)
-    model = _modernised(model, upgrade=how.type != "fp16")
+    model = modernised(model, upgrade=how.type != "fp16")
     if how.type == "int8":
         model = _folded(model, folder)
     name_nodes(model)
@@ -48,7 +48,7 @@ def quantise(
             'Leave the node that it names in float with "exclude", or try another "method".'
         ) from None
     name_nodes(model)
-    _drop_unused_domains(model)
+    drop_unused_domains(model)
     return model, find_origins(traced, ready, read_graph(model.graph))
 
 
@@ -78,14 +78,14 @@ def _excluded(patterns: list[str], source: Graph) -> set[str]:
     return names
 
 
-def _modernised(model: onnx.ModelProto, *, upgrade: bool) -> onnx.ModelProto:
+def modernised(model: onnx.ModelProto, *, upgrade: bool) -> onnx.ModelProto:
     """Weights that are also inputs would be left in float."""
     if upgrade and (default_opset(model) or PER_CHANNEL_OPSET) < PER_CHANNEL_OPSET:
         try:
             model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
         except Exception as error:
             raise InputError(
-                f"quantising needs opset {PER_CHANNEL_OPSET}, and it could not be upgraded ({str(error)[-200:]}). "
+                f"this needs opset {PER_CHANNEL_OPSET}, and it could not be upgraded ({str(error)[-200:]}). "
                 "Export it again with that opset or a later one."
             ) from None
     weights = {tensor.name for tensor in model.graph.initializer}
@@ -102,7 +102,7 @@ def _folded(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
     onnx.save(model, folder / "unfolded.onnx")
     open_plainly(folder / "unfolded.onnx", saving=folder / "folded.onnx")
     folded = onnx.load(folder / "folded.onnx")
-    _drop_unused_domains(folded)
+    drop_unused_domains(folded)
     readers = read_graph(folded.graph).consumers
     for tensor in (tensor for tensor in folded.graph.initializer if len(tensor.dims) == 2 and tensor.dims[0] == 1):
         if all(node.op == "Gemm" and tensor.name not in node.inputs[:2] for node in readers.get(tensor.name, ())):
@@ -173,7 +173,7 @@ def _sort(graph: onnx.GraphProto) -> None:
     graph.node.extend(nodes)
 
 
-def _drop_unused_domains(model: onnx.ModelProto) -> None:
+def drop_unused_domains(model: onnx.ModelProto) -> None:
     """The optimiser lists all that it knows, in versions that a board's older runtime refuses."""
     used = {"", "ai.onnx", *(node.domain for graph in all_graphs(model.graph) for node in graph.node)}
     kept = [entry for entry in model.opset_import if entry.domain in used]

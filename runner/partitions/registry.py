@@ -14,6 +14,7 @@ KINDS: dict[str, Callable[[Visit], Host]] = {
     "local": LocalHost,
     "docker": LocalHost,
     "ssh": SshHost,
+    "mcu": LocalHost,
 }
 
 

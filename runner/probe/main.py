@@ -1,11 +1,23 @@
 """The probe's request loop."""
 
+import importlib
 import json
 import os
 import sys
 from typing import Any
 
 from .protocol import MARK, RefusalError
+
+_SUBJECTS = {
+    "command": ("command", "Command"),
+    "onnx": ("onnx_session", "OnnxSession"),
+    "onnx-peak": ("onnx_peak", "OnnxPeak"),
+    "onnx-checks": ("onnx_checks", "OnnxChecks"),
+    "litert": ("tflite_session", "LiteRtSession"),
+    "litert-checks": ("tflite_checks", "LiteRtChecks"),
+    "micro": ("tflite_session", "MicroSession"),
+    "micro-checks": ("tflite_checks", "MicroChecks"),
+}
 
 
 def main() -> None:
@@ -29,18 +41,5 @@ def main() -> None:
 
 
 def _subject(name: str) -> Any:
-    if name == "command":
-        from .command import Command
-
-        return Command()
-    if name == "onnx-peak":
-        from .onnx_peak import OnnxPeak
-
-        return OnnxPeak()
-    if name == "onnx-checks":
-        from .onnx_checks import OnnxChecks
-
-        return OnnxChecks()
-    from .onnx_session import OnnxSession
-
-    return OnnxSession()
+    module, kind = _SUBJECTS[name]
+    return getattr(importlib.import_module(f".{module}", __package__), kind)()

@@ -1,21 +1,15 @@
 """Sessions that are not timed, with the options of those that are: for accuracy, kernels' outputs and compiling."""
 
-import contextlib
-import ctypes
 import gc
 import os
 import shutil
-import sys
-import tempfile
-from collections.abc import Iterator
 from typing import Any
 
 from .arrays import read_feeds, top_classes, write_arrays
+from .compilers import capturing, tool_files
 from .onnx_files import add_outputs, drop_weights
 from .onnx_gpu import with_engine_cache
 from .onnx_options import CPU, import_runtime, open_session, session_options
-
-MOST_PRINTED = 4_000_000
 
 
 class OnnxChecks:
@@ -30,9 +24,7 @@ class OnnxChecks:
         self._providers, self._options, self._session = providers or [CPU], options, None
 
     def tools(self, option: str) -> list[object]:
-        """What tells one installation of a compiler from another: the runtime's version, and that folder's files."""
-        files = sorted(entry.path for entry in os.scandir(self._options[option]) if entry.is_file())
-        return [self._ort.__version__, *([file, os.path.getsize(file), int(os.path.getmtime(file))] for file in files)]
+        return [self._ort.__version__, *tool_files(self._options[option])]
 
     def predict(self, feeds: str, output: str, batch: int, are_scores: bool) -> list[list[int]]:
         self._session = self._session or self._open(self._model)
@@ -55,7 +47,7 @@ class OnnxChecks:
     def watch(self, feeds: str, report: str | None) -> dict[str, Any]:
         """One session's whole life, with all that it prints. `report` is its method to call after each inference."""
         reports = []
-        with _capturing() as printed:
+        with capturing() as printed:
             session = self._open(self._model)
             for feed in read_feeds(self._numpy, feeds):
                 session.run(None, feed)
@@ -70,21 +62,3 @@ class OnnxChecks:
         settings.optimized_model_filepath = saving
         rest = with_engine_cache(self._providers, rest, self._model)
         return open_session(self._ort, model, settings, self._providers, rest)
-
-
-@contextlib.contextmanager
-def _capturing() -> Iterator[list[str]]:
-    """What native code prints, which then goes on to the log. Errors go there at once, in case it crashes."""
-    printed: list[str] = []
-    with tempfile.TemporaryFile() as file:
-        sys.stdout.flush()
-        os.dup2(file.fileno(), 1)
-        try:
-            yield printed
-        finally:
-            sys.stdout.flush()
-            ctypes.CDLL(None).fflush(None)
-            os.dup2(2, 1)
-            file.seek(0)
-            printed.append(file.read(MOST_PRINTED).decode(errors="replace"))
-            print(printed[0], end="", flush=True)

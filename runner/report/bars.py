@@ -27,7 +27,7 @@ class Bar:
 
 def by_layer(benchmark: Benchmark) -> list[Bar]:
     numbered = enumerate(benchmark.layers, start=1)
-    bars = _slowest(benchmark, [Bar(x.id, families.family(x), 0, x.seconds, "", order) for order, x in numbered])
+    bars = _slowest(benchmark, [Bar(x.id, families.family(x), 0, x.time, "", order) for order, x in numbered])
     levels = zip(*(bar.name.split("/")[:-1] for bar in bars), strict=False)
     prefix = "".join(f"{names[0]}/" for names in itertools.takewhile(lambda names: len(set(names)) == 1, levels))
     return [replace(bar, prefix=prefix) for bar in bars] if len(bars) > 1 else bars
@@ -36,7 +36,7 @@ def by_layer(benchmark: Benchmark) -> list[Bar]:
 def by_operator(benchmark: Benchmark) -> list[Bar]:
     times = defaultdict(list)
     for layer in benchmark.layers:
-        times[layer.op].append(layer.seconds)
+        times[layer.op].append(layer.time)
     bars = [Bar(f"{op} ×{len(each)}", families.of_op(op), 0, sum(each), "") for op, each in times.items()]
     return _slowest(benchmark, bars)
 

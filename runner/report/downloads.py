@@ -9,7 +9,7 @@ from runner.results.record import to_json
 
 _COLUMNS = (
     *("id", "op", "origin", "provider", "precision", "calls", "seconds", "macs", "operations", "parameters"),
-    *("bytes", "live_bytes", "ops_per_second", "utilisation", "bound", "cycles", "sqnr", "own_sqnr"),
+    *("bytes", "live_bytes", "ops_per_second", "utilisation", "bound", "cycles", "instructions", "sqnr", "own_sqnr"),
 )
 
 
@@ -19,7 +19,12 @@ def layers_csv(benchmark: Benchmark) -> bytes:
     writer.writerow(("order", *_COLUMNS, "seconds_q1", "seconds_q3", "nodes", "input_shapes", "output_shapes"))
     for order, layer in enumerate(benchmark.layers, start=1):
         shapes = (" ".join(map(units.shape, side)) for side in (layer.input_shapes, layer.output_shapes))
-        cells = (*(getattr(layer, name) for name in _COLUMNS), *layer.spread, "; ".join(layer.nodes), *shapes)
+        cells = (
+            *(getattr(layer, name) for name in _COLUMNS),
+            *(layer.spread or (None, None)),
+            "; ".join(layer.nodes),
+            *shapes,
+        )
         writer.writerow((order, *map(_kept_as_text, cells)))
     return text.getvalue().encode("utf-8-sig")  # Excel reads UTF-8 only after a byte-order mark.
 
@@ -30,7 +35,7 @@ def trace_json(benchmark: Benchmark) -> bytes:
     events: list[dict[str, object]] = [{"ph": "M", "name": "process_name", "pid": 1, "args": name}]
     start = 0
     for layer in benchmark.layers:
-        length = round(layer.seconds * 1e9)
+        length = round(layer.time * 1e9)
         details = {column: getattr(layer, column) for column in (*_COLUMNS[1:], "nodes")}
         place = {"ph": "X", "pid": 1, "tid": 1, "ts": start / 1000, "dur": length / 1000}
         events.append({"name": layer.id, "cat": layer.op, **place, "args": details})

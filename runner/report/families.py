@@ -8,14 +8,14 @@ from runner.results.model import Layer
 _FAMILIES = (
     ("attention", "Attention, recurrent", r"Attention|LSTM|GRU|RNN"),
     ("conv", "Convolution", r"Conv(?!ert)"),
-    ("matmul", "Matrix product", r"MatMul|Gemm|Einsum"),
-    ("convert", "Cast, quantise", r"^Cast|[Qq]uantizeLinear"),
+    ("matmul", "Matrix product", r"MatMul|Gemm|Einsum|FullyConnected|Matmul"),
+    ("convert", "Cast, quantise", r"^Cast|[Qq]uantize(Linear|r?$)"),
     ("norm", "Normalisation", r"Norm|LRN|Softmax"),
-    ("pool", "Pooling, reduction", r"Pool|^Reduce|^Arg|TopK|Resize|Upsample"),
+    ("pool", "Pooling, reduction", r"Pool|^Mean$|^Reduce|^Arg|TopK|Resize|Upsample"),
     (
         "elementwise",
         "Elementwise",
-        r"[RE]e?lu|elu|Sigmoid|Tanh|Swish|Mish|Soft|^(QLinear)?(Add|Sub|Mul|Div|Sum|Pow|Sqrt|Exp|Log|Erf|Neg|Abs|"
+        r"[RE]e?lu|elu|Sigmoid|Logistic|Tanh|Swish|Mish|Soft|^(QLinear)?(Add|Sub|Mul|Div|Sum|Pow|Sqrt|Exp|Log|Erf|Neg|Abs|"
         r"Clip|Min|Max|Where|Equal|Less|Greater|Not|And|Or|Sin|Cos|Reciprocal|Floor|Ceil|Round)(OrEqual)?$",
     ),
     (
@@ -34,4 +34,6 @@ def family(layer: Layer) -> str:
 
 @functools.cache
 def of_op(op: str) -> str:
-    return next((key for key, _, pattern in _FAMILIES if re.search(pattern, op)), "other")
+    """TFLite writes CONV_2D for Conv2D."""
+    spellings = (op, op.title().replace("_", ""))
+    return next((key for name in spellings for key, _, pattern in _FAMILIES if re.search(pattern, name)), "other")

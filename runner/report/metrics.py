@@ -9,6 +9,7 @@ from runner.results.profile import FunctionChange, Profile
 
 _TITLES = {"cpu_time": "CPU time", "peak_memory": "Peak memory", "energy": "Energy", "gpu_energy": "GPU energy"}
 _TITLES |= {"load_time": "Load time", "first_inference": "First inference", "gpu_memory": "GPU memory"}
+_TITLES |= {"flash": "Flash", "ram": "RAM", "arena": "Arena"}
 
 
 def title(name: str) -> str:

@@ -24,15 +24,15 @@ class ModelView:
         self._benchmark = benchmark
         self.order = {layer.id: order for order, layer in enumerate(benchmark.layers, start=1)}
         self._nodes = benchmark.model.nodes if benchmark.model else []
-        ops = {node.id: node.op for node in self._nodes}
+        self._by_id = {node.id: node for node in self._nodes}
         total = wording.layer_seconds(benchmark) or 1.0
         rows = [
             Row(
                 order,
                 layer,
                 families.family(layer),
-                layer.seconds / total,
-                _ops([ops[n] for n in layer.nodes]),
+                layer.time / total,
+                _ops([self._by_id[n].op for n in layer.nodes]),
             )
             for order, layer in enumerate(benchmark.layers, start=1)
         ]
@@ -60,6 +60,9 @@ class ModelView:
     def has_errors(self) -> bool:
         return any(layer.sqnr is not None for layer in self._benchmark.layers)
 
+    def options(self, layer: Layer) -> str:
+        return _attributes(self._by_id[layer.id]) if layer.id in self._by_id else ""
+
     def page_data(self) -> dict[str, object]:
         """What the charts and the details of a layer need. Texts repeat, so they are given once, by number."""
         texts: dict[str, int] = {}
@@ -67,11 +70,11 @@ class ModelView:
         def number(text: str | None) -> int:
             return texts.setdefault(text or "", len(texts))
 
-        nodes = {node.id: node for node in self._nodes}
+        nodes = self._by_id
         used = self._benchmark.utilisation
         layers = [
             [
-                *(layer.id, float(f"{layer.seconds:.4g}"), layer.macs, layer.operations, layer.parameters),
+                *(layer.id, float(f"{layer.time:.4g}"), layer.macs, layer.operations, layer.parameters),
                 *(layer.bytes, layer.live_bytes, [self.order[other] for other in layer.fed_by]),
                 [number(text) for text in _texts(layer)],
                 [[name, number(nodes[name].op), number(_attributes(nodes[name]))] for name in layer.nodes],

@@ -31,7 +31,7 @@ class AlignedRow:
 
     @property
     def seconds(self) -> list[float | None]:
-        return [sum(layer.seconds for layer in cell) if cell else None for cell in self.cells]
+        return [sum(layer.time for layer in cell) if cell else None for cell in self.cells]
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Group:
         rows = []
         for key, row in cells.items():
             layers = [layer for cell in row for layer in cell]
-            main = max(layers, key=lambda layer: layer.seconds)
+            main = max(layers, key=lambda layer: layer.time)
             nodes = list(dict.fromkeys(node for layer in layers for node in layer.nodes))
             rows.append(AlignedRow(main.id if nodes else key[1:], nodes, families.family(main), row))
         return sorted(rows, key=lambda row: -max(seconds or 0 for seconds in row.seconds))
@@ -71,7 +71,7 @@ class Group:
         stacks: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(self.columns))
         for index, column in enumerate(self.columns):
             for layer in column.benchmark.layers:
-                stacks[families.family(layer)][index] += layer.seconds
+                stacks[families.family(layer)][index] += layer.time
             if not column.benchmark.layers:
                 stacks["other"][index] = column.latency
         ordered = [[key, name, stacks[key]] for key, name in families.NAMES.items() if key in stacks]

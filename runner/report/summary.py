@@ -13,7 +13,7 @@ from runner.workflow.spec import UNITS
 def is_regression(benchmark: Benchmark) -> bool:
     """One that nobody has accepted, whether or not a gate applies."""
     accepted = any(gate.name == "slowdown" and gate.accepted for gate in benchmark.gates)
-    is_slower = benchmark.verdict == "slower" and not accepted and not benchmark.emulated
+    is_slower = benchmark.verdict == "slower" and not accepted and benchmark.has_times
     return benchmark.is_blocked or benchmark.creep is not None or is_slower
 
 
@@ -53,7 +53,7 @@ def sentence(benchmark: Benchmark, partition: str, quote: Callable[[str], str] =
     if worse := [] if changed else [gate.metric for gate in benchmark.gates if gate.tripped and gate.metric]:
         return f"{name} fails its gate on {listed(map(quote, worse))} on {quote(partition)}."
     if benchmark.comparison is None:
-        return f"{name} takes {units.seconds(benchmark.latency.median)} on {quote(partition)}."
+        return f"{name} {verdicts.takes(benchmark)} on {quote(partition)}."
     return f"{name} {verdicts.sentence(benchmark, partition, quote)}"
 
 

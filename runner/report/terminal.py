@@ -53,23 +53,28 @@ def print_benchmark(benchmark: Benchmark, partition: str, top: int) -> None:
         _print_changes(comparison, top)
     elif top and benchmark.layers:
         rows = ModelView(benchmark).rows
+        counted = bool(benchmark.counts)
         say()
         table(
-            ("Layer", "Covers", "Output", "Time>", "Share>", "MACs>", "Of peak>"),
+            ("Layer", "Covers", "Output", "Count>" if counted else "Time>", "Share>", "MACs>", "Of peak>"),
             (
                 (
                     row.layer.id,
                     row.source_ops or f"{row.layer.op} ({row.layer.origin})",
                     ", ".join(map(units.shape, row.layer.output_shapes[:1])),
-                    units.seconds(row.layer.seconds),
-                    units.percent(row.share),
+                    wording.count(row.layer) if counted else units.seconds(row.layer.seconds),
+                    units.percent(None if row.layer.seconds is None else row.share),
                     units.si(row.layer.macs or None),
                     units.percent(row.layer.utilisation if row.layer.macs else None),
                 )
                 for row in rows[:top]
             ),
         )
-        shown = f"The slowest {top} of {len(rows)} layers. " if len(rows) > top else ""
+        shown = (
+            f"The {'slowest' if benchmark.latency else 'first'} {top} of {len(rows)} layers. "
+            if len(rows) > top
+            else ""
+        )
         say(f"\n{shown}{wording.accounted(benchmark)}\n{wording.work(benchmark)}")
         for found in benchmark.findings:
             say(f"- {wording.finding(found, benchmark)} First: {found.layers[0]}.")

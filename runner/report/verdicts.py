@@ -37,23 +37,37 @@ def interval(comparison: Comparison | MetricChange) -> str:
     return " to ".join(map(units.signed, comparison.interval)) if comparison.interval else "no interval"
 
 
+def takes(benchmark: Benchmark) -> str:
+    time, counts = units.seconds(benchmark.latency.median if benchmark.latency else None), benchmark.counts
+    if counts is None or counts.unit not in benchmark.metrics:
+        return f"takes {time}"
+    count = f"{units.si(benchmark.metrics[counts.unit].median)} {counts.unit}"
+    forms = {"board": f"{time} ({count})", "emulator": f"{count} (an estimated {time})"}
+    return f"takes {forms.get(counts.source, f'an estimated {count} of an {counts.target} ({time})')}"
+
+
+def _counted_by(benchmark: Benchmark) -> str | None:
+    counts = benchmark.counts
+    return f"in {'estimated ' * (counts.source == 'compiler')}{counts.unit}" if counts else None
+
+
 def sentence(benchmark: Benchmark, partition: str, quote: Callable[[str], str] = str) -> str:
     """What follows the benchmark's name: "is 3.1% slower on tansy (...); the new layer conv_extra explains it"."""
     comparison, partition = benchmark.comparison, quote(partition)
     if comparison is None or benchmark.latency is None:
         return f"has no verdict on {partition}."
-    takes = f"takes {units.seconds(benchmark.latency.median)}"
+    time, margin = takes(benchmark), _counted_by(benchmark) or interval(comparison)
     if comparison.identical:
-        return f"is unchanged on {partition} and {takes}: its files, inputs, options and runtime are those of the base."
+        return f"is unchanged on {partition} and {time}: its files, inputs, options and runtime are those of the base."
     if comparison.verdict == "unchanged":
-        return f"is unchanged on {partition} ({interval(comparison)}) and {takes}."
+        return f"is unchanged on {partition} ({margin}) and {time}."
     if comparison.verdict == "inconclusive":
         figures = f"{units.signed(comparison.ratio)}, {interval(comparison)}"
-        return f"{takes} on {partition}; the comparison is inconclusive ({figures})."
+        return f"{time} on {partition}; the comparison is inconclusive ({figures})."
     why = f"; {explanation(comparison, quote)}" if benchmark.layers else ""
     if grown := metrics.grown(benchmark)[: comparison.verdict == "slower"]:
         why = f"; the function {quote(grown[0].name)} grew most"
-    return f"is {amount(comparison.ratio)} on {partition} ({interval(comparison)}){why}."
+    return f"is {amount(comparison.ratio)} on {partition} ({margin}){why}."
 
 
 def explanation(comparison: Comparison, quote: Callable[[str], str] = str) -> str:
@@ -100,7 +114,7 @@ def remarks(benchmark: Benchmark) -> list[tuple[str, str]]:
         ("failed" if gate.blocks else "accepted", _gate(gate, benchmark)) for gate in benchmark.gates if gate.tripped
     ]
     found += [("notice", text) for text in correctness.remarks(benchmark)]
-    if benchmark.emulated:
+    if not benchmark.has_times:
         found.append(("notice", "The accelerator was emulated, so the times are not the chip's."))
     found += [("notice", f"{metrics.change(benchmark, name)}.") for name in metrics.changed(benchmark)]
     if comparison := benchmark.comparison:

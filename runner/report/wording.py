@@ -3,7 +3,7 @@
 from runner.errors import without_output
 from runner.report import units, verdicts
 from runner.results.benchmark import Benchmark, Finding, FindingKind
-from runner.results.model import CPU
+from runner.results.model import CPU, Layer
 from runner.results.record import Status
 from runner.results.run import Event, RunInfo
 
@@ -38,6 +38,11 @@ _FINDINGS: dict[FindingKind, str] = {
     "too_short": "Too short for the profiler to resolve: {stake} in {layers} of under 10 µs each. Much of that "
     "is the profiler's own cost, so trust the latency rather than their times.",
 }
+_COUNTED = {
+    "emulator": "QEMU counted instructions, which are not cycles. The times are estimates, at one a cycle and {clock}.",
+    "board": "The {target} counted its cycles. The times are those at {clock}.",
+    "compiler": "Nothing ran: the cycles are Vela's estimates for an {target}, and the times are those at {clock}.",
+}
 
 
 def event_title(event: Event) -> str:
@@ -67,15 +72,19 @@ def headline(benchmark: Benchmark, partition: str) -> str:
         return f"{'was ' if benchmark.status == 'cancelled' else ''}{STATUS[benchmark.status]} on {partition}."
     if benchmark.comparison:
         return verdicts.sentence(benchmark, partition)
-    sentence = f"takes {units.seconds(benchmark.latency.median)} on {partition}"
+    sentence = f"{verdicts.takes(benchmark)} on {partition}"
     if total := layer_seconds(benchmark):
-        slowest = max(benchmark.layers, key=lambda layer: layer.seconds)
-        share = units.percent(slowest.seconds / total)
+        slowest = max(benchmark.layers, key=lambda layer: layer.time)
+        share = units.percent(slowest.time / total)
         sentence += f"; its slowest layer is {slowest.id} ({slowest.op}), with {share} of the time"
     return f"{sentence}."
 
 
 def time_title(benchmark: Benchmark) -> str:
+    if benchmark.counts and benchmark.counts.source != "board":
+        return "Latency, estimated"
+    if benchmark.emulated:
+        return "Latency, emulated"
     return {None: "Latency", "control": "Time while enabled", "manual": "Time"}.get(benchmark.mode, "Wall time")
 
 
@@ -84,17 +93,21 @@ def first_line(error: str) -> str:
 
 
 def layer_seconds(benchmark: Benchmark) -> float:
-    return sum(layer.seconds for layer in benchmark.layers)
+    return sum(layer.time for layer in benchmark.layers)
 
 
 def accounted(benchmark: Benchmark) -> str:
     """How much of the latency the layers explain."""
     if benchmark.latency is None or not benchmark.layers:
         return ""
+    if counts := benchmark.counts:
+        return _COUNTED[counts.source].format(target=counts.target, clock=units.si(counts.hertz, "Hz"))
     total = layer_seconds(benchmark)
     share = total / benchmark.latency.median
     why = ""
-    if share > 1.1:
+    if benchmark.layer_times == "isolated":
+        why = " Each was timed as a model of its own, so none is fused with another, and each has the cost of a call."
+    elif share > 1.1:
         why = (
             " The excess is the profiler's own cost, which weighs most on short layers, or noise between the sessions."
         )
@@ -122,6 +135,16 @@ def rate(ops_per_second: float | None, benchmark: Benchmark) -> str:
     return units.si(ops_per_second, "OP/s" if integer else "FLOP/s")
 
 
+def count(layer: Layer) -> str:
+    """Its cycles or instructions, if it has either."""
+    counts = {"cycles": layer.cycles, "instructions": layer.instructions}
+    return next((f"{units.si(value)} {unit}" for unit, value in counts.items() if value is not None), "")
+
+
+def shows_placement(benchmark: Benchmark) -> bool:
+    return bool(benchmark.placement and (benchmark.counts or set(benchmark.providers) - {CPU}))
+
+
 def work(benchmark: Benchmark) -> str:
     model, used, placement = benchmark.model, benchmark.utilisation, benchmark.placement
     if model is None or not benchmark.layers:
@@ -130,6 +153,6 @@ def work(benchmark: Benchmark) -> str:
     if used:
         share = f", {units.percent(used.share)} of the {used.peak.source} peak" if used.peak else ""
         parts.append(rate(used.ops_per_second, benchmark) + share)
-    if placement and set(benchmark.providers) - {CPU}:
+    if placement and shows_placement(benchmark):
         parts.append(f"offloaded {placement.offloaded} of {placement.nodes} nodes")
     return "; ".join(parts) + "."

@@ -64,6 +64,16 @@ class Placement(Record, kw_only=True):
     """Source nodes that ran."""
 
 
+class Counts(Record, kw_only=True):
+    """Instructions or cycles were counted, and every time is such a count over a clock."""
+
+    unit: Literal["instructions", "cycles"]
+    source: Literal["emulator", "board", "compiler"]
+    """Only a board's times are no estimates."""
+    hertz: float
+    target: str
+
+
 class Finding(Record, kw_only=True):
     kind: FindingKind
     seconds: float
@@ -100,7 +110,9 @@ class Benchmark(Record, kw_only=True):
     """Whether the machine slowed itself down meanwhile, for heat or power."""
     model: Model | None = None
     layers: list[Layer] = []
-    """In execution order."""
+    """In execution order. A model that cannot run may still have them, without times."""
+    layer_times: Literal["profiled", "isolated", "counted"] = "profiled"
+    """Isolated: each operator was timed as a model of its own."""
     utilisation: Utilisation | None = None
     placement: Placement | None = None
     findings: list[Finding] = []
@@ -112,7 +124,8 @@ class Benchmark(Record, kw_only=True):
     """None if the reference could not be run; a note then says why."""
     accuracy: Accuracy | None = None
     emulated: bool = False
-    """The accelerator was emulated, so no time here is the chip's."""
+    """The hardware was emulated. Without `counts`, no time here says anything of the chip."""
+    counts: Counts | None = None
     comparison: Comparison | None = None
     """None without a base, or when the base could not be measured; a note then says why."""
     gates: list[Gate] = []
@@ -130,6 +143,11 @@ class Benchmark(Record, kw_only=True):
         quantised = self.quantization.options if self.quantization else {}
         sections = {"options": self.options, "quantize": quantised}
         return {f"{section}.{key}": value for section, keys in sections.items() for key, value in keys.items()}
+
+    @property
+    def has_times(self) -> bool:
+        """Whether they stand for those of the hardware."""
+        return self.counts is not None or not self.emulated
 
     @property
     def is_baseline(self) -> bool:

@@ -53,7 +53,9 @@ def series_of(job: JobResult, benchmark: Benchmark) -> Series | None:
     if job.run is None or benchmark.status != "ok" or benchmark.latency is None or benchmark.latency.median <= 0:
         return None
     event = job.run.event
-    if benchmark.emulated or not (event.ref.startswith(_HEADS) and (event.is_watched or event.purpose == "backfill")):
+    if not benchmark.has_times or not (
+        event.ref.startswith(_HEADS) and (event.is_watched or event.purpose == "backfill")
+    ):
         return None
     place = {"repository": event.repository, "branch": event.ref_name, "workflow": job.run.workflow}
     return Series(**place, partition=job.partition, benchmark=benchmark.name)
@@ -70,7 +72,7 @@ def entry_of(job: JobResult, benchmark: Benchmark) -> tuple[Series, Point] | Non
         subject=commit.message.partition("\n")[0][:100],
         seconds=benchmark.latency.median,
         setting=_setting(job, benchmark),
-        layers={layer.id: float(f"{layer.seconds:.3g}") for layer in benchmark.layers},
+        layers={layer.id: float(f"{layer.time:.3g}") for layer in benchmark.layers if layer.seconds is not None},
         metrics={name: (float(f"{each.median:.6g}"), each.unit) for name, each in benchmark.metrics.items()},
         creep=benchmark.creep,
     )

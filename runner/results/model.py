@@ -48,6 +48,8 @@ class Model(Record, kw_only=True):
     nodes: list[SourceNode]
     parameters: int | None = None
     weight_bytes: int | None = None
+    flash_bytes: int | None = None
+    """Of a TFLite model, which is stored whole."""
     macs: int | None = None
     """The sum over its layers: a lower bound if any operator is `uncounted`."""
     operations: int | None = None
@@ -73,9 +75,9 @@ class Layer(Record, kw_only=True):
     output_shapes: list[Shape]
     fed_by: list[str] = []
     """The layers whose outputs it reads."""
-    seconds: float
+    seconds: float | None = None
     """Median self time."""
-    spread: tuple[float, float]
+    spread: tuple[float, float] | None = None
     """The lower and upper quartile of that time."""
     samples: list[float] = []
     """Its median in each profiled round."""
@@ -98,6 +100,13 @@ class Layer(Record, kw_only=True):
     """Of its output as it ran against the reference's, in dB."""
     own_sqnr: float | None = None
     """The same, with the reference given this layer's real inputs: the error that it adds itself."""
+    unsupported: str | None = None
+    """Why the runtime or the accelerator cannot run it."""
+
+    @property
+    def time(self) -> float:
+        """For sums: none if it was not timed."""
+        return self.seconds or 0.0
 
     @property
     def work(self) -> int | None:

@@ -69,6 +69,11 @@ class Examination:
         if state.error or state.hardware is None:
             return
         yield from self._machine(state.hardware)
+        if self.partition.kind == "mcu":
+            job = self._run(BenchmarkSpec(name="model", model=MODEL))
+            error, versions = job.error or job.benchmarks[0].error, job.benchmarks[0].versions
+            yield Check("models", "failed" if error else "ok", error or ", ".join(map(" ".join, versions.items())))
+            return
         if self.partition.kind == "docker" and not self.partition.image:
             yield Check("image", "warning", 'It has none, so only workflows with "container" run. Set "image".')
             return
@@ -127,9 +132,10 @@ class Examination:
         with tempfile.TemporaryDirectory() as folder:
             (tree := Path(folder, "tree")).mkdir()
             if spec.model:
-                from runner.models.architectures import squeezenet
+                from runner.models.architectures import perceptron, squeezenet
 
-                (tree / MODEL).write_bytes(squeezenet().SerializeToString())
+                model = perceptron() if self.partition.kind == "mcu" else squeezenet()
+                (tree / MODEL).write_bytes(model.SerializeToString())
             side = SideSpec(workflow=Workflow(path="", benchmarks=[spec]), source=WorkingTree(folder=str(tree)))
             base = msgspec.structs.replace(side) if against_itself else None
             job = JobSpec(run=None, partition=self.partition.name, head=side, base=base, gates="none")

@@ -10,6 +10,7 @@ from typing import Literal
 
 import msgspec
 
+from runner.config.boards import board_of
 from runner.config.home import Home
 from runner.config.settings import LOCAL, Fleet, Partition, Settings
 from runner.deadline import Deadline
@@ -107,6 +108,8 @@ def _look_at_machine(state: PartitionState, visit: Visit) -> None:
     partition = visit.partition
     with contextlib.closing(open_host(visit)) as host:
         state.hardware = msgspec.convert(host.ask(hardware.describe), Hardware)
+        if partition.kind == "mcu":
+            state.hardware = board_of(partition).hardware
         if partition.image or partition.containers == "run":
             from runner.partitions.docker_engine import Engine
 

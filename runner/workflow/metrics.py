@@ -13,6 +13,7 @@ CUDA_PREFIX = "cuda:::"
 ASKED_FOR = (*events.NAMES, "energy")
 _OF_COMMANDS = {"cpu_time": "s", "peak_memory": "B"}
 _OF_MODELS = {"load_time": "s", "first_inference": "s", "gpu_memory": "B", "gpu_energy": "J"}
+_OF_MODELS |= {"flash": "B", "ram": "B", "arena": "B"}
 UNASKED = (*_OF_COMMANDS, *_OF_MODELS)
 _UNITS = {"energy": "J", "br_misp_ratio": "share", "memory_bandwidth": "B/s"}
 _OTHER_NAMES = {"runtime": LATENCY, "duration_time": LATENCY, "memory": "peak_memory", "energy_pkg": "energy"}

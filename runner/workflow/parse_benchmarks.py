@@ -13,7 +13,7 @@ from runner.workflow import unsupported
 from runner.workflow.limits import parse_limits
 from runner.workflow.metrics import parse_gate, parse_higher, parse_metrics, units_of
 from runner.workflow.shapes import parse_shape
-from runner.workflow.spec import LATENCY, QUANTIZE_TYPES, BenchmarkSpec, Inputs, Quantize
+from runner.workflow.spec import LATENCY, QUANTIZE_TYPES, BenchmarkSpec, Inputs, Quantize, default_runtime
 
 _MERGED = ("env", "tags", "shapes", "options", "limits", "quantize")
 _PLAIN = (
@@ -27,7 +27,6 @@ _PLAIN = (
     "cwd",
     "python",
     "threads",
-    "runtime",
     "labels",
     "reference",
 )
@@ -96,6 +95,7 @@ def _benchmark(document: Document, name: str, key: Key, section: dict[str, Any])
         env=_texts(section, "env"),
         tags=_texts(section, "tags"),
         mode=mode,
+        runtime=section.get("runtime") or default_runtime(section.get("model", "")),
         profiler=None if "profiler" in ignored else section.get("profiler"),
         metrics=metrics,
         higher_is_better=parse_higher(section.get("higher_is_better")),
@@ -132,7 +132,7 @@ def _quantize(document: Document, key: Key, given: str | dict[str, Any] | None) 
 
 
 def _texts(section: dict[str, Any], field: str) -> dict[str, str]:
-    return {name: value or "" for name, value in section.get(field, {}).items()}
+    return {name: ", ".join(as_list(value)) for name, value in section.get(field, {}).items()}
 
 
 def _shapes(document: Document, key: Key, given: dict[str, Any]) -> dict[str, int | list[int]]:

@@ -24,6 +24,10 @@ QUANTIZE_TYPES = {
 DEFAULT_PULL_REQUEST_TYPES = ("opened", "synchronize", "reopened")
 
 
+def default_runtime(model: str) -> str:
+    return "litert" if model.lower().endswith((".tflite", ".lite")) else "onnxruntime"
+
+
 class Filter(Record):
     """`branches`, `tags` or `paths`, or the `-ignore` form of one."""
 

@@ -51,6 +51,25 @@ def small_cnn(first="conv"):
     return proto
 
 
+def residual_cnn(width=8):
+    random = np.random.default_rng(1)
+    biases = {name: random.normal(0, 0.1, size).astype(np.float32) for name, size in enumerate((8, width, 8, 10))}
+    return model(
+        """g (float[1,3,16,16] image) => (float[1,10] scores) {
+            [stem] a = Conv<pads=[1,1,1,1]>(image, w0, b0)\n [stem_relu] b = Relu(a)
+            [inner] c = Conv<pads=[1,1,1,1]>(b, w1, b1)\n [inner_relu] d = Relu(c)
+            [outer] e = Conv(d, w2, b2)\n [add] f = Add(e, b)\n [relu] g = Relu(f)
+            [pool] h = MaxPool<kernel_shape=[2,2], strides=[2,2]>(g)\n [flatten] i = Flatten(h)
+            [dense] scores = Gemm<transB=1>(i, w3, b3)
+        }""",
+        w0=(8, 3, 3, 3),
+        w1=(width, 8, 3, 3),
+        w2=(8, width, 1, 1),
+        w3=(10, 512),
+        **{f"b{number}": bias for number, bias in biases.items()},
+    )
+
+
 def decoder():
     """One attention block with a key-value cache, with the names and free dimensions that exporters give it."""
     cache = "float[batch_size,2,past_sequence_length,8]"

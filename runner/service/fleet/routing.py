@@ -1,8 +1,6 @@
 """Executing a job here or, for a fleet, elsewhere."""
 
-import importlib.util
-
-from runner.errors import DaisyError
+from runner.errors import require_extra
 from runner.jobs.execute import execute
 from runner.jobs.spec import JobContext, JobSpec
 from runner.results.run import JobResult
@@ -19,5 +17,4 @@ def execute_anywhere(job: JobSpec, context: JobContext) -> JobResult:
 
 
 def require_temporal() -> None:
-    if importlib.util.find_spec("temporalio") is None:
-        raise DaisyError("A fleet needs Temporal's SDK. Install it with: pip install 'daisy-runner[fleet]'")
+    require_extra("fleet", "temporalio", "A fleet")

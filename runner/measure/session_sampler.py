@@ -1,4 +1,4 @@
-"""One timed session of ONNX Runtime."""
+"""One timed session of a runtime in the probe."""
 
 from collections.abc import Callable
 from types import NoneType
@@ -6,7 +6,6 @@ from typing import Literal
 
 from runner.measure.probe_link import Probe
 from runner.measure.sampler import Metered, Reading, Sample, Seconds
-from runner.results.model import CPU
 from runner.results.record import Record
 from runner.workflow.spec import BenchmarkSpec
 
@@ -15,14 +14,20 @@ class Finished(Record):
     load_seconds: Seconds
     first_seconds: Seconds
     peak_memory: int | None
-    gpu_memory: int | None
-    gpu_energy: float | None
-    timed_runs: list[int]
-    graph: Literal["exact", "cpu-only"] | None
+    gpu_memory: int | None = None
+    gpu_energy: float | None = None
+    timed_runs: list[int] = []
+    graph: Literal["exact", "cpu-only"] | None = None
     """Which optimised graph was saved."""
+    slices: dict[str, list[Seconds]] = {}
+    """The times of operators that ran on their own."""
+    delegated: list[list[str]] | None = None
+    """The nodes of each part that a delegate took."""
 
 
-class OnnxSampler:
+class SessionSampler:
+    steady = False
+
     def __init__(
         self,
         probe: Probe,
@@ -37,7 +42,6 @@ class OnnxSampler:
         `meters` says which to read, and is empty for none.
         """
         self._checked, self._meters = checked, meters
-        self.steady = spec.threads == 1 and set(spec.providers) <= {CPU}
         self._probe = probe
         self._warmup = spec.warmup
         self._load = load

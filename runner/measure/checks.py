@@ -1,0 +1,86 @@
+"""Whether a model of any format computes the right thing on its partition."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import NoneType
+
+from runner.errors import (
+    CancelledError,
+    DaisyError,
+    InputError,
+    TimedOutError,
+    UnreachableError,
+    one_line,
+    without_output,
+)
+from runner.measure.hosted_model import HostedModel
+from runner.measure.probe_link import checking
+from runner.measure.runtime import Outputs
+from runner.models.exchange import Classifier
+from runner.results.benchmark import Benchmark
+from runner.results.correctness import ROUNDING, Accuracy, Agreement, Output, OutputChange
+
+
+def add_agreement(model: HostedModel, outputs: Outputs, result: Benchmark) -> None:
+    model.side.progress(f"{result.name}: comparing its outputs with the reference's")
+    problems: list[str] = []
+    with noting(problems, "Its outputs were not checked, for want of a reference"):
+        arguments = {"file": str(outputs.file), "generated": not model.spec.inputs}
+        result.agreement = model.analyst.call("checking.against_reference", Agreement, **arguments)
+    if problems and model.spec.reference:
+        raise InputError(f"reference: {model.spec.reference} cannot serve: {problems[0].partition(': ')[2]}")
+    result.notes += problems
+
+
+def add_accuracy(model: HostedModel, result: Benchmark, predict: Callable[[Path], list[list[int]]]) -> None:
+    """`predict` gives the likeliest classes of each sample in a file of feeds."""
+    analyst, chunk = model.analyst, model.folder / "chunk.npz"
+    model.side.progress(f"{result.name}: classifying the samples")
+    while analyst.call("checking.write_chunk", int, file=str(chunk), with_reference=result.agreement is not None):
+        analyst.call("checking.add_classes", NoneType, tops=predict(chunk))
+    result.accuracy = analyst.call("checking.accuracy", Accuracy)
+
+
+def add_accuracy_by_probe(model: HostedModel, result: Benchmark) -> None:
+    side, there = model.side, f"{model.remote}/chunk.npz"
+    classifier = model.analyst.call("checking.classifier", Classifier)
+    where = {"output": classifier.output, "batch": classifier.batch, "are_scores": classifier.are_scores}
+    with checking(side, model.spec, model.file, model.spec.providers, model.options) as probe:
+
+        def predict(chunk: Path) -> list[list[int]]:
+            side.workspace.put(chunk, there)
+            return probe.call("predict", list[list[int]], feeds=there, **where)
+
+        add_accuracy(model, result, predict)
+
+
+def output_change(model: HostedModel, head: Outputs, base: Outputs) -> OutputChange:
+    reasons = [] if head.feed == base.feed else ["The sides have different inputs."]
+    outputs: list[Output] = []
+    with noting(reasons, "They cannot be set against the base"):
+        if not reasons:
+            outputs = model.analyst.call(
+                "checking.against_base", list[Output], file=str(head.file), base_file=str(base.file)
+            )
+    if not (compared := [output for output in outputs if not output.random]):
+        return OutputChange(verdict="unknown", reason=[*reasons, "They are random by design."][0])
+    lowest = min((output.sqnr for output in compared if output.sqnr is not None), default=None)
+    errors = [output.largest_error for output in compared if output.largest_error is not None]
+    problem = next((f'"{output.name}" {output.problem}.' for output in compared if output.problem), None)
+    change = OutputChange(verdict="close" if any(errors) else "same", sqnr=lowest, reason=problem)
+    change.largest_error = max(errors, default=None)
+    if any(output.unequal for output in compared) or (lowest is not None and lowest < ROUNDING):
+        change.verdict = "different"
+    return change
+
+
+@contextlib.contextmanager
+def noting(notes: list[str], what: str) -> Iterator[None]:
+    """The times stand without it."""
+    try:
+        yield
+    except (CancelledError, TimedOutError, UnreachableError):
+        raise
+    except DaisyError as error:
+        notes.append(f"{what}: {one_line(without_output(str(error)), 500)}")

@@ -1,0 +1,89 @@
+"""The part of a model's analysis that is the same for every format: its inputs, samples and labels."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from runner.errors import DaisyError
+from runner.models import hub
+from runner.models.checking import Checking
+from runner.models.exchange import CHECKED_FILE, INPUTS_FILE, Download
+from runner.models.feeding import digest, make_feed
+from runner.models.samples import Feed, Intake, Samples, stacked
+from runner.models.static_shapes import Typed
+from runner.probe.arrays import read_arrays, write_arrays
+from runner.workflow.spec import Inputs
+
+MOST_CHECKED, MOST_CHECKED_BYTES = 16, 64_000_000
+
+
+class Analysing:
+    shown_as = "The model"
+    advice = "Export it again."
+    """For a model on which the analysis fails."""
+    checking: Checking
+    _intake: Intake
+    _outputs: list[str]
+    _shapes: dict[str, Typed]
+
+    def take_labels(self, path: str, copy: str | None) -> None:
+        samples = Samples(self._intake, self._recipe, self._files)
+        outputs = {name: self._shapes.get(name) for name in self._outputs}
+        self.checking.take_labels(samples, outputs, self._recipe.path if self._recipe else "", path, copy)
+
+    def write_feeds(self, file: str, calibration: str | None, files: dict[str, str], samples: int) -> int:
+        """Stacked. Returns how many."""
+        with self._about_it():
+            feeds = list(self._calibration(calibration, files, samples))
+        write_arrays(np, file, stacked(feeds))
+        return len(feeds)
+
+    def repeat_feed(self, file: str, times: int) -> None:
+        write_arrays(np, file, stacked([read_arrays(np, str(self._place / INPUTS_FILE))] * times))
+
+    def download(self, url: str, revision: str | None, login: bool) -> Download:
+        return hub.download(url, revision, login)
+
+    def _begin(self, folder: str, inputs: object, files: dict[str, str] | None) -> None:
+        self._place, self._files = Path(folder), files or {}
+        self._recipe = None if inputs is None else msgspec.convert(inputs, Inputs)
+
+    def _timed_feed(self, labelled: bool) -> tuple[Feed, list[str]]:
+        intake = self._intake
+        return make_feed(intake.declared, intake.graph, intake.shapes, self._recipe, self._files, of_samples=labelled)
+
+    def _write_checked(self, timed: Feed) -> str:
+        """Returns their hash."""
+        with self._about_it():
+            checked = stacked([timed, *self._more_feeds(timed)])
+        write_arrays(np, str(self._place / CHECKED_FILE), checked)
+        return digest(checked)
+
+    def _more_feeds(self, timed: Feed) -> list[Feed]:
+        """A set's first sample may be blank, and then any model agrees on it."""
+        if self._recipe is None:
+            return []
+        samples = Samples(self._intake, self._recipe, self._files)
+        if any(samples.first[name].shape != array.shape for name, array in timed.items()):
+            return []
+        size = sum(array.nbytes for array in timed.values())
+        size += sum(self._shapes[name].bytes for name in self._outputs if name in self._shapes)
+        count = min(len(samples), MOST_CHECKED, max(1, MOST_CHECKED_BYTES // max(size, 1)))
+        feeds = (samples.feed(index * len(samples) // count) for index in range(1, count))
+        return [feed for feed in feeds if all(feed[name].shape == array.shape for name, array in timed.items())]
+
+    def _calibration(self, path: str | None, files: dict[str, str], most: int) -> Iterator[Feed]:
+        """Images are prepared as the inputs are."""
+        recipe = None if path is None else msgspec.structs.replace(self._recipe or Inputs(path=""), path=path)
+        samples = Samples(self._intake, recipe, files)
+        return map(samples.feed, samples.spread(most))
+
+    @contextlib.contextmanager
+    def _about_it(self) -> Iterator[None]:
+        try:
+            yield
+        except DaisyError as error:
+            raise type(error)(f"{self.shown_as}: {error}") from None

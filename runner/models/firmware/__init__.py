@@ -1,0 +1,1 @@
+"""Turning an ONNX model into C or C++ for a microcontroller."""

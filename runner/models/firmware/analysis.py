@@ -1,0 +1,146 @@
+"""An ONNX model's way through the analysis process when it is for a microcontroller."""
+
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import onnx
+
+from runner.errors import DaisyError, one_line
+from runner.files import remove_tree
+from runner.models.analysis import Analysis
+from runner.models.closeness import sqnr
+from runner.models.exchange import CHECKED_FILE, QUANTISED_FILE
+from runner.models.firmware import aidge, emx
+from runner.models.firmware.exchange import Choices, Export, Port
+from runner.models.generating import Array
+from runner.models.quantising import drop_unused_domains, modernised
+from runner.models.reference import open_plainly
+from runner.models.samples import Feed
+from runner.probe.arrays import read_feeds, top_classes, write_arrays
+from runner.results.correctness import DIVERGED, ROUNDING
+from runner.results.model import CPU, Tensor
+
+USELESS = 10.0
+"""An int8 model with a lower SQNR has lost what it computed."""
+_INTEGER = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+
+
+class FirmwareAnalysis(Analysis):
+    _quantised: Path | None = None
+    _ports: list[Tensor]
+
+    def measure_instead(self, folder: str) -> None:
+        super().measure_instead(folder)
+        self._quantised = Path(folder, QUANTISED_FILE)
+
+    def export_with_aidge(self, choices: object, calibration: tuple[str | None, dict[str, str], int] | None) -> Export:
+        """Both exports leave their sources in the folder "export/code"."""
+        model, feeds = self._simplify(), self._feeds()
+        ports = [*self._model.inputs, *self._ports]
+        if [each.dtype for each in ports] != ["float32"] * 2 or self._is_integer():
+            raise DaisyError("it takes only a float32 model with one input and one output")
+        tuning = list(self._calibration(*calibration)) if calibration else []
+        samples, data = (np.array([feed[ports[0].name] for feed in each]) for each in (feeds + tuning, tuning))
+        how = msgspec.convert(choices, Choices)
+        self._export, simulated = aidge.export(model, ports, how, samples, data if tuning else None, self._folder)
+        if simulated is not None:
+            # Its outputs have a scale that it does not tell.
+            real, steps = np.array([self._host(feed)[0] for feed in tuning]), simulated[len(feeds) :].astype(float)
+            self._export.outputs[0].scale = scale = float((real * steps).sum() / max((steps * steps).sum(), 1))
+            if scale <= 0 or (found := sqnr(real, steps * scale)) < USELESS:
+                raise DaisyError(f"its int8 model is too far from the float one ({found if scale > 0 else 0:.1f} dB)")
+            self._expected, self._least = [[each * scale] for each in simulated[: len(feeds)]], DIVERGED
+        return self._export
+
+    def export_with_emx(self) -> Export:
+        self._export = emx.export(self._simplify(), self._model.inputs, self._ports, self._folder)
+        return self._export
+
+    def encode(self, file: str) -> list[str]:
+        """Each of those feeds as the board takes it."""
+        feeds = (zip(self._export.inputs, feed.values(), strict=True) for feed in read_feeds(np, file))
+        return [b"".join(_to_board(port, value) for port, value in feed).hex() for feed in feeds]
+
+    def keep_outputs(self, replies: list[str], file: str) -> str | None:
+        """Of the checked feeds. Returns how they are wrong, if they are."""
+        found = list(map(self._decode, replies))
+        named = {
+            f"{at} {name}": x for at, each in enumerate(found) for name, x in zip(self._outputs, each, strict=True)
+        }
+        write_arrays(np, file, named)
+        for at, name in enumerate(self._outputs):
+            due, got = (np.array([each[at] for each in side], np.float64) for side in (self._expected, found))
+            if (figure := sqnr(due, got)) < self._least:
+                worst = f"by up to {np.abs(due - got).max():.3g}, where the largest value is {np.abs(due).max():.3g}"
+                return f'"{name}" differs from the host\'s {worst} ({figure:.1f} dB)'
+        return None
+
+    def classes(self, replies: list[str]) -> list[list[int]]:
+        where = self.checking.classifier()
+        if where is None:
+            return []
+        outputs = (self._decode(reply)[self._outputs.index(where.output)] for reply in replies)
+        return [top for value in outputs for top in top_classes(np, value, where.batch, where.are_scores)]
+
+    def _simplify(self) -> onnx.ModelProto:
+        """By ONNX Runtime, whose profile of the result gives the layers. Integer nodes are fused too."""
+        import onnxruntime
+
+        self._folder = folder = self._place / "export"
+        remove_tree(folder)
+        folder.mkdir()
+        model = onnx.load(self._quantised) if self._quantised else self._whole()
+        onnx.save(self._fixed(modernised(model, upgrade=True)), folder / "whole.onnx")
+        self._session, feeds = open_plainly(folder / "whole.onnx"), self._feeds()
+        self._expected = list(map(self._host, feeds))
+        self._ports = [
+            Tensor(n, x.dtype.name, list(x.shape)) for n, x in zip(self._outputs, self._expected[0], strict=True)
+        ]
+        self._least = DIVERGED if self._is_integer() else ROUNDING
+        settings, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
+        settings.graph_optimization_level = (
+            levels.ORT_ENABLE_EXTENDED if self._is_integer() else levels.ORT_ENABLE_BASIC
+        )
+        settings.optimized_model_filepath, settings.log_severity_level = str(folder / "simple.onnx"), 4
+        settings.enable_profiling, settings.profile_file_prefix = True, str(folder / "profile")
+        settings.add_session_config_entry("session.qdqisint8allowed", "1")
+        unfused = ["ConvActivationFusion", "GemmActivationFusion", "MatMulActivationFusion"]
+        session = onnxruntime.InferenceSession(str(folder / "whole.onnx"), settings, [CPU], disabled_optimizers=unfused)
+        session.run(None, feeds[0])
+        self._first = None
+        self.add_profile(session.end_profiling(), str(folder / "simple.onnx"), [0])
+        simple = onnx.shape_inference.infer_shapes(onnx.load(folder / "simple.onnx"))
+        drop_unused_domains(simple)
+        return simple
+
+    def _is_integer(self) -> bool:
+        return any(node.op in _INTEGER or node.op.startswith("QLinear") for node in self._source.nodes)
+
+    def _feeds(self) -> list[Feed]:
+        return read_feeds(np, str(self._place / CHECKED_FILE))
+
+    def _host(self, feed: Feed) -> list[Array]:
+        try:
+            return list(self._session.run(self._outputs, feed))
+        except Exception as error:
+            raise DaisyError(f"it failed on the runner's CPU ({one_line(str(error), 300)})") from None
+
+    def _decode(self, reply: str) -> list[Array]:
+        content, values = bytes.fromhex(reply), []
+        for port in self._export.outputs:
+            first, *rest = port.shape or [1]
+            turned = port.channels_last and len(rest) > 1
+            value = np.frombuffer(content[: port.size], port.dtype).reshape(
+                [first, *rest[1:], rest[0]] if turned else port.shape
+            )
+            value = np.moveaxis(value, -1, 1) if turned else value
+            values.append(value if port.scale is None else value.astype(np.float32) * port.scale)
+            content = content[port.size :]
+        return values
+
+
+def _to_board(port: Port, value: Array) -> bytes:
+    if port.scale is not None:
+        value = np.clip(np.rint(value / port.scale), -aidge.STEPS, aidge.STEPS)
+    return (np.moveaxis(value, 1, -1) if port.channels_last else value).astype(port.dtype).tobytes()

@@ -1,0 +1,1 @@
+"""TFLite models. These modules need the `tflite` extra."""

@@ -1,0 +1,70 @@
+"""Arm's compiler for Ethos-U accelerators, for its estimates. Nothing runs."""
+
+import csv
+import re
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import msgspec
+
+from runner.errors import InputError, one_line
+from runner.models.exchange import VelaEstimate
+from runner.models.tflite.flatbuffer import Flatbuffer
+from runner.results.model import Layer
+
+NPU = "Ethos-U"
+_VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+_KIB = 1024
+
+
+def estimate(flat: Flatbuffer, layers: list[Layer], options: dict[str, str], place: Path) -> VelaEstimate:
+    if any(operator.op == "ethos-u" for operator in flat.operators):
+        raise InputError("Vela has compiled it already. Give the model that it was made from.")
+    (folder := place / "vela").mkdir()
+    (folder / "model.tflite").write_bytes(flat.numbered())
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    flags += ["--config=Arm/vela.ini"] * bool({"system-config", "memory-mode"} & options.keys())
+    argv = [sys.executable, "-Pm", "ethosu.vela", "model.tflite", "--verbose-performance", "--output-dir=.", *flags]
+    done = subprocess.run(argv, cwd=folder, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
+    tables = [next(folder.glob(pattern), None) for pattern in ("*_per-layer.csv", "*_summary_*.csv")]
+    if done.returncode or not (tables[0] and tables[1]):
+        last = "".join((done.stdout + done.stderr).strip().splitlines()[-1:])
+        raise InputError(f"Vela could not compile it: {one_line(last, 400)}")
+    rows, [total] = (list(csv.DictReader(file.read_text().splitlines())) for file in tables if file)
+    by_id = {layer.id: msgspec.structs.replace(layer, provider=NPU, cycles=0) for layer in layers}
+    _add_rows(flat, rows, by_id, int(options["accelerator-config"].rpartition("-")[2]))
+    _add_reasons(flat, done.stdout, by_id)
+    used = {name: round(_KIB * float(total[f"{name}_memory_used"])) for name in ("sram", "dram", "off_chip_flash")}
+    return VelaEstimate(
+        version=metadata.version("ethos-u-vela"),
+        hertz=float(total["core_clock"]),
+        cycles=round(float(total["cycles_total"])),
+        flash=(folder / "model_vela.tflite").stat().st_size,
+        ram=used["sram"] + used["dram"],
+        layers=list(by_id.values()),
+    )
+
+
+def _add_rows(flat: Flatbuffer, rows: list[dict[str, str]], layers: dict[str, Layer], macs_a_cycle: int) -> None:
+    """An operator may become many rows, of which the last has the name of its output."""
+    cycles = 0
+    for row in rows:
+        cycles += round(float(row["Op Cycles"]))
+        found = re.fullmatch(r"t(\d+)", row["Name"])
+        operator = flat.producers.get(int(found[1])) if found else None
+        while operator and operator.op in _VIEWS and operator.inputs[0] in flat.producers and row["Target"] == "NPU":
+            operator = flat.producers[operator.inputs[0]]  # A view is dropped, and lends its name.
+        if layer := layers.get(operator.id if operator else "") or (row is rows[-1] and [*layers.values()][-1]):
+            layer.cycles, cycles = (layer.cycles or 0) + cycles, 0
+            if row["Target"] != "NPU":
+                layer.unsupported = "Vela leaves it to the CPU."
+    for layer in layers.values():
+        layer.utilisation = layer.macs / layer.cycles / macs_a_cycle if layer.macs and layer.cycles else None
+
+
+def _add_reasons(flat: Flatbuffer, printed: str, layers: dict[str, Layer]) -> None:
+    for tensor, reason in re.findall(r"ofm = 't(\d+)'[^\n]*\n+\s*Reason: ([^\n]+)", printed):
+        if (operator := flat.producers.get(int(tensor))) and operator.id in layers:
+            layers[operator.id].unsupported = one_line(reason.strip(), 300)

@@ -1,0 +1,114 @@
+"""The runner's end of the text protocol, which templates/firmware/harness.c describes."""
+
+import contextlib
+import re
+import time
+import zlib
+from dataclasses import dataclass
+
+from runner.deadline import Deadline
+from runner.errors import DaisyError, UnreachableError, one_line
+from runner.partitions.boards.board import Board
+
+LOOPS = 100_000
+PING_SECONDS = 1.0
+_LINE = re.compile(rb"(DAISY [A-Z]+(?: [0-9a-f]+)*) \*([0-9a-f]{8})")
+_LOOKS_LIKE_ONE = re.compile(rb"DAISY|\*[0-9a-f]{8}$")
+_GARBLED = "Check the cable and the baud rate, and that nothing else has the port open."
+
+
+@dataclass(frozen=True)
+class Ready:
+    loop_ticks: int
+    stack_bytes: int
+
+
+@dataclass(frozen=True)
+class Expected:
+    """Of one firmware."""
+
+    build: int
+    output_bytes: int
+    steps: int
+
+
+class Dialogue:
+    def __init__(self, board: Board, expected: Expected, silence: float, deadline: Deadline) -> None:
+        self._board, self._expected, self._deadline = board, expected, deadline
+        self._silence, self._pending, self._is_up = silence + board.patience, b"", False
+        self._longest = 2 * expected.output_bytes + 9 * expected.steps + 10_000
+        self._noise = b""
+
+    def ping(self) -> Ready:
+        """Until it has answered once, it may still be starting, and what it sends may be anything."""
+        until = time.monotonic() + self._silence
+        while time.monotonic() < until:
+            self._send("PING")
+            wait = until if self._is_up else time.monotonic() + PING_SECONDS + self._board.patience
+            if (words := self._await("READY", wait)) and len(words) == 3:
+                build, ticks, stack = (int(word, 16) for word in words)
+                if build != self._expected.build:
+                    raise DaisyError(
+                        "The board runs other firmware than was just flashed. Check that its port is the right one."
+                    )
+                self._is_up = True
+                return Ready(ticks, stack)
+        if self._noise.strip():
+            raise UnreachableError(f'The board sent only garbled text: "{_shown(self._noise)}". {_GARBLED}')
+        raise UnreachableError(
+            f"The board said nothing for {self._silence:g} s. Check its power, its port and its description."
+        )
+
+    def run(self, inputs: str) -> tuple[str, list[int]]:
+        """The outputs, and each step's ticks."""
+        self._send(f"RUN {inputs}")
+        words = self._await("DONE", time.monotonic() + self._silence + len(inputs) / 10_000)
+        if words is None:
+            raise DaisyError(
+                f"The board fell silent for {self._silence:g} s in an inference. If one takes that long, raise the "
+                'partition\'s "link_timeout".'
+            )
+        if len(words) != 1 + self._expected.steps or len(words[0]) != 2 * self._expected.output_bytes:
+            raise DaisyError(f"The board's reply has the wrong length. {_GARBLED}")
+        return words[0], [int(word, 16) for word in words[1:]]
+
+    def close(self) -> None:
+        with contextlib.suppress(DaisyError):
+            self._send("END")
+        self._board.close()
+
+    def _send(self, words: str) -> None:
+        self._board.send(b"%s *%08x\n" % (words.encode(), zlib.adler32(words.encode())))
+
+    def _await(self, kind: str, until: float) -> list[str] | None:
+        while (line := self._line(until)) is not None:
+            found = _LINE.fullmatch(line)
+            if not (found and zlib.adler32(found[1]) == int(found[2], 16)):
+                if self._is_up and _LOOKS_LIKE_ONE.search(line):
+                    raise DaisyError(f'The board sent a garbled line: "{_shown(line)}". {_GARBLED}')
+                continue
+            _, said, *words = found[1].decode().split()
+            self._noise = b""
+            if said == kind:
+                return words
+            if said == "FAULT":
+                raise DaisyError(f"The firmware crashed (fault status 0x{''.join(words)}). Its stack may have run out.")
+            if self._is_up and said == "BOOT":
+                raise DaisyError("The board was reset midway. Check its power supply, and any watchdog.")
+            if self._is_up and said == "BAD":
+                raise DaisyError(f"The board received a garbled line. {_GARBLED}")
+        return None
+
+    def _line(self, until: float) -> bytes | None:
+        while b"\n" not in self._pending and len(self._pending) < self._longest:
+            self._deadline.check()
+            if time.monotonic() > until:
+                return None
+            chunk = self._board.receive()
+            self._pending, self._noise = self._pending + chunk, (self._noise + chunk)[:100]
+        line, _, self._pending = self._pending.partition(b"\n")
+        return line.strip()
+
+
+def _shown(text: bytes) -> str:
+    return one_line(text.strip().decode(errors="replace"), 60)
