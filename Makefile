@@ -38,7 +38,7 @@ $(BIN)/pip:
 
 # What a board's vendor ships: the oldest Python and ONNX Runtime that the probe supports, without this package.
 .venv/board: | $(BIN)/pip
-	$(CREATE) python=3.10 pip && $@/bin/pip install --quiet 'onnxruntime==1.15.*' 'numpy<2' || (rm -rf $@; false)
+	$(CREATE) python=3.10 pip && $@/bin/pip install --quiet 'onnxruntime==1.15.*' 'numpy<2' ai-edge-litert || (rm -rf $@; false)
 
 # 5,000 labelled MNIST digits (LeCun, Cortes and Burges), which this wheel ships.
 .venv/digits: | $(BIN)/pip

@@ -17,7 +17,7 @@ from runner.measure.rounds import Rounds, schedule
 from runner.measure.seat import Seat, Steps
 from runner.measure.side import Side
 from runner.measure.subject import PROFILED_BATCH, PROFILED_ROUNDS, Subject, count_once
-from runner.measure.turns import BaseFailedError
+from runner.measure.turns import BaseFailedError, UnlikeError
 from runner.results.benchmark import Benchmark
 from runner.results.record import Status
 from runner.results.run import JobResult
@@ -107,6 +107,8 @@ def _beside_base(head: Subject, spec: BenchmarkSpec, side: Side, against: Agains
     """Whatever the base does, the head is prepared afterwards, and keeps the rounds that it has taken."""
     against.side.log.section(spec.name)
     theirs = msgspec.structs.replace(against.spec, profiler=spec.profiler)  # That run is not timed.
+    if spec.mode == theirs.mode == "manual":  # A program's start is shared among its measurements.
+        theirs.measurements = spec.measurements
     against = dataclasses.replace(against, spec=theirs, side=_limited(theirs, against.side, seat))
     with contextlib.ExitStack() as stack:
         base = None
@@ -124,6 +126,8 @@ def _beside_base(head: Subject, spec: BenchmarkSpec, side: Side, against: Agains
 def _noting_failure(result: Benchmark) -> Iterator[None]:
     try:
         yield
+    except UnlikeError as error:
+        result.notes.append(f"There is no verdict: {error}, so the two are not timed alike.")
     except BaseFailedError as error:
         result.notes.append(f"{BASE_FAILED}{error}")
 

@@ -2,7 +2,7 @@
 
 import statistics
 
-from runner.errors import DaisyError, InputError
+from runner.errors import DaisyError, InputError, did_you_mean
 from runner.measure import metrics, shell_timer, valgrind
 from runner.measure.extra_run import extra_run
 from runner.measure.profilers import profile_command
@@ -13,7 +13,8 @@ from runner.measure.side import Side
 from runner.measure.timer import Outcome, Timer
 from runner.measure.timing_advice import advice
 from runner.results.benchmark import Benchmark
-from runner.workflow.spec import BenchmarkSpec
+from runner.workflow.metrics import ASKED_FOR, UNASKED
+from runner.workflow.spec import EVERY_CUSTOM, LATENCY, BenchmarkSpec
 
 NEVER_ENABLED = (
     'The command never wrote "enable" to $PERF_CTL_FIFO, so nothing was timed. Have it do that, '
@@ -83,10 +84,15 @@ class CommandSubject:
             self.result.unavailable |= outcome.metered.unavailable
         if self._spec.mode != "manual":
             return Sample(outcome.seconds, outcome.cpu_seconds if self._spec.mode == "automatic" else None), readings
+        try:
+            with self._side.reading(self._timer.output) as file:
+                seconds, reported = read_reported(file)
+        except FileNotFoundError:
+            raise DaisyError("The command removed $DAISY_CI_RUNTIME_OUTPUT. Append to it instead.") from None
         for reading in readings.values():
-            reading.source = reading.source and f"{reading.source}; a whole run"
-        with self._side.reading(self._timer.output) as file:
-            seconds, reported = read_reported(file)
+            if reading.source and len(seconds) > 1 and reading.unit not in ("share", "B/s"):
+                reading.value /= len(seconds)
+                reading.source += f"; the whole run over its {len(seconds)} measurements"
         if any(bool(sample.parts) != bool(seconds) for [sample] in self.rounds.samples[:1]):
             raise DaisyError("The command reported a duration_time in only some of its runs.")
         return Sample(statistics.median(seconds or [outcome.seconds]), None, seconds), readings | reported
@@ -100,7 +106,12 @@ class CommandSubject:
         if spec.mode == "manual" and not self.rounds.samples[0][0].parts:
             result.notes.append(NO_DURATION)
         result.notes += advice(spec, figures, self._outcomes[-1].stretches)
-        metrics.complete(result, spec, side, figures, lambda run: valgrind.count_command(run, self._command))
+        parts = len(self.rounds.samples[0][0].parts) or 1
+        metrics.complete(result, spec, side, figures, lambda run: valgrind.count_command(run, self._command, parts))
+        for name in (*spec.gated, *spec.higher_is_better) if in_full and spec.mode == "manual" else ():
+            if name not in (*result.metrics, *ASKED_FOR, *UNASKED, LATENCY, EVERY_CUSTOM):
+                hint = did_you_mean(name, result.metrics) or "."
+                raise DaisyError(f'"gate" or "higher_is_better" names "{name}", which the command did not report{hint}')
         if spec.profiler:
             self._add_profile()
 

@@ -8,15 +8,14 @@ import msgspec
 from runner.blame.differences import differences
 from runner.blame.functions import add_base_times, changed_functions
 from runner.blame.layers import changed_layers
-from runner.errors import DaisyError
 from runner.measure.counted import compare_counts
-from runner.measure.metrics import metric_changes
+from runner.measure.metric_changes import lost_metrics, metric_changes
 from runner.measure.pairing import Pairing
 from runner.measure.seat import Seat, Steps
 from runner.measure.side import Side
 from runner.measure.stopping import Plan
 from runner.measure.subject import Subject, count_once
-from runner.measure.turns import Turns
+from runner.measure.turns import Turns, UnlikeError
 from runner.results.comparison import Comparison, Difference, Verdict
 from runner.results.correctness import OutputChange
 from runner.workflow.spec import LATENCY, BenchmarkSpec
@@ -47,12 +46,12 @@ def compare(
     rules, turns = against.rules, against.turns
     with turns.of_base():
         base.prepare()
-        if base.result.versions.get("timer") != head.result.versions.get("timer"):
-            raise DaisyError("only one side's image has Python, so the two would not be timed alike.")
-        if against.spec.mode != spec.mode:
-            raise DaisyError(f'its "mode" is {against.spec.mode}, so the two would not be timed alike.')
-        if base.is_counted != head.is_counted:
-            raise DaisyError(f'its "runtime" is {against.spec.runtime}, so only one of the two is timed.')
+    if base.result.versions.get("timer") != head.result.versions.get("timer"):
+        raise UnlikeError("only one side's image has Python")
+    if against.spec.mode != spec.mode:
+        raise UnlikeError(f'the base\'s "mode" is {against.spec.mode}')
+    if base.is_counted != head.is_counted:
+        raise UnlikeError(f'the base\'s "runtime" is {against.spec.runtime}')
     if head.is_counted:
         with turns.of_base():
             count_once(base, in_full=False)
@@ -81,6 +80,8 @@ def compare(
     others = set(rules.gated) - {LATENCY}
     pairing = Pairing(base, head, turns, plan, lambda text: side.progress(f"{spec.name}: {text}"), seat, goes_on)
     comparison = yield from pairing.run()
+    if bool(base.rounds.samples[0][0].parts) != bool(head.rounds.samples[0][0].parts):
+        raise UnlikeError("only one side reports a duration_time")
     with turns.of_base():
         base.conclude(in_full=False)
     head.conclude(in_full=True)
@@ -92,6 +93,7 @@ def _explained(
 ) -> Comparison:
     rules, comparisons = against.rules, against.comparisons * len(against.rules.gated)
     comparison.metrics = metric_changes(base.result.metrics, head.result.metrics, rules, comparisons)
+    head.result.lost = sorted({*head.result.lost, *lost_metrics(base.result.metrics, head.result.metrics)})
     if base.result.profile and head.result.profile:
         comparison.functions = changed_functions(base.result.profile, head.result.profile)
         add_base_times(base.result.profile, head.result.profile)

@@ -15,6 +15,10 @@ from runner.workflow.spec import BenchmarkSpec
 SHARE_OF_TIME_LEFT = 0.5
 
 
+class NotHereError(DaisyError):
+    """The partition, and not the commit, is why the tool cannot be used."""
+
+
 class ExtraRun:
     def __init__(self, side: Side, spec: BenchmarkSpec) -> None:
         message = 'its extra run would have taken over half of the time that was left. Raise "timeout"'
@@ -64,4 +68,5 @@ def extra_run(side: Side, spec: BenchmarkSpec, result: Benchmark, name: str) -> 
         if isinstance(error, TimedOutError):
             side.deadline.check()
         result.unavailable[name] = str(error) if isinstance(error, DaisyError) else "the tool wrote no result"
+        result.lost += [name] * (name != "profile" and not isinstance(error, NotHereError))
     side.run(["rm", "-rf", run.folder])

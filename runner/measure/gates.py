@@ -2,7 +2,7 @@
 
 from runner.documents.quantities import scale_of
 from runner.results.benchmark import Benchmark
-from runner.results.comparison import Comparison, Gate
+from runner.results.comparison import Gate
 from runner.workflow.metrics import ASKED_FOR, UNASKED
 from runner.workflow.spec import LATENCY, OF_CORRECTNESS, UNITS, BenchmarkSpec, Limit
 
@@ -10,8 +10,8 @@ from runner.workflow.spec import LATENCY, OF_CORRECTNESS, UNITS, BenchmarkSpec, 
 def check_gates(result: Benchmark, rules: BenchmarkSpec) -> None:
     if result.status != "ok":
         return
-    if rules.gate and result.comparison:
-        _check_changes(result, result.comparison, rules)
+    if rules.gate:
+        result.gates += filter(None, (_check_change(result, name, rules) for name in rules.gated))
     values = _values(result, _has_reference(result, rules))
     for name, limit in rules.limits.items():
         is_metric = name not in UNITS or (result.kind == "command" and name not in (LATENCY, "memory"))
@@ -26,26 +26,29 @@ def check_gates(result: Benchmark, rules: BenchmarkSpec) -> None:
         result.gates.append(Gate(name=name, value=value, unit=unit, min=limit.min, max=limit.max, tripped=tripped))
 
 
-def _check_changes(result: Benchmark, comparison: Comparison, rules: BenchmarkSpec) -> None:
-    most = 1 + rules.threshold
-    for name in rules.gated:
-        gate = Gate(name=f"worse {name}", metric=name, value=None, unit="", max=most, tripped=False)
-        if name == LATENCY:
-            slower = comparison.verdict == "slower"
-            gate = Gate(name="slowdown", value=comparison.ratio, unit="", max=most, tripped=slower)
-        elif change := comparison.metrics.get(name):
-            gate.value, gate.tripped = change.ratio, change.verdict == "worse"
-            gate.min, gate.max = (1 / most, None) if change.higher_is_better else (None, most)
-        elif name not in result.metrics and not _is_excused(result, name):
-            gate.tripped = True
-        elif not comparison.identical:
-            result.notes.append(f'The gate on "{name}" was not checked: the two sides did not both measure it alike.')
-        if not (name == LATENCY and not result.has_times):
-            result.gates.append(gate)
+def _check_change(result: Benchmark, name: str, rules: BenchmarkSpec) -> Gate | None:
+    """A metric that the base has must not go missing, or a pull request could pass by no longer giving it."""
+    most, comparison = 1 + rules.threshold, result.comparison
+    if name == LATENCY:
+        if not (comparison and result.has_times):
+            return None
+        return Gate(name="slowdown", value=comparison.ratio, unit="", max=most, tripped=comparison.verdict == "slower")
+    gate = Gate(name=f"worse {name}", metric=name, value=None, unit="", max=most, tripped=name in result.lost)
+    if comparison is None:
+        gate.tripped = name not in result.metrics and not _is_excused(result, name)
+        return gate if gate.tripped else None
+    if change := comparison.metrics.get(name):
+        gate.value, gate.tripped = change.ratio, change.verdict == "worse"
+        gate.min, gate.max = (1 / most, None) if change.higher_is_better else (None, most)
+    elif comparison.identical and name in result.metrics:
+        gate.value = 1.0
+    return gate
 
 
 def _is_excused(result: Benchmark, name: str) -> bool:
     """Whether, if that metric is missing, the partition is the reason."""
+    if name in result.lost or (name == "cpu_time" and result.mode in ("control", "manual")):
+        return False
     return name in UNASKED or (name in ASKED_FOR and name in result.unavailable)
 
 

@@ -41,7 +41,7 @@ class McuModel(OnnxModel):
                 reasons.append(f"{generator} cannot export it: {error}.")
                 continue
             result.notes = list(dict.fromkeys(result.notes))
-            result.notes += [f"{reason} So {generator} did, whose plain C is slower." for reason in reasons]
+            result.notes += [f"{reason} So {generator} did, whose plain C is usually slower." for reason in reasons]
             return export, firmware
         raise DaisyError(f"{self.path}: {' '.join(reasons)}")
 
@@ -64,6 +64,8 @@ class McuModel(OnnxModel):
         result.options = {}
         if how := self.spec.quantize:
             fixed = {"reduce_range": bool(how.reduce_range), "activations": how.activations or "int8"}
+            if result.model and any(node.op == "MatMul" for node in result.model.nodes):
+                fixed["per_channel"] = False  # It has no such QLinearMatMul.
             self.quantise(msgspec.structs.replace(how, **fixed), result)
         return self.analyst.call("export_with_emx", Export)
 

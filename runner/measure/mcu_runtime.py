@@ -21,7 +21,7 @@ from runner.models.exchange import CHECKED_FILE, Explanation
 from runner.models.firmware.exchange import AIDGE, EMX
 from runner.partitions.boards.board import Board
 from runner.partitions.boards.dialogue import LOOPS, Dialogue
-from runner.partitions.boards.qemu import Qemu
+from runner.partitions.boards.qemu import COARSE, FINE, Qemu
 from runner.partitions.boards.serial_port import SerialBoard
 from runner.results.benchmark import Benchmark, Counts
 from runner.results.correctness import OutputChange
@@ -31,6 +31,7 @@ RUNS_FOR_CYCLES = 5
 """After one that fills the caches."""
 UNSTEADY = 0.005
 MOST_CYCLES_A_MAC = 20
+SMALL_LAYER = 2_000_000
 
 
 class McuRuntime(CountingRuntime):
@@ -106,7 +107,8 @@ class McuRuntime(CountingRuntime):
         if partition.serial or partition.flash or not board.qemu:
             return SerialBoard(partition, board, file, side.deadline)
         side.workspace.put(file, there := f"{self._model.remote}/firmware.elf")
-        return Qemu(board.qemu, there, side.workspace, side.deadline)
+        is_small = all(max(layer.macs or 0, layer.operations or 0) < SMALL_LAYER for layer, _ in self._layers)
+        return Qemu(board.qemu, FINE if is_small else COARSE, there, side.workspace, side.deadline)
 
     def _validate(self, replies: list[str]) -> None:
         """Some exports are wrong without any error."""
@@ -121,7 +123,7 @@ class McuRuntime(CountingRuntime):
         totals, notes = sorted(map(sum, runs)), self._result.notes
         if not (loop_ticks and totals[0]):
             raise DaisyError(f'The counter of {self._board.name} does not run. Check "counter" in its description.')
-        each = float(f"{2 * LOOPS / loop_ticks:.3g}") if self._board.is_emulated else 1
+        each = float(f"{2 * LOOPS / loop_ticks:.4g}") if self._board.is_emulated else 1
         self._counts = [round(each * statistics.median(ticks)) for ticks in zip(*runs, strict=True)]
         if totals[-1] > (1 + UNSTEADY) * totals[0]:
             notes.append(f"The cycles varied by {totals[-1] / totals[0] - 1:.1%}; a change as small as that is noise.")

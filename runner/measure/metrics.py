@@ -1,19 +1,14 @@
-"""Completing a benchmark's metrics once its rounds are over, and setting them against the base's."""
+"""Completing a benchmark's metrics once its rounds are over."""
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from runner.errors import listed
-from runner.measure import reported
 from runner.measure.extra_run import ExtraRun, extra_run
 from runner.measure.side import Side
 from runner.results.benchmark import Benchmark, Metric
-from runner.results.comparison import MetricChange
-from runner.stats.verdict import LEAST_ROUNDS, Judgement, judge, judge_count
 from runner.workflow.metrics import ASKED_FOR, CUDA_PREFIX
-from runner.workflow.spec import EVERY_CUSTOM, BenchmarkSpec
+from runner.workflow.spec import BenchmarkSpec
 
 
 def metered(spec: BenchmarkSpec) -> list[str]:
@@ -51,47 +46,3 @@ def unavailable_notes(result: Benchmark) -> list[str]:
         names[why].append("the profile" if name == "profile" else f'"{name}"')
     notes = (f"Unavailable on this partition: {listed(each, 20)}, because {why}" for why, each in names.items())
     return [note if note.endswith(".") or "\n" in note else f"{note}." for note in notes]
-
-
-def metric_changes(
-    base: Mapping[str, Metric], head: Mapping[str, Metric], rules: BenchmarkSpec, comparisons: int
-) -> dict[str, MetricChange]:
-    """Of those that both sides obtained in the same way."""
-    changes = {}
-    for name, ours in head.items():
-        theirs = base.get(name)
-        if theirs and (theirs.unit, theirs.repeats, len(theirs.samples)) == (
-            ours.unit,
-            ours.repeats,
-            len(ours.samples),
-        ):
-            higher = name in (*rules.higher_is_better, "memory_bandwidth")
-            higher |= EVERY_CUSTOM in rules.higher_is_better and ours.source == reported.SOURCE and name != "energy"
-            found = _judge(theirs, ours, rules, comparisons)
-            words: dict[str, Any] = (
-                {"slower": "better", "faster": "worse"} if higher else {"slower": "worse", "faster": "better"}
-            )
-            changes[name] = MetricChange(
-                verdict=words.get(found.verdict, found.verdict),
-                base=theirs.median,
-                ratio=found.ratio,
-                interval=found.interval,
-                higher_is_better=higher,
-            )
-    return changes
-
-
-def _judge(base: Metric, head: Metric, rules: BenchmarkSpec, comparisons: int) -> Judgement:
-    """Slower stands for more."""
-    if min(*base.samples, *head.samples) > 0:
-        if head.repeats:
-            return judge_count(head.median / base.median, rules.threshold)
-        ratios = [math.log(ours) - math.log(theirs) for theirs, ours in zip(base.samples, head.samples, strict=True)]
-        return judge(ratios, rules.threshold, comparisons=comparisons, repeated=not rules.is_exact)
-    # There is no ratio, as for a count of errors that was zero, so only what is the same in every round is judged.
-    if len(head.samples) < LEAST_ROUNDS or len({*base.samples}) > 1 or len({*head.samples}) > 1:
-        return Judgement("inconclusive")
-    change = head.median - base.median
-    if abs(change) <= rules.threshold * abs(base.median):
-        return Judgement("unchanged")
-    return Judgement("slower" if change > 0 else "faster")

@@ -7,9 +7,9 @@ from types import NoneType
 
 import msgspec
 
-from runner.errors import DaisyError, InputError
+from runner.errors import InputError
 from runner.measure import checks, metrics, onnx_checks, valgrind
-from runner.measure.extra_run import ExtraRun
+from runner.measure.extra_run import ExtraRun, NotHereError
 from runner.measure.onnx_model import OnnxModel
 from runner.measure.probe_link import Probe, start_probe
 from runner.measure.runtime import Outputs
@@ -23,7 +23,6 @@ from runner.results.model import CPU
 from runner.workflow.spec import BenchmarkSpec
 
 _STOP_SPINNING = {"session.force_spinning_stop": "1"}
-_NO_SPINNING = {"session.intra_op.allow_spinning": "0"}
 
 
 class OnnxRuntime:
@@ -69,10 +68,12 @@ class OnnxRuntime:
 
     def infer_marked(self, run: ExtraRun, under: Sequence[str]) -> None:
         spec, side = self._spec, run.side
-        if set(spec.providers) - {CPU}:
-            raise DaisyError("there is no counter, and valgrind counts only a model that runs on the CPU's provider")
+        if set(spec.providers) - {CPU} or spec.threads > 1:
+            raise NotHereError(
+                "there is no counter, and valgrind counts only a model that runs on one thread of the CPU"
+            )
         with contextlib.closing(start_probe(side, spec, "onnx", side.environment(spec), under)) as probe:
-            self._load(probe, self._model.options | _NO_SPINNING, None)
+            self._load(probe, self._model.options, None)
             probe.call("marked_runs", NoneType, count=valgrind.INFERENCES)
 
     def fingerprint(self) -> str | None:

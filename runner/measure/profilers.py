@@ -14,7 +14,7 @@ from runner.partitions.running import how_it_ended, quoted
 from runner.probe.counters import FORBIDDEN
 from runner.results.profile import Profile
 
-WANTED_SAMPLES = 3000
+WANTED_SAMPLES, LEAST_SAMPLES = 3000, 10
 _PERF_FRAME = re.compile(r"\s+[0-9a-f]+ (.*) \((.*)\)$")
 _PYTHON_FRAME = re.compile(r"(.*) \(([^()]*)\)")
 _BEFORE_MAIN = re.compile(r"_start|__libc_start\w*|_{0,2}(GI___)?clone3?|start_thread")
@@ -27,9 +27,9 @@ def profile_command(run: ExtraRun, command: str, cpu_seconds: float, *, is_measu
     # An odd rate does not keep step with a program's own timers.
     rate = int(min(fastest, max(5, WANTED_SAMPLES / max(cpu_seconds, 1e-3)))) | 1
     stacks = record(run, command, rate)
-    if not stacks:
+    if stacks.total() < LEAST_SAMPLES:
         why = ", or it runs no Python" if name == "py-spy" else ""
-        raise DaisyError(f"{name} took no sample: the command computes for too short a time{why}")
+        raise DaisyError(f"{name} took too few samples: the command computes for too short a time{why}")
     covers = "the enabled stretches" if (name, run.spec.mode) == ("perf", "control") else "the whole command"
     covers += ", outside the kernel" * (name == "perf")
     return summarise(stacks, name, covers, cpu_seconds if is_measured else stacks.total() / rate)
@@ -83,6 +83,7 @@ def _py_spy(run: ExtraRun, command: str, rate: int) -> Stacks:
     noting = shlex.quote(f'"$@"; echo $? >{run.path("status")}')
     spied = f"{start} --output {run.path('stacks')} -- /bin/sh -c {noting} sh"
     run.command_under("py-spy", f'_spy() {{ {spied} "$@" || :; return "$(cat {run.path("status")})"; }}; _spy', command)
+    run.require("touch stacks", "touch")
     with run.side.reading(f"{run.folder}/stacks") as lines:
         return read_folded(lines)
 

@@ -9,6 +9,7 @@ from runner.results.profile import Frame, Function, Profile
 
 MOST_FUNCTIONS, MOST_FRAMES, DEEPEST = 100, 400, 60
 LONGEST_NAME = 120
+THINNEST = 0.005
 
 
 class Call(NamedTuple):
@@ -38,7 +39,8 @@ def summarise(stacks: Stacks, profiler: str, covers: str, seconds: float) -> Pro
         for call, n in own.most_common(MOST_FUNCTIONS)
     ]
     # No box is wider than its caller's, so the widest bring their callers with them.
-    kept = sorted(sorted(paths, key=lambda path: (-paths[path], len(path)))[:MOST_FRAMES])
+    wide = (path for path in paths if paths[path] >= THINNEST * samples)
+    kept = sorted(sorted(wide, key=lambda path: (-paths[path], len(path)))[:MOST_FRAMES])
     place = {path: index for index, path in enumerate(kept)}
     frames = [Frame(name=path[-1], parent=place.get(path[:-1]), seconds=time(paths[path])) for path in kept]
     return Profile(

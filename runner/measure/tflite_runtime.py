@@ -12,7 +12,7 @@ import msgspec
 from runner.errors import DaisyError, InputError, listed, unknown
 from runner.measure import checks, metrics, valgrind
 from runner.measure.compiling import COMPILERS
-from runner.measure.extra_run import ExtraRun
+from runner.measure.extra_run import ExtraRun, NotHereError
 from runner.measure.probe_link import Probe, start_probe
 from runner.measure.runtime import Outputs
 from runner.measure.sampler import Sampler
@@ -83,7 +83,9 @@ class TfliteRuntime:
 
     def infer_marked(self, run: ExtraRun, under: Sequence[str]) -> None:
         if self._provider not in KERNELS or self._spec.threads > 1:
-            raise DaisyError("there is no counter, and valgrind counts only a model that runs on one thread of the CPU")
+            raise NotHereError(
+                "there is no counter, and valgrind counts only a model that runs on one thread of the CPU"
+            )
         with contextlib.closing(self._spawn(run.side, under)) as probe:
             self._load(probe)
             probe.call("marked_runs", NoneType, count=valgrind.INFERENCES)

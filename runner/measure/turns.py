@@ -13,6 +13,10 @@ class BaseFailedError(Exception):
     """Not a DaisyError, so that it is never recorded as the head's failure."""
 
 
+class UnlikeError(BaseFailedError):
+    """The two sides would not be timed in the same way."""
+
+
 @dataclass(frozen=True)
 class Turns:
     head: Stopwatch

@@ -71,6 +71,8 @@ def measure_in_turns(tasks: list[Task], side: Side) -> None:
                 rounds=rounds,
             )
             task.result.baselines.append(ratio)
+        elif task.result.status == "ok":
+            task.result.notes.append(f"There is no ratio to {other.spec.name}, which failed or is not measured alike.")
 
 
 def _kind(result: Benchmark) -> object:

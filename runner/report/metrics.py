@@ -9,7 +9,7 @@ from runner.results.profile import FunctionChange, Profile
 
 _TITLES = {"cpu_time": "CPU time", "peak_memory": "Peak memory", "energy": "Energy", "gpu_energy": "GPU energy"}
 _TITLES |= {"load_time": "Load time", "first_inference": "First inference", "gpu_memory": "GPU memory"}
-_TITLES |= {"flash": "Flash", "ram": "RAM", "arena": "Arena"}
+_TITLES |= {"flash": "Flash", "ram": "RAM", "arena": "Arena", "instructions": "Instructions", "cycles": "Cycles"}
 
 
 def title(name: str) -> str:
@@ -29,15 +29,16 @@ def asked(benchmark: Benchmark) -> dict[str, Metric]:
 def changed(benchmark: Benchmark) -> dict[str, MetricChange]:
     """Of those, the ones that got worse, then the ones that got better."""
     changes = benchmark.comparison.metrics if benchmark.comparison else {}
-    found = {name: changes[name] for name in asked(benchmark) if name in changes}
+    said = (benchmark.counts.unit, "energy") if benchmark.counts else ()  # By the verdict.
+    found = {name: changes[name] for name in asked(benchmark) if name in changes and name not in said}
     return {name: each for word in ("worse", "better") for name, each in found.items() if each.verdict == word}
 
 
 def change(benchmark: Benchmark, name: str, quote: Callable[[str], str] = str) -> str:
-    """Such as "instructions is worse: 1.20 G → 1.31 G (+9.2%)"."""
+    """Such as "Instructions got worse: 1.20 G → 1.31 G (+9.2%)"."""
     metric, found = benchmark.metrics[name], changed(benchmark)[name]
     by = f" ({units.signed(found.ratio)})" if found.ratio else ""
-    return f"{quote(title(name))} is {found.verdict}: {units.quantity(found.base, metric.unit)} → {figure(metric)}{by}"
+    return f"{quote(title(name))} got {found.verdict}: {units.quantity(found.base, metric.unit)} → {figure(metric)}{by}"
 
 
 def factor(ratio: float | None) -> str:
@@ -49,6 +50,8 @@ def factors(interval: tuple[float, float] | None) -> str:
 
 
 def against_baseline(ratio: BaselineRatio) -> str:
+    if ratio.ratio is None:
+        return f"No ratio to {ratio.baseline}: one of the times is zero."
     return f"{factor(ratio.ratio)} the time of {ratio.baseline} ({factors(ratio.interval)})"
 
 

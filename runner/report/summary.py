@@ -30,7 +30,7 @@ def notable(jobs: Iterable[JobResult]) -> list[tuple[JobResult, Benchmark]]:
             tripped,
             correctness.is_alarming(benchmark),
             verdict == "faster",
-            bool(metrics.changed(benchmark)),
+            bool(metrics.changed(benchmark) or verdicts.undecided(benchmark)),
         ]
 
     def rank(benchmark: Benchmark) -> tuple[int, float]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from runner.errors import without_output
 from runner.report import correctness, metrics, units
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Change, Comparison, Creep, Difference, Gate, LayerChange, MetricChange
@@ -113,12 +114,15 @@ def remarks(benchmark: Benchmark) -> list[tuple[str, str]]:
     found = [
         ("failed" if gate.blocks else "accepted", _gate(gate, benchmark)) for gate in benchmark.gates if gate.tripped
     ]
+    found += [("notice", text) for text in undecided(benchmark)]
     found += [("notice", text) for text in correctness.remarks(benchmark)]
     if not benchmark.has_times:
         found.append(("notice", "The accelerator was emulated, so the times are not the chip's."))
     found += [("notice", f"{metrics.change(benchmark, name)}.") for name in metrics.changed(benchmark)]
     if comparison := benchmark.comparison:
-        if comparison.verdict == "slower" and not any(gate.name == "slowdown" for gate in benchmark.gates):
+        if comparison.verdict == "slower" and not any(
+            gate.name == "slowdown" or gate.tripped for gate in benchmark.gates
+        ):
             found.append(("notice", "No gate applies, so the slowdown does not fail the check."))
         if comparison.threshold >= 1 and comparison.verdict == "unchanged":
             found.append(("notice", f"The threshold is {comparison.threshold:.0%}. It is a share: 0.03 is 3%."))
@@ -131,6 +135,18 @@ def remarks(benchmark: Benchmark) -> list[tuple[str, str]]:
     return found
 
 
+def undecided(benchmark: Benchmark) -> list[str]:
+    """Of the gates on metrics that passed for want of a verdict."""
+    changes, found = benchmark.comparison.metrics if benchmark.comparison else {}, []
+    for gate in (gate for gate in benchmark.gates if gate.metric and not gate.tripped):
+        name, change = metrics.title(gate.metric or ""), changes.get(gate.metric or "")
+        if change is None and gate.value is None:
+            found.append(f"The gate on {name} was not checked: the two sides did not both measure it alike.")
+        elif change and change.verdict == "inconclusive":
+            found.append(f"The gate on {name} passes, but its comparison is inconclusive.")
+    return found
+
+
 def creep(found: Creep) -> str:
     return (
         f"Creep: {amount(found.ratio)} over the {found.commits} measured commits since {found.since[:10]}, "
@@ -139,27 +155,34 @@ def creep(found: Creep) -> str:
 
 
 def _gate(gate: Gate, benchmark: Benchmark) -> str:
+    titles = _LIMITS if benchmark.model or gate.name not in benchmark.metrics else {}
+
     def shown(figure: float | None) -> str:
-        if gate.name in _FORMS and figure is not None:
+        if gate.name in _FORMS and benchmark.model and figure is not None:
             return _FORMS[gate.name](figure)
         return units.quantity(figure, gate.unit)
 
     if gate.name == "slowdown":
         text = f"The slowdown is over the threshold of {100 * ((gate.max or 1) - 1):.3g}%."
-    elif gate.metric and gate.metric in benchmark.metrics:
+    elif gate.metric and gate.metric in benchmark.metrics and gate.metric not in benchmark.lost:
         text = f"{metrics.title(gate.metric)} has a gate, and is worse than in the base."
     elif gate.value is None:
-        name = _LIMITS.get(gate.name, metrics.title(gate.metric or gate.name))
+        name = titles.get(gate.name, metrics.title(gate.metric or gate.name))
         text = f"{name} has a {'gate' if gate.metric else 'limit'}, and could not be measured."
         needs = "a float reference" if gate.name == "sqnr" else "labels and a float reference"
-        text += f" It needs {needs}." if gate.name in _FORMS else " It was not reported, or not in that unit."
+        why = benchmark.unavailable.get(gate.metric or gate.name, "it was not reported, or not in that unit")
+        text += (
+            f" It needs {needs}."
+            if gate.name in _FORMS and benchmark.model
+            else f" That is because {without_output(why).rstrip('.')}."
+        )
     else:
         low = gate.min is not None and (gate.value or 0) < gate.min
         bound = gate.min if low else gate.max
         figures = [shown(gate.value), shown(bound)]
         if figures[0] == figures[1]:
             figures = [f"{figure:,.12g} {gate.unit.replace('share', '')}".strip() for figure in (gate.value, bound)]
-        name, side = _LIMITS.get(gate.name, metrics.title(gate.name)), "under" if low else "over"
+        name, side = titles.get(gate.name, metrics.title(gate.name)), "under" if low else "over"
         text = f"{name}: {figures[0]} is {side} the limit of {figures[1]}."
     if accepted := gate.accepted:
         return f"{text} Accepted by {accepted.by} for run {accepted.run}: “{accepted.reason}”"

@@ -102,6 +102,8 @@ class Benchmark(Record, kw_only=True):
     metrics: dict[str, Metric] = {}
     unavailable: dict[str, str] = {}
     """Why each metric that was asked for, or "profile", is missing. The notes say so too."""
+    lost: list[str] = []
+    """Metrics that are missing, or cannot be set against the base's, through no fault of the partition."""
     profile: Profile | None = None
     baselines: list[BaselineRatio] = []
     temperature: float | None = None

@@ -89,10 +89,11 @@ def _setting(job: JobResult, benchmark: Benchmark) -> dict[str, str]:
     read = {file.sha256 for file in (*model.files, *model.input_files)} if model else None
     data = sorted(file.sha256 for file in job.data if read is None or file.sha256 in read)
     software = hardware and (hardware.system, hardware.image, [gpu.driver for gpu in hardware.gpus])
+    estimated = sorted(name for name, each in benchmark.metrics.items() if each.estimated and each.unit == "J")
     parts = {
         "hardware": hardware and _what_it_is(hardware),
         "runtime": (software, sorted(benchmark.versions.items()), benchmark.providers),
-        "options": (benchmark.threads, benchmark.mode, sorted(benchmark.settings.items())),
+        "options": (benchmark.threads, benchmark.mode, sorted(benchmark.settings.items()), estimated),
         "data": (data, model and model.revision),
     }
     return {name: hashlib.sha256(to_json(part)).hexdigest()[:12] for name, part in parts.items()}

@@ -86,3 +86,14 @@ def judge_count(ratio: float, threshold: float) -> Judgement:
     """For a count that repeats."""
     changed = abs(math.log(ratio)) > math.log1p(threshold)
     return Judgement(("slower" if ratio > 1 else "faster") if changed else "unchanged", ratio, (ratio, ratio), 0.0)
+
+
+def judge_differences(differences: Sequence[float], least: float, comparisons: int) -> Judgement:
+    """For what has no ratio, such as a number of errors that was zero. `least` is the difference that counts."""
+    if len(differences) < LEAST_ROUNDS or max(map(abs, differences)) > 1e100:
+        return Judgement("inconclusive")
+    found = estimate(differences)
+    size = abs(found.centre)
+    if size > least and size - found.margin(ALPHA * _ALARM_SHARE / comparisons) > least / 2:
+        return Judgement("slower" if found.centre > 0 else "faster")
+    return Judgement("unchanged" if size + found.margin(ALPHA) <= least else "inconclusive")

@@ -39,7 +39,7 @@ def _limit(document: Document, key: Key, bounds: dict[str, Any], unit: str | Non
     def bound(end: str) -> float | None:
         if end not in bounds:
             return None
-        text = str(bounds[end]).strip()
+        text = str(bounds[end]).strip().removesuffix("%" * (unit is None))
         sign = -1 if unit is None and text.startswith("-") else 1
         value = quantity(document, (*key, end), text[sign < 0 :], unit or "")
         return value and sign * value

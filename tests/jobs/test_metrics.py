@@ -6,11 +6,16 @@ import msgspec
 import psutil
 import pytest
 
+from runner.measure.metric_changes import metric_changes
+from runner.probe.meters import Meters
 from runner.report import markdown
+from runner.results.benchmark import Metric
 from runner.results.run import JobResult
+from runner.workflow.spec import BenchmarkSpec
 from tests.support import graphs, needs
 
 COUNTING = "awk 'BEGIN {{ for (i = 0; i < {}; i++) sum += i }}'"
+THREADED = "int main() { pthread_t t; pthread_create(&t, 0, f, 0); return pthread_join(t, 0); }"
 PROGRAM = """
     def steady(): sum(i * i for i in range(1_500_000))
     def grown():
@@ -132,3 +137,23 @@ def test_endless_output_is_cut(daisy, project):
     daisy.finish(process)
     log = daisy.log(1)
     assert (len(log) < 1_200_000, "the end" in log, most < 250e6) == (True, True, True)
+
+
+def test_a_count_that_fails_trips_its_gate_and_threads_are_counted_again(daisy, project):
+    needs.program("valgrind")
+    meters = Meters(["instructions"], None)
+    meters.attach(0)
+    if meters.over_loop(list)["readings"]:
+        pytest.skip("this CPU counts instructions itself")
+    project.write("t.c", "#include <pthread.h>\nvoid *f(void *x) { return x; }\n" + THREADED)
+    asked = {"metrics": "instructions", "gate": "instructions"}
+    broken = asked | {"command": "true", "env": {"VALGRIND_OPTS": "--bogus"}}
+    project.workflow({"broken": broken, "threads": asked | {"command": "./t"}}, build="cc -pthread t.c -o t")
+    broken, threads = daisy.job(project, status=1)["benchmarks"]
+    assert [gate["tripped"] for gate in broken["gates"]] == [True]
+    assert len(threads["metrics"]["instructions"]["samples"]) == 4
+
+
+def test_measured_energy_is_not_set_against_an_estimate():
+    measured, estimated = (Metric("J", 1, [1] * 4, "a source", estimated=each) for each in (False, True))
+    assert metric_changes({"energy": estimated}, {"energy": measured}, BenchmarkSpec(name=""), 1) == {}

@@ -93,9 +93,44 @@ def test_reports_are_read_as_programs_write_them():
         ("duration_time,s,nan", "finite"),
         ("duration_time,kg,1", "must be a time"),
         ("duration_time,s,-1", "must be a time"),
+        ("duration_time,s,0", "is 0"),
         ("a,ms,1\na,s,1", ":2: "),
     ],
 )
 def test_a_bad_report_is_refused_with_its_line(text, words):
     with pytest.raises(DaisyError, match=words):
         read_reported(io.StringIO(text))
+
+
+def test_a_gate_cannot_be_passed_by_zero_another_unit_or_silence(daisy, project):
+    cases = {
+        "from zero": ("it,,0", "it,,600"),
+        "negative": ("it,,-900", "it,,-10"),
+        "unit": ("it,ms,10", "it,s,5"),
+        "other kind": ("it,ms,10", "it,apples,1"),
+        "same time": ("it,ms,2000", "it,s,2"),
+        "energy": ("energy-pkg,Joules,1", "other,,1"),
+    }
+    for side in (0, 1):
+        gates = {name: {"gate": "energy" if name == "energy" else "it"} for name in cases}
+        project.workflow(
+            {name: reporting("duration_time,s,1", both[side]) | gates[name] for name, both in cases.items()}
+        )
+        if not side:
+            project.commit()
+    found = daisy.job(project, "--base", "HEAD", status=1)["benchmarks"]
+    assert [each["name"] for each in found if not each["gates"][0]["tripped"]] == ["same time"]
+
+
+def test_mistyped_names_fail_and_reported_memory_meets_its_limit(daisy, project):
+    given = reporting("duration_time,s,1", "throughput,,5", "memory,MB,900")
+    limited = given | {"limits": {"memory": {"max": "200MB"}}}
+    project.workflow({"higher": given | {"higher_is_better": "thruput"}, "memory": limited})
+    higher, memory = daisy.job(project, status=1)["benchmarks"]
+    assert 'did you mean "throughput"' in higher["error"]
+    assert [(gate["value"], gate["tripped"]) for gate in memory["gates"]] == [(9e8, True)]
+
+
+def test_the_times_within_a_measurement_add_up():
+    text = f"duration_time,s,1\nduration_time,s,2\n{MARKER}\nduration_time,s,4\n{MARKER}\n"
+    assert read_reported(io.StringIO(text))[0] == [3, 4]

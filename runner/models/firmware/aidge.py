@@ -73,7 +73,14 @@ def _tidy(model: onnx.ModelProto) -> None:
     for number, node in enumerate(graph.node):
         node.name, given = f"n{number}n", {each.name: each for each in node.attribute}
         readers = {other.op_type for other in graph.node if node.output[0] in other.input}
-        if node.op_type == "Reshape" and ranks.get(node.output[0]) == 2 and readers == {"Gemm"}:
+        is_matrix = ranks.get(node.output[0]) == 2
+        if node.op_type == "MatMul" and is_matrix and node.input[1] in weights:
+            node.op_type = "Gemm"
+        if node.op_type == "Gemm" and len(node.input) == 2 and node.input[1] in weights:
+            columns = weights[node.input[1]].dims[0 if "transB" in given and given["transB"].i else 1]
+            graph.initializer.append(numpy_helper.from_array(np.zeros(columns, np.float32), f"bias_{number}"))
+            node.input.append(f"bias_{number}")
+        if node.op_type == "Reshape" and is_matrix and readers and readers <= {"Gemm", "MatMul"}:
             node.CopyFrom(helper.make_node("Flatten", node.input[:1], node.output, node.name))
         if node.op_type == "Gemm" and node.input[1] in weights and not ("transB" in given and given["transB"].i):
             turned = numpy_helper.to_array(weights[node.input[1]]).T.copy()

@@ -8,9 +8,11 @@ from runner.errors import DaisyError
 from runner.partitions.running import NOT_FOUND, Running, how_it_ended, quoted
 from runner.partitions.workspace import Workspace
 
-# An instruction is 8 ns of its time, whatever the host does, so a tick of 25 MHz is five of them. Semihosting stays
-# off: it would give firmware the host's files.
-OPTIONS = ("-display", "none", "-monitor", "none", "-nic", "none", "-icount", "shift=3,sleep=off")
+# Semihosting stays off: it would give firmware the host's files.
+OPTIONS = ("-display", "none", "-monitor", "none", "-nic", "none")
+FINE, COARSE = "shift=7,sleep=off", "shift=2,sleep=off"
+"""An instruction takes 128 ns or 4 ns of its time, whatever the host does. A timer of 25 MHz then tells single
+instructions apart and wraps around after 1.3 G of them, or counts in tens and lasts for 43 G."""
 # The UART holds one byte. A multiplexer has a buffer, so that not every byte waits for QEMU's main loop.
 _SERIAL = ("-chardev", "stdio,id=uart,mux=on,signal=off", "-serial", "chardev:uart")
 
@@ -18,9 +20,9 @@ _SERIAL = ("-chardev", "stdio,id=uart,mux=on,signal=off", "-serial", "chardev:ua
 class Qemu:
     patience = 0.0
 
-    def __init__(self, machine: str, firmware: str, workspace: Workspace, deadline: Deadline) -> None:
+    def __init__(self, machine: str, icount: str, firmware: str, workspace: Workspace, deadline: Deadline) -> None:
         """`firmware` is a file of the workspace."""
-        argv = ["qemu-system-arm", "-M", machine, *OPTIONS, *_SERIAL, "-kernel", firmware]
+        argv = ["qemu-system-arm", "-M", machine, *OPTIONS, "-icount", icount, *_SERIAL, "-kernel", firmware]
         process = workspace.spawn(
             ["/bin/sh", "-c", 'exec "$@"', "sh", *argv], env=workspace.env, cwd=workspace.checkout
         )

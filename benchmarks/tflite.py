@@ -1,0 +1,16 @@
+"""the sum of ResNet-8's isolated layer times over its whole latency, with the same kernels (target: within 15%)."""
+
+from benchmarks.alternating import SHARED_MODELS, profile, summary
+
+PROFILES = 8
+KERNELS = [("--provider", name) for name in ("xnnpack", "builtin", "reference")] + [("--runtime", "tflite-micro")]
+
+
+def main(folder):
+    if not (model := SHARED_MODELS / "ic_int8.tflite").exists():
+        print(f"  It needs {model}.")
+        return
+    for flags in KERNELS:
+        results = [profile(model, "--measurements", 3, *flags) for _ in range(PROFILES)]
+        shares = [sum(x["seconds"] for x in each["layers"]) / each["latency"]["median"] for each in results]
+        print(f"  {flags[1]}: {results[0]['latency']['median']:.4g} s; ratio {summary(shares)}", flush=True)

@@ -1,0 +1,74 @@
+"""Small TFLite models of our own."""
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.tools import flatbuffer_utils
+
+
+class Builder:
+    def __init__(self):
+        self.model, self.graph = schema.ModelT(), schema.SubGraphT()
+        self.model.version, self.model.subgraphs = 3, [self.graph]
+        self.model.buffers, self.model.operatorCodes = [schema.BufferT()], []
+        self.graph.tensors, self.graph.operators = [], []
+
+    def tensor(self, name, shape, dtype="int8", scale=None, zero=0, values=None):
+        tensor = schema.TensorT()
+        tensor.name, tensor.shape, tensor.type = name, list(shape), getattr(schema.TensorType, dtype.upper())
+        if scale:
+            tensor.quantization = schema.QuantizationParametersT()
+            tensor.quantization.scale, tensor.quantization.zeroPoint = [scale], [zero]
+        if values is not None:
+            tensor.buffer = len(self.model.buffers)
+            self.model.buffers.append(buffer := schema.BufferT())
+            buffer.data = np.frombuffer(np.asarray(values, dtype).tobytes(), np.uint8)
+        self.graph.tensors.append(tensor)
+        return len(self.graph.tensors) - 1
+
+    def operator(self, op, inputs, output, options=None, **values):
+        code, operator = schema.OperatorCodeT(), schema.OperatorT()
+        code.builtinCode = getattr(schema.BuiltinOperator, op)
+        code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+        operator.opcodeIndex, operator.inputs, operator.outputs = len(self.model.operatorCodes), inputs, [output]
+        if options:
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, options)
+            operator.builtinOptions = getattr(schema, f"{options}T")(**values)
+        self.model.operatorCodes.append(code)
+        self.graph.operators.append(operator)
+        return output
+
+    def done(self, first, last):
+        self.graph.inputs, self.graph.outputs = [first], [last]
+        return bytes(flatbuffer_utils.convert_object_to_bytearray(self.model))
+
+
+def brightest(width=3, then=None):
+    """int8. It tells which of an image's channels is the brightest. Its input is from 0 to 1."""
+    it, step = Builder(), {"scale": 1 / 255, "zero": -128}
+    image = it.tensor("image", (1, 8, 8, 3), **step)
+    weights = it.tensor("w", (width, 1, 1, 3), scale=0.01, values=100 * np.eye(width, 3))
+    bias = it.tensor("b", [width], "int32", scale=0.01 / 255, values=np.zeros(width))
+    mixed = it.tensor("mixed", (1, 8, 8, width), **step)
+    it.operator("CONV_2D", [image, weights, bias], mixed, "Conv2DOptions", strideW=1, strideH=1)
+    pooled, window = it.tensor("pooled", (1, 1, 1, width), **step), {"filterWidth": 8, "filterHeight": 8}
+    it.operator("AVERAGE_POOL_2D", [mixed], pooled, "Pool2DOptions", padding=1, strideW=8, strideH=8, **window)
+    dense = it.tensor("v", (3, width), scale=0.01, values=100 * np.eye(3, width))
+    last = it.tensor("scores", (1, 3), **step)
+    it.operator("FULLY_CONNECTED", [pooled, dense, -1], last, "FullyConnectedOptions")
+    if then:
+        real = it.operator("DEQUANTIZE", [last], it.tensor("real", (1, 3), "float32"))
+        last = it.operator(then, [real], it.tensor("last", (1, 3), "float32"))
+    return it.done(image, last)
+
+
+def half_precision():
+    """Its weights are float16, and its batch is free."""
+    it = Builder()
+    rows = it.tensor("rows", (1, 4), "float32")
+    it.graph.tensors[rows].shapeSignature = [-1, 4]
+    stored = it.tensor("stored", (2, 4), "float16", values=np.ones(8))
+    weights = it.operator("DEQUANTIZE", [stored], it.tensor("weights", (2, 4), "float32"))
+    sums = it.operator(
+        "FULLY_CONNECTED", [rows, weights, -1], it.tensor("sums", (1, 2), "float32"), "FullyConnectedOptions"
+    )
+    return it.done(rows, sums)
