@@ -112,6 +112,7 @@ def test_micro_and_vela_name_what_they_cannot_run(daisy, tmp_path):
     assert [bool(layer["unsupported"]) for layer in micro["layers"]] == [False] * 4 + [True]
     vela = profile(daisy, "sign.tflite", "--runtime", "vela")
     assert [layer["cycles"] is None for layer in vela["layers"]] == [False] * 3 + [True] * 2
+    assert vela["layers"][4]["unsupported"] == "Unsupported opType"
     assert "leaves out what stays on the CPU" in " ".join(vela["notes"])
 
 

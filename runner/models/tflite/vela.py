@@ -65,6 +65,6 @@ def _add_rows(flat: Flatbuffer, rows: list[dict[str, str]], layers: dict[str, La
 
 
 def _add_reasons(flat: Flatbuffer, printed: str, layers: dict[str, Layer]) -> None:
-    for tensor, reason in re.findall(r"ofm = 't(\d+)'[^\n]*\n+\s*Reason: ([^\n]+)", printed):
+    for tensor, reason in re.findall(r"ofm ?[:=] 't(\d+)'[^\n]*\n+\s*Reason: ([^\n]+)", printed):
         if (operator := flat.producers.get(int(tensor))) and operator.id in layers:
             layers[operator.id].unsupported = one_line(reason.strip(), 300)
