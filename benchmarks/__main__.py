@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 NAMES = ("latency", "start_up", "tracing", "accounting", "large_model", "many_nodes", "large_page", "service")
-NAMES += ("partitions", "fleet", "int8", "commands", "tflite")
+NAMES += ("partitions", "fleet", "int8", "commands", "tflite", "scale", "faults")
 
 compileall.compile_dir(Path(__file__).parents[1] / "runner", quiet=1)  # As an installed copy is.
 for name in sys.argv[1:] or NAMES:

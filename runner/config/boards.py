@@ -76,8 +76,6 @@ def board_of(partition: Partition) -> Description:
             section["address"] = int(section["address"], 16)
         if key in ("flash", "ram"):
             section["size"] = int(quantity(document, (key, "size"), section["size"], "B") or 0)
-    for problem in document.problems:  # A key that is ignored would change what is measured.
-        problem.severity, problem.message = "error", problem.message.replace(", which is ignored", "")
     if errors := errors_in(document.problems, str(file)):
         raise InputError(errors)
     return msgspec.convert(keys | {"name": file.stem}, Description)

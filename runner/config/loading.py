@@ -8,9 +8,6 @@ from runner.config.settings import Fleet, Publishing, Retention, Settings, Web
 from runner.documents.problems import errors_in
 from runner.errors import InputError
 
-_STRICT = ("publish:", "site:", "retention:", "fleet:")
-"""An unknown key in one of these, were it ignored, might expose or remove data."""
-
 
 def load_settings(home: Home) -> Settings:
     if not home.config.exists():
@@ -24,9 +21,6 @@ def load_settings(home: Home) -> Settings:
     if document.value is not None:
         check_document(document, "config")
     partitions = read_partitions(document) if document.valid else {}
-    for problem in document.problems:
-        if problem.message.startswith(_STRICT):
-            problem.severity, problem.message = "error", problem.message.replace(", which is ignored", "")
     if errors := errors_in(document.problems, str(home.config)):
         raise InputError(errors)
     given = {name: section for name, section in (document.value or {}).items() if section}

@@ -42,7 +42,8 @@ def load_schema(name: str) -> Schema:
 def check_document(document: Document, schema_name: str) -> None:
     """Type `document.value` in place and add what is wrong with it to its problems.
 
-    Unknown keys are warnings, and are taken out. The schemas keep to `type`, `properties`, `items` and
+    Unknown keys are taken out. They are warnings, but errors where the schema has `x-strict`, because ignoring one
+    might expose or remove data, or change what is measured. The schemas keep to `type`, `properties`, `items` and
     `$ref` (no `oneOf`), so each value has one schema and one plain message.
     """
     schema = load_schema(schema_name)
@@ -68,8 +69,9 @@ def _typed(value: Any, schema: Schema, key: Key, document: Document, root: Schem
         if name in known or others is not False:
             typed[name] = _typed(item, known.get(name, others), (*key, name), document, root)
         elif not any(re.search(pattern, name) for pattern in schema.get("patternProperties", {})):
-            hint = did_you_mean(name, known) or f", which is ignored. Known: {listed(known, 30)}."
-            document.report(key, f'unknown key "{name}"{hint}', "warning", at=(*key, name))
+            strict = schema.get("x-strict") or root.get("x-strict")
+            hint = did_you_mean(name, known) or f"{', which is ignored' * (not strict)}. Known: {listed(known, 30)}."
+            document.report(key, f'unknown key "{name}"{hint}', "error" if strict else "warning", at=(*key, name))
     return typed
 
 

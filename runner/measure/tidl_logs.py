@@ -59,7 +59,12 @@ def net_layers(net_log: str) -> dict[int, NetLayer]:
         cells = [cell.strip() for cell in line.strip().strip("|").split("|")]
         if {"Num", "TIDL Layer Name", "Out Data Name", "MACS"} <= set(cells):
             titles = cells
-        elif titles and len(cells) > 3 and _NUMBER.fullmatch(cells[0]) and _NUMBER.fullmatch(cells[-1]):
+        elif (
+            titles
+            and len(cells) > max(3, titles.index("Out Data Name"), titles.index("TIDL Layer Name"))
+            and _NUMBER.fullmatch(cells[0])
+            and _NUMBER.fullmatch(cells[-1])
+        ):
             op, output = (cells[titles.index(name)] for name in ("TIDL Layer Name", "Out Data Name"))
             layers[int(cells[0])] = NetLayer(op.removeprefix("TIDL_").removesuffix("Layer"), output, int(cells[-1]))
     return layers

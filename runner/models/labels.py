@@ -128,6 +128,8 @@ def _rows(content: bytes, path: str) -> list[list[str]]:
         rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
         used = {at for row in rows for at, cell in enumerate(row) if cell}
         return [[cell for at, cell in enumerate(row) if at in used] for row in rows if any(row)] or [[""]]
+    if re.fullmatch(r'\s*"[^"]*"\s*', lines[-1]):  # One column, in a spreadsheet's quotes.
+        return [[line.strip().strip('"')] for line in lines]
     if all(map(_is_number, lines[-1].split())):
         return [line.split() for line in lines]
     # A file's name and a class's may both have spaces.

@@ -23,7 +23,7 @@ from runner.results.record import UNFINISHED, to_json
 from runner.results.run import JobResult, Repository, Run, RunResults
 
 COMMITS_PER_LIST = 100
-DEPTHS_PER_PART = 200
+DEPTHS_PER_PART = 100
 LOG_EXCERPT_BYTES = 20_000
 
 
@@ -73,6 +73,9 @@ class Site:
     def write_repository(self, name: str, runs: list[Run], count: int, series: list[Series]) -> None:
         older = (count - COMMITS_PER_LIST - 1) // COMMITS_PER_LIST
         self._list(f"repositories/{name}/index.html", name, runs, older, listing.by_pull_request(runs), series)
+
+    def has_repository(self, name: str) -> bool:
+        return (self._root / f"repositories/{name}/index.html").exists()
 
     def write_history(self, view: HistoryView, part: int | None, parts: list[int]) -> None:
         """`part` is None for the latest commits. `parts` are those to link to."""

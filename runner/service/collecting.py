@@ -54,6 +54,8 @@ def collect(store: Store, retention: Retention, *, dry_run: bool) -> Collected:
     busy = {run.info.event.repository for run in store.runs.unfinished()}
     done.caches = remove([f for f in home.caches.glob("*/*") if f.parent.name not in busy and _is_older(f, before)])
     remove([file for file in home.profiles.glob("*") if file.is_file() and _is_older(file, before)])
+    cut_off = (*home.site.rglob(".*.partial"), *home.results.glob("*/.*.partial"), *home.mirrors.glob(".*.partial"))
+    remove([path for path in cut_off if _is_older(path, now - DAY)])
     if not dry_run:
         clear_leftovers(home)
     return done

@@ -28,6 +28,7 @@ from runner.results.record import Record
 from runner.results.run import Hardware, JobResult
 from runner.service.partition_states import state_of
 from runner.store.checkout import WorkingTree
+from runner.store.database import refuse_newer
 from runner.workflow.spec import DEFAULT_THRESHOLD, BenchmarkSpec, Workflow
 
 ROUNDS = 8
@@ -47,6 +48,7 @@ class Check(Record):
 
 
 def check_runner(home: Home) -> Iterator[Check]:
+    refuse_newer(home.database)
     if shutil.which("git"):
         yield Check("git", "ok", "installed")
     else:

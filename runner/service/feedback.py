@@ -38,7 +38,8 @@ class Feedback:
 
     def _statuses(self, sha: str) -> Iterator[tuple[str, Message]]:
         repositories, name = self.store.repositories, self.repository.name
-        runs, pulls = self.store.runs.of_commit(name, sha), repositories.pull_requests(name)
+        runs = self.store.runs.of_commit(name, sha)
+        pulls = repositories.pull_requests(name, (run.info.event.pull_request for run in runs))
         jobs: dict[str, list[tuple[Run, JobResult]]] = defaultdict(list)
         for run in runs:
             for job in self.store.results.of(run).jobs:

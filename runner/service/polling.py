@@ -108,7 +108,10 @@ def _has_news(store: Store, repository: Repository, remote: Remote, listed: Mapp
     return (
         not repository.polled
         or (remote.refs, remote.default_branch) != (store.repositories.seen_refs(name), repository.default_branch)
-        or (listed is not None and any(moves_by_api(store.repositories.pull_requests(name), listed, remote.refs)))
+        or (
+            listed is not None
+            and any(moves_by_api(store.repositories.pull_requests(name, listed), listed, remote.refs))
+        )
     )
 
 
@@ -130,7 +133,9 @@ def _take_in(
     if repository.forge == PLAIN:
         moves = list(moves_by_refs(fetched, seen))
     else:
-        moves = [] if listed is None else list(moves_by_api(store.repositories.pull_requests(name), listed, refs))
+        moves = (
+            [] if listed is None else list(moves_by_api(store.repositories.pull_requests(name, listed), listed, refs))
+        )
     events: list[tuple[Event | None, list[str]]] = [(push, []) for push in find_pushes(name, git, fetched, seen)]
     events += [(move.event(name, git), move.actions) for move in moves]
     matches = [

@@ -13,6 +13,7 @@ from runner.measure.side import Progress
 from runner.report.site import Site
 from runner.results.run import JobResult
 from runner.store.blobs import Blobs
+from runner.store.database import refuse_newer
 from runner.workflow.spec import BenchmarkSpec, Workflow
 
 
@@ -28,6 +29,7 @@ def measure_one(
     base: BenchmarkSpec | None = None,
 ) -> JobResult:
     """The job that measured it. Its one benchmark holds any failure, and the path of the page."""
+    refuse_newer(home.database)
     name = settings.partition(partition or settings.partitions_for([])[0]).name
     site = Site(output or home.profiles, Blobs(home.blobs).path)
     site.write_assets()

@@ -70,7 +70,8 @@ class Edition:
             first = part * COMMITS_PER_LIST + 1
             site.write_older(name, part, self._on_pages(name, first, first + COMMITS_PER_LIST - 1))
         watched = {each.name: each for each in store.repositories.all() if self._shows(each.name)}
-        for name in {name for name, _ in pages} | (watched.keys() - counts.keys()):
+        new = {name for name in watched.keys() - counts.keys() if everything or not site.has_repository(name)}
+        for name in {name for name, _ in pages} | new:
             count = counts.get(name, 0)
             runs = self._on_pages(name, count - COMMITS_PER_LIST + 1, count)
             site.write_repository(name, runs, count, store.history.series(name, LISTED_SERIES))

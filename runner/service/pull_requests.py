@@ -79,7 +79,7 @@ def supersede(store: Store, name: str, refs: Refs, listed: Mapping[int, PullRequ
     repositories, cancelled = store.repositories, []
     with store.database.transaction():
         runs = [run for run in store.runs.unfinished(name) if run.info.event.is_watched]
-        known = repositories.pull_requests(name) if runs else {}
+        known = repositories.pull_requests(name, (run.info.event.pull_request for run in runs)) if runs else {}
         for run in reversed(runs):
             event = run.info.event
             if event.pull_request is None or event.action == "closed":

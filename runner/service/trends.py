@@ -9,8 +9,8 @@ from runner.workflow.spec import DEFAULT_THRESHOLD
 
 def trend_of(store: Store, series: Series, points: list[Point]) -> tuple[Trend, list[Point]]:
     """Also returns the points that a force push took off the branch. Without a mirror, none is known to be."""
-    watched = (repository for repository in store.repositories.all() if repository.name == series.repository)
-    mirror = next(map(store.mirror, watched), None)
+    watched = store.repositories.find(series.repository)
+    mirror = store.mirror(watched) if watched else None
     gone = mirror.not_on(series.branch, [point.sha for point in points]) if mirror and points else set()
     kept = [point for point in points if point.sha not in gone]
     threshold = next((point.threshold for point in reversed(kept) if point.threshold), DEFAULT_THRESHOLD)

@@ -4,7 +4,7 @@ import contextlib
 import sqlite3
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,9 @@ FORMAT = 1
 
 _TABLES = """
 CREATE TABLE repositories (name TEXT PRIMARY KEY, record BLOB NOT NULL, refs_known INTEGER NOT NULL DEFAULT 0);
-CREATE TABLE pull_requests (repository TEXT, number INTEGER, record BLOB NOT NULL, PRIMARY KEY (repository, number));
+CREATE TABLE pull_requests (
+    repository TEXT, number INTEGER, open INTEGER NOT NULL, record BLOB NOT NULL, PRIMARY KEY (repository, number));
+CREATE INDEX pull_requests_by_state ON pull_requests (repository, open);
 CREATE TABLE approvals (repository TEXT, sha TEXT, PRIMARY KEY (repository, sha));
 CREATE TABLE schedules (
     repository TEXT, workflow TEXT, record BLOB NOT NULL, due REAL, PRIMARY KEY (repository, workflow));
@@ -39,7 +41,7 @@ CREATE TABLE runs (
 CREATE INDEX runs_by_page ON runs (repository, page);
 CREATE TABLE jobs (
     run INTEGER REFERENCES runs, position INTEGER, partition TEXT NOT NULL, status TEXT NOT NULL,
-    error TEXT, headlines BLOB NOT NULL DEFAULT '[]', lease TEXT, cancel TEXT,
+    error TEXT, headlines BLOB NOT NULL DEFAULT '[]', lease TEXT, cancel TEXT, starts INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (run, position));
 CREATE INDEX jobs_by_status ON jobs (status);
 CREATE INDEX runs_by_ref ON runs (repository, ref, workflow, id);
@@ -66,13 +68,38 @@ class _Connection:
         self.close.atexit = False
 
 
+def refuse_newer(path: Path) -> None:
+    """From the file's header, since opening it would write beside it."""
+    if path.with_name(f"{path.name}-wal").exists():
+        return  # It may be open here too, and closing any descriptor of it would lift SQLite's locks.
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        if (header := file.read(64)).startswith(b"SQLite format 3"):
+            _require_known(path, int.from_bytes(header[60:], "big"))
+
+
+def _require_known(path: Path, found: int) -> None:
+    if found > FORMAT:
+        raise DaisyError(
+            f"{path} has format {found}, and this version of daisy-runner reads up to {FORMAT}. Upgrade daisy-runner."
+        )
+
+
 class Database:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.is_new = False
         self._own = threading.local()
+
+    def prepare(self, fill: Callable[[], None]) -> None:
+        """A new one is made and filled in one transaction, so none is ever half there."""
         try:
-            self._prepare()
+            _require_known(self._path, found := self._format())
+            if found < FORMAT:
+                self.query("PRAGMA journal_mode = WAL")
+                with self.transaction():
+                    for statement in _TABLES.split(";\n"):
+                        self.query(statement)
+                    fill()
+                    self.query(f"PRAGMA user_version = {FORMAT}")
         except BaseException:
             self.close()
             raise
@@ -105,23 +132,6 @@ class Database:
                 self._own.connection = _Connection(self._path)
         connection: sqlite3.Connection = self._own.connection.sqlite
         return connection
-
-    def _prepare(self) -> None:
-        found = self._format()
-        if found > FORMAT:
-            raise DaisyError(
-                f"{self._path} has format {found}, and this version of daisy-runner reads up to {FORMAT}. "
-                "Upgrade daisy-runner."
-            )
-        if found == FORMAT:
-            return
-        self.query("PRAGMA journal_mode = WAL")
-        with self.transaction():
-            if self._format() == 0:
-                for statement in _TABLES.split(";\n"):
-                    self.query(statement)
-                self.query(f"PRAGMA user_version = {FORMAT}")
-                self.is_new = True
 
     def _format(self) -> int:
         return int(self.query("PRAGMA user_version")[0][0])

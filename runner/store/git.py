@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 from collections.abc import Callable, Mapping
@@ -18,6 +19,11 @@ from runner.results.run import Commit
 _INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_QUARANTINE_PATH")
 _SETTINGS = {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"}
 MAX_MESSAGE = 4000
+# Ends git and its helpers when standard input closes, as it does if we are killed. Told to stop, git removes its locks.
+_WITH_LIFELINE = (
+    'exec 3<&0 </dev/null; { read -r _ <&3; kill -s TERM 0; } >/dev/null 2>&1 & "$@" 3<&-; status=$?; '
+    "kill $!; wait $! 2>/dev/null; exit $status"
+)
 
 
 class GitError(DaisyError):
@@ -35,21 +41,22 @@ class Git:
         env = {name: value for name, value in os.environ.items() if name not in _INHERITED} | _SETTINGS
         env |= self.variables
         argv = ["git", "-C", str(self.folder), *(part for each in self.settings for part in ("-c", each)), *arguments]
-        pipe = subprocess.PIPE
-        try:
+        if shutil.which("git") is None:
+            raise DaisyError('git is not installed. Install it, for example "sudo apt-get install git".')
+        argv = ["/bin/sh", "-c", _WITH_LIFELINE, "sh", *argv] if self.deadline else argv
+        pipe, (lifeline, held) = subprocess.PIPE, os.pipe()
+        with open(lifeline, "rb") as stdin, open(held, "wb"):
             # In a session of its own, ssh cannot prompt, and all of git's helpers can be ended together.
-            process = subprocess.Popen(
-                argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env, start_new_session=True
-            )
-        except FileNotFoundError:
-            raise DaisyError('git is not installed. Install it, for example "sudo apt-get install git".') from None
-        with process:
-            try:
-                out, errors = self._communicate(process)
-            except BaseException:
-                with contextlib.suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                raise
+            source = stdin if self.deadline else subprocess.DEVNULL
+            with subprocess.Popen(
+                argv, stdin=source, stdout=pipe, stderr=pipe, env=env, start_new_session=True
+            ) as process:
+                try:
+                    out, errors = self._communicate(process)
+                except BaseException:
+                    with contextlib.suppress(OSError):
+                        os.killpg(process.pid, signal.SIGKILL)
+                    raise
         if process.returncode:
             raise GitError(_reason(errors.decode(errors="replace")))
         return out

@@ -1,10 +1,13 @@
 """The bare copy of a watched repository."""
 
-import fnmatch
+import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.files import remove_tree
+from runner.locks import locked
 from runner.results.run import Event
 from runner.store.access import Access
 from runner.store.git import Git, answer_within
@@ -13,6 +16,7 @@ LIST_SECONDS = 60
 FETCH_SECONDS = 1800
 HEADS = "refs/heads/"
 _WATCHED = (f"{HEADS}*", "refs/tags/*", "refs/pull/*/head", "refs/merge-requests/*/head")
+_IS_WATCHED = re.compile("|".join(each.replace("*", ".*") for each in _WATCHED)).fullmatch
 
 Refs = dict[str, str]
 
@@ -46,7 +50,13 @@ class Mirror:
     def fetch(self) -> Refs:
         specs = [f"+{pattern}:{pattern}" for pattern in _WATCHED] + ([f"^{self.left_out}"] if self.left_out else [])
         options = ("--quiet", "--prune", "--no-tags", "--no-recurse-submodules", "--update-shallow")
-        self._online(FETCH_SECONDS).text("fetch", *options, "--", self.url, *specs)
+        git, folder = self._online(FETCH_SECONDS), self.git.folder
+        with locked(folder / "daisy-fetching", shared=False, while_waiting=self.cancelled):
+            for file in (*folder.glob("*.lock"), *folder.glob("refs/**/*.lock")):
+                file.unlink(missing_ok=True)  # Of a fetch that was cut off. It would stop every later one.
+            git.text("fetch", *options, "--", self.url, *specs)
+            if not (folder / "packed-refs").exists():
+                git.text("pack-refs", "--all")  # Thousands are far quicker to read from one file.
         return self._parse(self.git.maybe("show-ref", "--dereference") or "")
 
     def on_a_branch(self, sha: str) -> bool:
@@ -73,19 +83,28 @@ class Mirror:
         return None if changed is None else changed.split("\0")[:-1]
 
     def _online(self, seconds: float) -> Git:
-        if not (self.git.folder / "HEAD").exists():
-            self.git.folder.mkdir(parents=True, exist_ok=True)
-            self.git.text("init", "--quiet", "--bare")
-            # A commit that a force push dropped may still be queued, or be another's base.
-            self.git.text("config", "gc.pruneExpire", "never")
-            self.git.text("config", "gc.autoDetach", "false")
-        return Git(self.git.folder, answer_within(seconds, self.cancelled), self._access.variables())
+        folder = self.git.folder
+        with locked(folder.parent / ".making", shared=False):
+            if not all((folder / name).exists() for name in ("HEAD", "config", "objects", "refs")):
+                self._make()
+        return Git(folder, answer_within(seconds, self.cancelled), self._access.variables())
+
+    def _make(self) -> None:
+        """Beside its place, so that a crash leaves none that is half made."""
+        new = Git(self.git.folder.with_name(f".{os.urandom(6).hex()}.partial"))
+        new.folder.mkdir()
+        new.text("init", "--quiet", "--bare")
+        # A commit that a force push dropped may still be queued, or be another's base.
+        new.text("config", "gc.pruneExpire", "never")
+        new.text("config", "gc.autoDetach", "false")
+        remove_tree(self.git.folder)
+        new.folder.rename(self.git.folder)
 
     def _parse(self, listing: str) -> Refs:
         refs = {}
         for line in listing.splitlines():
             sha, _, name = line.replace("\t", " ").partition(" ")
             name = name.removesuffix("^{}")
-            if any(fnmatch.fnmatchcase(name, each) for each in _WATCHED) and sha != "ref:" and name != self.left_out:
+            if _IS_WATCHED(name) and sha != "ref:" and name != self.left_out:
                 refs[name] = sha
         return refs

@@ -10,6 +10,12 @@ from runner.store.database import Database
 from runner.store.lease import is_held
 from runner.store.runs import Runs
 
+MOST_STARTS = 10
+GIVEN_UP = (
+    f"It was cut off {MOST_STARTS} times, so it may itself be what ends the runner, as by using up the memory or the "
+    'disk. Look at the machine, then "daisy runs retry".'
+)
+
 Machine = Callable[[str], tuple[str, int]]
 """Names what a partition's jobs occupy, and how many it takes at once. Partitions that get the same name take turns."""
 
@@ -30,7 +36,9 @@ class Queue:
         """
         with self._database.transaction():
             if found := self._next(None if machine else lease, machine):
-                statement = "UPDATE jobs SET status = 'running', lease = ? WHERE run = ? AND position = ?"
+                statement = (
+                    "UPDATE jobs SET status = 'running', lease = ?, starts = starts + 1 WHERE run = ? AND position = ?"
+                )
                 self._database.query(statement, lease, *found)
                 return self._runs.get(found[0]), found[1]
         return None
@@ -49,6 +57,8 @@ class Queue:
                 run, reason = self._runs.get(run_id), self.why_cancelled(run_id)
                 if reason or not run.info.event.is_watched:
                     self._end(run, position, "cancelled", reason or "The program that ran it was ended.")
+                elif self._starts(run_id, position) >= MOST_STARTS:
+                    self._end(run, position, "failed", GIVEN_UP)
                 else:
                     statement = "UPDATE jobs SET status = 'queued', lease = NULL WHERE run = ? AND position = ?"
                     self._database.query(statement, run_id, position)
@@ -84,6 +94,9 @@ class Queue:
             if machine is None or busy[found := machine(partition)] < found[1]:
                 return run, position
         return None
+
+    def _starts(self, run: int, position: int) -> int:
+        return int(self._database.query("SELECT starts FROM jobs WHERE run = ? AND position = ?", run, position)[0][0])
 
     def _orphans(self) -> list[tuple[int, int]]:
         statement = "SELECT run, position, lease FROM jobs WHERE status IN ('queued', 'running') AND lease NOT NULL"

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
@@ -83,13 +84,16 @@ class Repositories:
         """Wherever it is found next counts as a move, even if that is where it was."""
         self._database.query("UPDATE refs SET sha = '' WHERE repository = ? AND ref = ?", name, ref)
 
-    def pull_requests(self, name: str) -> dict[int, PullRequest]:
-        """As the forge's API last told them, with those that have closed since."""
-        rows = self._database.query("SELECT number, record FROM pull_requests WHERE repository = ?", name)
+    def pull_requests(self, name: str, numbers: Iterable[int | None] = ()) -> dict[int, PullRequest]:
+        """As the forge's API last told them: the open ones, and those of `numbers` that have closed since."""
+        select = "SELECT number, record FROM pull_requests WHERE repository = ?"
+        statement = f"{select} AND open = 1 UNION ALL {select} AND number IN (SELECT value FROM json_each(?))"
+        rows = self._database.query(statement, name, name, to_json(list(numbers)).decode())
         return {number: msgspec.json.decode(record, type=PullRequest) for number, record in rows}
 
     def save_pull_request(self, name: str, pull: PullRequest) -> None:
-        self._database.query("REPLACE INTO pull_requests VALUES (?, ?, ?)", name, pull.number, to_json(pull))
+        values = name, pull.number, pull.open, to_json(pull)
+        self._database.query("REPLACE INTO pull_requests VALUES (?, ?, ?, ?)", *values)
 
     def approve(self, name: str, sha: str) -> None:
         self._database.query("REPLACE INTO approvals VALUES (?, ?)", name, sha)

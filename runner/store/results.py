@@ -1,6 +1,6 @@
 """One JSON file and one log for each job. They are the lasting record; the database only indexes them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -40,12 +40,12 @@ class Results:
             jobs.append(stored or state)
         return RunResults(run, jobs, [str(log) for log in logs])
 
-    def all(self) -> Iterator[tuple[int, JobResult]]:
-        """Every result with its position in its run, oldest first."""
-        files = self._folder.glob("[0-9]*/[0-9]*.json")
-        for file in sorted(files, key=lambda file: (int(file.parent.name), int(file.stem))):
-            if result := _read(file):
-                yield int(file.stem), result
+    def all(self, but: Callable[[int, int], bool]) -> Iterator[tuple[int, JobResult]]:
+        """Each with its position in its run, oldest first. `but` is given the run and the position."""
+        names = ((file.parent.name, file.stem) for file in self._folder.glob("*/*.json"))
+        for run, position in sorted((int(run), int(at)) for run, at in names if f"{run}{at}".isdecimal()):
+            if not but(run, position) and (result := _read(self.log(run, position).with_suffix(".json"))):
+                yield position, result
 
 
 def _read(file: Path) -> JobResult | None:

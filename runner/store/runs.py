@@ -45,10 +45,8 @@ class Runs:
     def index_results(self) -> None:
         """Enter the results that the database does not know, as after it was lost."""
         with self._database.transaction():
-            for position, result in self._results.all():
-                if (info := result.run) and not self._database.query(
-                    "SELECT 1 FROM jobs WHERE run = ? AND position = ?", info.id, position
-                ):
+            for position, result in self._results.all(but=self._is_known):
+                if info := result.run:
                     if not self._database.query("SELECT 1 FROM runs WHERE id = ?", info.id):
                         self._insert(info.id, info.event, info.workflow, info.created)
                     self._index(info.id, position, result)
@@ -93,7 +91,17 @@ class Runs:
         return int(self._database.query(statement, run.info.event.repository, run.page)[0][0])
 
     def page_counts(self) -> dict[str, int]:
-        return dict(self._database.query("SELECT repository, max(number) FROM pages GROUP BY repository"))
+        """It steps from one repository to the next, where grouping would read every page."""
+        names = (
+            "WITH RECURSIVE names (name) AS (SELECT min(repository) FROM pages UNION ALL "
+            "SELECT (SELECT min(repository) FROM pages WHERE repository > name) FROM names WHERE name NOT NULL)"
+        )
+        counts = "SELECT name, (SELECT max(number) FROM pages WHERE repository = name) FROM names WHERE name NOT NULL"
+        return dict(self._database.query(f"{names} {counts}"))
+
+    def _is_known(self, run: int, position: int) -> bool:
+        statement = "SELECT 1 FROM jobs WHERE run = ? AND position = ?"
+        return bool(self._database.query(statement, run, position))
 
     def _insert(self, run: int | None, event: Event, workflow: str, created: float) -> int:
         # What is not committed must never be taken for the commit's own result.

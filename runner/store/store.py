@@ -8,7 +8,7 @@ from runner.store.acceptances import Acceptances
 from runner.store.access import access_to
 from runner.store.blobs import Blobs
 from runner.store.changes import Changes
-from runner.store.database import Database
+from runner.store.database import Database, refuse_newer
 from runner.store.deliveries import Deliveries
 from runner.store.history import History
 from runner.store.mirror import Mirror
@@ -24,15 +24,13 @@ from runner.store.storage import Storage
 
 class Store:
     def __init__(self, home: Home) -> None:
+        refuse_newer(home.database)
         home.locks.mkdir(parents=True, exist_ok=True)
-        self.home = home
+        self.home, self.database, self.results = home, Database(home.database), Results(home.results)
+        self.runs = Runs(self.database, self.results)
         # SQLite does not wait for another process while it turns a new database to WAL mode.
         with self.lock("database"):
-            self.database = Database(home.database)
-            self.results = Results(home.results)
-            self.runs = Runs(self.database, self.results)
-            if self.database.is_new:
-                self.runs.index_results()
+            self.database.prepare(self.runs.index_results)
         self.repositories = Repositories(self.database)
         self.history, self.acceptances = History(self.database), Acceptances(self.database)
         self.queue = Queue(self.database, self.runs, home.locks)

@@ -56,7 +56,7 @@ def parse_workflow(path: str, content: bytes) -> WorkflowFile:
 
 def parse_workflows(contents: Mapping[str, bytes]) -> list[WorkflowFile]:
     """The workflows among the files of a `.daisy` folder, by path; those switched off are left out."""
-    files = [parse_workflow(path, contents[path]) for path in sorted(contents) if path.endswith(SUFFIXES)]
+    files = [parse_workflow(path, contents[path]) for path in sorted(contents) if path.lower().endswith(SUFFIXES)]
     return [file for file in files if not file.switched_off]
 
 
@@ -72,7 +72,7 @@ def benchmark_from(name: str, keys: Mapping[str, object]) -> BenchmarkSpec:
 
 
 def workflow_paths(root: Path) -> list[Path]:
-    return sorted(path for path in (root / FOLDER).glob("*") if path.name.endswith(SUFFIXES) and path.is_file())
+    return sorted(path for path in (root / FOLDER).glob("*") if path.name.lower().endswith(SUFFIXES) and path.is_file())
 
 
 def read_workflow(path: Path, shown_as: str) -> WorkflowFile:

@@ -245,3 +245,17 @@ def test_neither_a_manual_run_nor_a_damaged_result_spoils_a_commit(daisy, watche
     daisy.job(watched, "--data", "empty", status=1)
     daisy("site", "build")
     assert "badge failed" not in (daisy.home / "site/repositories/p/index.html").read_text()
+
+
+def test_spaces_accents_and_a_windows_editor_change_nothing(daisy, tmp_path):
+    project = Project(tmp_path / "mon projet é")
+    daisy.env["DAISY_HOME"] = str(tmp_path / "maison d'été")
+    project.write("modèles/réseau 1.onnx", graphs.small_cnn().SerializeToString())
+    text = "on:\n  push: {branches: 'été/*', paths: 'modèles/**'}\nsteps:\n  run:\n    réseau 1:\n"
+    text += '      model: modèles/réseau 1.onnx\n      measurements: "1"\n'
+    project.write(".daisy/Mesure à faire.YAML", text.replace("\n", "\r\n").encode("utf-16"))
+    daisy("repo", "add", "projet-é", project.remote)
+    project.push("été/où")
+    [run] = daisy.watch()
+    assert (run["status"], run["ref"]) == ("ok", "refs/heads/été/où")
+    assert "History on été/où" in Path(run["report"]).read_text()

@@ -1,0 +1,106 @@
+"""a large store beside a small one (targets: one more run at most 1.5 times; pages under 1 MB; a linear rebuild)."""
+
+import itertools
+import os
+import random
+import subprocess
+import sys
+import time
+
+import msgspec
+
+from benchmarks.alternating import DAISY, compare, output, profile
+from runner.config.home import Home
+from runner.results.benchmark import Benchmark
+from runner.results.comparison import Comparison
+from runner.results.run import Base, Commit, Event, JobResult, Repository
+from runner.service.publishing import publish
+from runner.service.trends import notice_creep
+from runner.store.store import Store
+from tests.support import graphs
+
+LAYERS, FEW, SOME, MANY = 200, 100, 1000, 10_000
+REFS, REPOSITORIES, PAIRS = 5000, 100, 100
+PEAK = "import resource, subprocess, sys; subprocess.run(sys.argv[1:]); print(resource.getrusage(-1).ru_maxrss)"
+
+
+class Filled:
+    """A home that watches real repositories. Its results are those of one real profile, with noise."""
+
+    def __init__(self, folder, benchmark, commits, *, refs=0, repositories=1):
+        self.store, self._benchmark, self._chance = Store(Home(folder / "home")), benchmark, random.Random(0)
+        shas = _history(folder / "remote.git", commits + PAIRS, refs)
+        self._commits = itertools.pairwise(Commit(sha=sha, message="A change", depth=at) for at, sha in enumerate(shas))
+        for at in range(repositories):
+            self.store.repositories.add(Repository(name=f"r{at}", url=str(folder / "remote.git")))
+        self.store.mirror(self.store.repositories.get("r0")).fetch()
+        for _ in range(commits):
+            self._record("r0", *(pair := next(self._commits)))
+        for at in range(1, repositories):
+            self._record(f"r{at}", *pair)
+
+    def one_more(self):
+        started = time.perf_counter()
+        self._record("r0", *next(self._commits), is_new=True)
+        publish(self.store)
+        return time.perf_counter() - started
+
+    def rebuild(self):
+        """Its seconds, and its peak memory in MB."""
+        started, env = time.perf_counter(), os.environ | {"DAISY_HOME": str(self.store.home.root)}
+        printed = subprocess.check_output([sys.executable, "-c", PEAK, DAISY, "site", "build"], env=env)
+        return time.perf_counter() - started, int(printed.split()[-1]) / 1000
+
+    def _record(self, name, base, commit, is_new=False):
+        store, benchmark, ratio = self.store, self._benchmark, self._chance.gauss(1, 0.003)
+        for layer in benchmark.layers:
+            layer.seconds = self._chance.uniform(1e-4, 2e-3)
+        benchmark.comparison = Comparison(
+            verdict="unchanged", ratio=ratio, interval=(0.99, 1.01), threshold=0.02, standard_error=0.003
+        )
+        event = Event(kind="push", repository=name, commit=commit, ref="refs/heads/main")
+        run = store.runs.add(event, ".daisy/bench.yml", ["local"], "running")
+        result = JobResult(run=store.runs.get(run).info, partition="local", status="ok", benchmarks=[benchmark])
+        result.base = Base(commit=base, chosen_as="previous tip")
+        if is_new:
+            notice_creep(store, result)
+        store.runs.finish(run, 0, result)
+
+
+def _history(remote, commits, refs):
+    output("git", "init", "--bare", remote)
+    commit = "commit refs/heads/main\nmark :{0}\ncommitter Scale <scale@example.invalid> {0} +0000\ndata 0\n"
+    stream = "".join(map(commit.format, range(1, commits + 2)))
+    stream += "".join(f"reset refs/heads/branch-{at}\nfrom :{1 + at % commits}\n" for at in range(refs))
+    subprocess.run(["git", "-C", remote, "fast-import", "--quiet"], input=stream, text=True, check=True)
+    return output("git", "-C", remote, "rev-list", "--reverse", "main").split()
+
+
+def _benchmark(folder):
+    nodes = "\n".join(f"[/block.{at}/conv] t{at + 1} = Conv(t{at}, w)" for at in range(LAYERS))
+    model = graphs.model(f"g (float[1,3,8,8] t0) => (float[1,3,8,8] t{LAYERS}) {{ {nodes} }}", w=(3, 3, 1, 1))
+    (folder / "m.onnx").write_bytes(model.SerializeToString())
+    found = msgspec.convert(profile(folder / "m.onnx", "--measurements", 5), Benchmark)
+    assert len(found.layers) >= LAYERS
+    return found
+
+
+def main(folder):
+    benchmark, numbers = _benchmark(folder), itertools.count()
+
+    def filled(commits, **more):
+        home = Filled(folder / str(next(numbers)), benchmark, commits, **more)
+        home.rebuilt = home.rebuild()
+        return home
+
+    some, many = filled(SOME), filled(MANY)
+    for home, commits in ((some, SOME), (many, MANY)):
+        print(f"  rebuilding {commits:,} commits: {home.rebuilt[0]:.1f} s, {home.rebuilt[1]:.0f} MB", flush=True)
+    for label, home in {
+        f"{MANY:,} commits": many,
+        f"{REFS:,} refs": filled(FEW, refs=REFS),
+        f"{REPOSITORIES} repositories": filled(FEW, repositories=REPOSITORIES),
+    }.items():
+        compare(f"one more run with {label}", home.one_more, filled(FEW).one_more, PAIRS)
+        largest = max(home.store.home.site.rglob("*.html"), key=lambda page: page.stat().st_size)
+        print(f"    its largest page: {largest.stat().st_size / 1000:.0f} kB", flush=True)
