@@ -33,6 +33,8 @@ def changed_layers(base: Benchmark, head: Benchmark, verdict: Verdict) -> list[L
     listed: list[LayerChange] = []
     sources: dict[str, LayerChange] = {}
     for group in group_layers(base.layers, head.layers, matches):
+        if any(layer.seconds is None for layer in (*group.base, *group.head)):
+            continue
         deltas = _deltas(group)
         change = _describe(group, matches, nodes, deltas)
         _trace_cause(change, group, sources)

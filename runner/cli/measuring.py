@@ -17,7 +17,7 @@ Output = Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write
 
 
 def profile(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file, or hf://OWNER/REPO/PATH.")],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX or TFLite file, or hf://OWNER/REPO/PATH.")],
     measurements: flags.Measurements = None,
     warmup: flags.Warmup = None,
     threads: flags.Threads = 1,

@@ -1,5 +1,6 @@
 """Descriptions of microcontroller boards."""
 
+import shlex
 from pathlib import Path
 from typing import Any, Literal
 
@@ -76,6 +77,13 @@ def board_of(partition: Partition) -> Description:
             section["address"] = int(section["address"], 16)
         if key in ("flash", "ram"):
             section["size"] = int(quantity(document, (key, "size"), section["size"], "B") or 0)
+    try:
+        shlex.split(keys.get("flags", ""))
+    except ValueError as error:
+        document.report(("flags",), f"{error}. Write them as for a shell.")
     if errors := errors_in(document.problems, str(file)):
         raise InputError(errors)
-    return msgspec.convert(keys | {"name": file.stem}, Description)
+    board = msgspec.convert(keys | {"name": file.stem}, Description)
+    if bool(board.qemu) != board.is_emulated:
+        raise InputError(f'{file}: a counter counts instructions in QEMU, and cycles without. Change it, or "qemu".')
+    return board

@@ -94,6 +94,7 @@ def _explained(
     rules, comparisons = against.rules, against.comparisons * len(against.rules.gated)
     comparison.metrics = metric_changes(base.result.metrics, head.result.metrics, rules, comparisons)
     head.result.lost = sorted({*head.result.lost, *lost_metrics(base.result.metrics, head.result.metrics)})
+    comparison.metrics = {name: x for name, x in comparison.metrics.items() if name not in head.result.lost}
     if base.result.profile and head.result.profile:
         comparison.functions = changed_functions(base.result.profile, head.result.profile)
         add_base_times(base.result.profile, head.result.profile)

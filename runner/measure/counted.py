@@ -8,6 +8,7 @@ from runner.results.benchmark import Benchmark, Counts
 from runner.results.comparison import Comparison
 from runner.results.model import Layer
 from runner.stats.verdict import judge_count
+from runner.workflow.spec import LATENCY
 
 Counted = tuple[float, dict[str, Reading]]
 """The seconds that the count stands for, and the metrics."""
@@ -67,7 +68,10 @@ def set_count(layer: Layer, count: int, counts: Counts) -> None:
 def compare_counts(base: Benchmark, head: Benchmark, threshold: float) -> Comparison:
     before, after = (each.latency.median if each.latency else 0.0 for each in (base, head))
     found = Comparison(verdict="inconclusive", ratio=None, interval=None, threshold=threshold, base_seconds=before)
-    if not (before and after) or _left_out(base) != _left_out(head):
+    theirs, ours = _left_out(base), _left_out(head)
+    if ours > theirs * (1 + threshold):  # It would pass for faster.
+        head.lost += [LATENCY, "cycles"]
+    if not (before and after) or abs(ours - theirs) > threshold * theirs:
         found.reason = "The counts leave out the layers that stay on the CPU, so they cannot be compared."
         return found
     judged = judge_count(after / before, threshold)
@@ -76,5 +80,6 @@ def compare_counts(base: Benchmark, head: Benchmark, threshold: float) -> Compar
     return found
 
 
-def _left_out(result: Benchmark) -> list[object]:
-    return [(x.op, x.input_shapes, x.output_shapes) for x in result.layers if x.seconds is None]
+def _left_out(result: Benchmark) -> int:
+    """The work of the layers that were not counted."""
+    return sum(layer.work or layer.bytes or 1 for layer in result.layers if layer.seconds is None)

@@ -18,6 +18,8 @@ def check_gates(result: Benchmark, rules: BenchmarkSpec) -> None:
         value, unit = _of_metric(result, name, limit) if is_metric else (values.get(name), UNITS[name])
         # Otherwise a pull request could pass by removing its labels, or by no longer reporting a metric.
         is_missed = value is None and (not _is_excused(result, name) if is_metric else name in OF_CORRECTNESS)
+        if name in (LATENCY, "cycles") and result.counts and any(x.macs and x.seconds is None for x in result.layers):
+            value, is_missed = None, True  # The count leaves out real work.
         if value is None and not is_missed:
             result.notes.append(f'"limits.{name}" was not checked: that could not be measured here.')
         too_low = value is not None and limit.min is not None and value < limit.min
@@ -32,7 +34,8 @@ def _check_change(result: Benchmark, name: str, rules: BenchmarkSpec) -> Gate | 
     if name == LATENCY:
         if not (comparison and result.has_times):
             return None
-        return Gate(name="slowdown", value=comparison.ratio, unit="", max=most, tripped=comparison.verdict == "slower")
+        tripped = comparison.verdict == "slower" or name in result.lost
+        return Gate(name="slowdown", value=comparison.ratio, unit="", max=most, tripped=tripped)
     gate = Gate(name=f"worse {name}", metric=name, value=None, unit="", max=most, tripped=name in result.lost)
     if comparison is None:
         gate.tripped = name not in result.metrics and not _is_excused(result, name)

@@ -23,6 +23,8 @@ class VelaRuntime(CountingRuntime):
         given = {name.lstrip("-").replace("_", "-"): value for name, value in spec.options.items()}
         for name in given.keys() - OPTIONS:
             raise InputError(f"options: {unknown('option of Vela', name, OPTIONS)}")
+        if ("system-config" in given) != ("memory-mode" in given):
+            raise InputError('options: give Vela both "system-config" and "memory-mode", or neither.')
         self._options, self._model = {ACCELERATOR: "ethos-u55-128"} | given, TfliteModel(path, spec, side)
 
     def prepare(self, result: Benchmark) -> None:
@@ -65,5 +67,5 @@ class VelaRuntime(CountingRuntime):
         return found.cycles / found.hertz, {
             "cycles": Reading("", found.cycles, "Vela", estimated=True, repeats=True),
             "flash": Reading("B", found.flash, "the model as Vela compiles it", repeats=True),
-            "ram": Reading("B", found.ram, "Vela", repeats=True),
+            "ram": Reading("B", found.ram, "Vela: SRAM, without any DRAM", repeats=True),
         }

@@ -27,7 +27,8 @@ class Running:
             thread.start()
 
     def send(self, data: bytes) -> None:
-        with contextlib.suppress(BrokenPipeError):
+        """To a process that has ended, nothing."""
+        with contextlib.suppress(BrokenPipeError, ValueError):
             self._process.stdin.write(data)
             self._process.stdin.flush()
 

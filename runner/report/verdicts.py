@@ -49,7 +49,7 @@ def takes(benchmark: Benchmark) -> str:
 
 def _counted_by(benchmark: Benchmark) -> str | None:
     counts = benchmark.counts
-    return f"in {'estimated ' * (counts.source == 'compiler')}{counts.unit}" if counts else None
+    return None if counts is None else "by Vela's estimate" if counts.source == "compiler" else f"in {counts.unit}"
 
 
 def sentence(benchmark: Benchmark, partition: str, quote: Callable[[str], str] = str) -> str:
@@ -162,7 +162,10 @@ def _gate(gate: Gate, benchmark: Benchmark) -> str:
             return _FORMS[gate.name](figure)
         return units.quantity(figure, gate.unit)
 
-    if gate.name == "slowdown":
+    if benchmark.counts and gate.value is None and (gate.metric or gate.name) in ("slowdown", "latency", "cycles"):
+        what = f"has a limit on {gate.name}, and work" if gate.is_limit else "has more work than the base"
+        text = f"It {what} that stays on the CPU, which the estimate leaves out."
+    elif gate.name == "slowdown":
         text = f"The slowdown is over the threshold of {100 * ((gate.max or 1) - 1):.3g}%."
     elif gate.metric and gate.metric in benchmark.metrics and gate.metric not in benchmark.lost:
         text = f"{metrics.title(gate.metric)} has a gate, and is worse than in the base."

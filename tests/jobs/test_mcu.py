@@ -80,6 +80,19 @@ def test_a_wrong_export_fails(daisy):
     """Aidge really gets this one wrong."""
     found = daisy.json("profile", "residual.onnx", "--option", "heuristic=cost", status=1)
     assert (found["error"].startswith("The export by aidge is wrong"), found["latency"]) == (True, None)
+    assert {layer["seconds"] for layer in found["layers"]} == {None}
+
+
+def test_a_description_that_cannot_work_is_told_why(daisy, tmp_path):
+    text = (resource_folder("templates") / "firmware/boards/mps2-an500.yml").read_text()
+    daisy.partitions(it={"board": str(tmp_path / "own.yml")})
+    for old, new, words, status in [
+        ("counts: instructions", "counts: cycles", "instructions in QEMU", 2),
+        ("=hard", "='hard", "own.yml:3: flags", 2),
+        ("qemu: mps2-an500", "qemu: nothing", "QEMU exited", 1),
+    ]:
+        (tmp_path / "own.yml").write_text(text.replace(old, new))
+        assert words in daisy("profile", "tiny.onnx", *PLAIN_C, status=status).stderr
 
 
 @pytest.mark.parametrize("name", ["mps2-an386", "mps3-an547"])

@@ -124,6 +124,15 @@ def test_velas_estimates_add_up_and_give_a_verdict_at_once(daisy, model, tmp_pat
     assert (found["comparison"]["verdict"], found["comparison"]["layers"][0]["id"]) == ("slower", "0")
 
 
+def test_leaving_work_to_the_cpu_does_not_pass_for_faster(daisy, project):
+    project.workflow({"m": {"model": "m.tflite", "runtime": "vela"}})
+    project.write("m.tflite", tflite.brightest())
+    project.commit()
+    project.write("m.tflite", tflite.brightest(then="SIGN"))
+    job = daisy.job(project, "--base", "HEAD", status=1)
+    assert "more work than the base that stays on the CPU" in Path(job["report"]).read_text()
+
+
 def test_an_external_delegate_gets_its_options(daisy, project):
     project.write("m.tflite", tflite.brightest())
     project.write("delegate.c", DELEGATE)

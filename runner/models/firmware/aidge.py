@@ -33,6 +33,7 @@ def export(
 ) -> tuple[Export, Array | None]:
     """`ports` are the input and the output. For int8, also its own simulation's outputs, in steps, for `samples`."""
     names = [node.name for node in model.graph.node]
+    _refuse_known_faults(model, is_int8=calibration is not None)
     _tidy(model)
     reach = 1.0 if calibration is None else float(np.abs(calibration).max()) or 1.0
     if calibration is not None:
@@ -63,6 +64,21 @@ def _run(folder: Path, names: list[str]) -> None:
         last = [f"status {done.returncode}", *(done.stdout + done.stderr).strip().splitlines()][-1]
         last = re.sub(r"\x1b\[\d+m|^[\w.]+Error: | in /\S+", "", last)
         raise DaisyError(one_line(re.sub(r"\bn(\d+)n", lambda found: names[int(found[1])], last), 300))
+
+
+def _refuse_known_faults(model: onnx.ModelProto, *, is_int8: bool) -> None:
+    """It has exported these without complaint, and wrongly."""
+    ranks = {tensor.name: len(tensor.dims) for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        pads = next((list(each.ints) for each in node.attribute if each.name == "pads"), [])
+        faults = {
+            "a one-dimensional Conv": node.op_type == "Conv" and ranks.get(node.input[1]) == 3,
+            "uneven padding": pads[: len(pads) // 2] != pads[len(pads) // 2 :],
+            "a padded AveragePool": node.op_type == "AveragePool" and any(pads),
+            "a Softmax in int8; leave that to the application": node.op_type == "Softmax" and is_int8,
+        }
+        if fault := next(filter(faults.get, faults), None):
+            raise DaisyError(f'"{node.name}" has what it gets wrong, {fault}')
 
 
 def _tidy(model: onnx.ModelProto) -> None:

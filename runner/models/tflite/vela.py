@@ -36,13 +36,12 @@ def estimate(flat: Flatbuffer, layers: list[Layer], options: dict[str, str], pla
     by_id = {layer.id: msgspec.structs.replace(layer, provider=NPU, cycles=0) for layer in layers}
     _add_rows(flat, rows, by_id, int(options["accelerator-config"].rpartition("-")[2]))
     _add_reasons(flat, done.stdout, by_id)
-    used = {name: round(_KIB * float(total[f"{name}_memory_used"])) for name in ("sram", "dram", "off_chip_flash")}
     return VelaEstimate(
         version=metadata.version("ethos-u-vela"),
         hertz=float(total["core_clock"]),
         cycles=round(float(total["cycles_total"])),
         flash=(folder / "model_vela.tflite").stat().st_size,
-        ram=used["sram"] + used["dram"],
+        ram=round(_KIB * float(total["sram_memory_used"])),
         layers=list(by_id.values()),
     )
 
