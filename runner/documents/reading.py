@@ -5,6 +5,7 @@ version `3.10` into 3.1; the schema says later which texts are numbers.
 """
 
 import codecs
+import contextlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -74,7 +75,26 @@ def _decode(content: bytes) -> str:
         raise _RefusedError(line, "this is not UTF-8 text. Save the file as UTF-8.") from None
 
 
+def _screen(text: str) -> None:
+    """libyaml finds a large file to be over the limits many times sooner. Other faults are left to `_compose`."""
+    depth = values = 0
+    with contextlib.suppress(yaml.YAMLError):
+        for event in yaml.parse(text, yaml.CSafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            values += isinstance(event, yaml.NodeEvent)
+            _admit(event.start_mark.line + 1 if event.start_mark else 1, depth - 1, values)
+
+
+def _admit(line: int, depth: int, values: int) -> None:
+    if depth > MAX_DEPTH:
+        raise _RefusedError(line, f"values or aliases are nested more than {MAX_DEPTH} deep.")
+    if values > MAX_VALUES:
+        raise _RefusedError(line, f"its values and aliases expand to more than {MAX_VALUES:,} values.")
+
+
 def _compose(text: str) -> yaml.Node | None:
+    if yaml.__with_libyaml__:
+        _screen(text)
     try:
         root: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
@@ -114,10 +134,7 @@ class _Converter:
 
     def _admit(self, node: yaml.Node, depth: int) -> None:
         self.count += 1
-        if depth > MAX_DEPTH:
-            raise _RefusedError(_line(node), f"values or aliases are nested more than {MAX_DEPTH} deep.")
-        if self.count > MAX_VALUES:
-            raise _RefusedError(_line(node), f"aliases expand to more than {MAX_VALUES:,} values.")
+        _admit(_line(node), depth, self.count)
 
     def _entries(self, node: yaml.Node, key: Key, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         """A mapping's entries with merge keys resolved: its own win, then earlier merged ones."""

@@ -22,6 +22,10 @@ def read_labels(copy: str, path: str, files: list[str] | None, count: int) -> li
     if path.lower().endswith((".npy", ".npz")):
         return _from_array(_chosen(read_file(copy, path), path), path)
     rows = _rows(Path(copy).read_bytes(), path)
+    headed = (
+        at for at, row in enumerate(rows[: len(rows) - count]) if any(map(_HEADING.fullmatch, map(str.lower, row)))
+    )
+    rows = rows[next(headed, 0) if len(rows) > count else 0 :]  # A title may stand above the headings.
     if len(rows) == 1 and len(rows[0]) == count:
         return rows[0]
     titles, rows = _with_titles(rows, count, path)

@@ -98,3 +98,9 @@ def test_sqnr_is_the_signal_over_the_error(expected, found, sqnr):
 def test_numbered_files_are_matched_by_their_number(tmp_path):
     (tmp_path / "y.csv").write_text("id,label\n1,2\n2,1\n10,0")
     assert classes(tmp_path / "y.csv", ["set/1.png", "set/10.png", "set/2.png"]) == [2, 0, 1]
+
+
+@pytest.mark.parametrize("text", ["My set,\n,\nid,label\n0,3\n1,10\n", '"3"\n"10"\n'])
+def test_a_title_and_quotes_are_no_labels(tmp_path, text):
+    (tmp_path / "l").write_text(text)
+    assert read_labels(str(tmp_path / "l"), "l.csv", None, 2) == ["3", "10"]

@@ -173,3 +173,8 @@ def test_env_values_refer_to_themselves_and_to_later_keys():
 def test_env_values_cannot_blow_up():
     with pytest.raises(InputError, match="characters long"):
         expand_env({"V0": "x"} | {f"V{n + 1}": f"$V{n}$V{n}" for n in range(60)}, {})
+
+
+def test_too_many_values_are_refused_before_they_are_built(monkeypatch):
+    monkeypatch.delattr(yaml, "compose")
+    assert "200,000 values" in parse("a: [" + "1," * 450_000 + "]").error
