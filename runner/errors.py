@@ -56,7 +56,8 @@ def one_line(text: str, most: int) -> str:
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """'; did you mean "x"?' when one of `known` is close to `word`, otherwise empty."""
-    by_lower = {name.lower(): name for name in known}
+    # Of names that differ only in case, always the same one, whatever order they come in.
+    by_lower = {name.lower(): name for name in sorted(known, reverse=not word.islower())}
     close = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.7)
     return f'; did you mean "{by_lower[close[0]]}"?' if close else ""
 
