@@ -7,7 +7,7 @@ import sys
 
 from benchmarks.alternating import DAISY, compare, output, seconds
 
-PAIRS, RUNS, WANTED_SECONDS = 80, 10, 0.05
+PAIRS, RUNS, WANTED_SECONDS = 100, 10, 0.05
 COUNTING = "awk 'BEGIN {{ for (i = 0; i < {}; i++) sum += i }}'"
 
 
