@@ -77,7 +77,7 @@ def _history(remote, commits, refs):
 
 
 def _benchmark(folder):
-    nodes = "\n".join(f"[/block.{at}/conv] t{at + 1} = Conv(t{at}, w)" for at in range(LAYERS))
+    nodes = "\n".join(f"[block_{at}_conv] t{at + 1} = Conv(t{at}, w)" for at in range(LAYERS))
     model = graphs.model(f"g (float[1,3,8,8] t0) => (float[1,3,8,8] t{LAYERS}) {{ {nodes} }}", w=(3, 3, 1, 1))
     (folder / "m.onnx").write_bytes(model.SerializeToString())
     found = msgspec.convert(profile(folder / "m.onnx", "--measurements", 5), Benchmark)
