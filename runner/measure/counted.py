@@ -68,7 +68,7 @@ def set_count(layer: Layer, count: int, counts: Counts) -> None:
 def compare_counts(base: Benchmark, head: Benchmark, threshold: float) -> Comparison:
     before, after = (each.latency.median if each.latency else 0.0 for each in (base, head))
     found = Comparison(verdict="inconclusive", ratio=None, interval=None, threshold=threshold, base_seconds=before)
-    theirs, ours = _left_out(base), _left_out(head)
+    theirs, ours = left_out(base), left_out(head)
     if ours > theirs * (1 + threshold):  # It would pass for faster.
         head.lost += [LATENCY, "cycles"]
     if not (before and after) or abs(ours - theirs) > threshold * theirs:
@@ -80,6 +80,6 @@ def compare_counts(base: Benchmark, head: Benchmark, threshold: float) -> Compar
     return found
 
 
-def _left_out(result: Benchmark) -> int:
+def left_out(result: Benchmark) -> int:
     """The work of the layers that were not counted."""
     return sum(layer.work or layer.bytes or 1 for layer in result.layers if layer.seconds is None)

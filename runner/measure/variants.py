@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from runner.measure.benchmark import measure
 from runner.measure.comparing import Against
+from runner.measure.counted import left_out
 from runner.measure.seat import Seat
 from runner.measure.side import Side
 from runner.results.benchmark import Benchmark
@@ -77,11 +78,7 @@ def measure_in_turns(tasks: list[Task], side: Side) -> None:
 
 def _kind(result: Benchmark) -> object:
     """Only figures of one kind are set against each other."""
-    return result.has_times, result.counts and result.counts.source, result.counts and _left_out(result)
-
-
-def _left_out(result: Benchmark) -> bool:
-    return any(layer.seconds is None for layer in result.layers)
+    return result.has_times, result.counts and result.counts.source, result.counts and bool(left_out(result))
 
 
 def _judge(task: Task, baseline: Task) -> tuple[Judgement, int]:
