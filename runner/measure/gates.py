@@ -72,7 +72,8 @@ def _has_reference(result: Benchmark, rules: BenchmarkSpec) -> bool:
 
 def _values(result: Benchmark, has_reference: bool) -> dict[str, float | None]:
     model, placement, flash = result.model, result.placement, result.metrics.get("flash")
-    memory = next((result.metrics[name] for name in ("ram", "arena", "peak_memory") if name in result.metrics), None)
+    kinds = ("ram", "arena", "peak_memory") if model else ("peak_memory",)  # A program's own "ram" has any unit.
+    memory = next((result.metrics[name] for name in kinds if name in result.metrics), None)
     made = result.quantization.file if result.quantization else None
     size = made.size if made else sum(file.size for file in model.files) if model else None
     return {

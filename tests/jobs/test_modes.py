@@ -123,7 +123,7 @@ def test_a_gate_cannot_be_passed_by_zero_another_unit_or_silence(daisy, project)
 
 
 def test_mistyped_names_fail_and_reported_memory_meets_its_limit(daisy, project):
-    given = reporting("duration_time,s,1", "throughput,,5", "memory,MB,900")
+    given = reporting("duration_time,s,1", "throughput,,5", "memory,MB,900", "ram,GB,1")
     limited = given | {"limits": {"memory": {"max": "200MB"}}}
     project.workflow({"higher": given | {"higher_is_better": "thruput"}, "memory": limited})
     higher, memory = daisy.job(project, status=1)["benchmarks"]
