@@ -1,3 +1,4 @@
+import compileall
 import contextlib
 import os
 
@@ -7,9 +8,15 @@ import pytest
 
 from tests.support.dockerd import Dockerd
 from tests.support.driving import Daisy, Project
+from tests.support.needs import ROOT
 from tests.support.serving import SECRET, Service
 from tests.support.sshd import Sshd
 from tests.support.stand_in import TOKEN, StandIn
+
+
+def pytest_configure():
+    """As an installed copy is. Where Python may not keep bytecode, every process would compile the package again."""
+    compileall.compile_dir(ROOT / "runner", quiet=1)
 
 
 @pytest.fixture(autouse=True)

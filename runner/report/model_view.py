@@ -1,5 +1,6 @@
 """A model benchmark arranged for its page: the rows of the table and the data of the charts."""
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -56,7 +57,7 @@ class ModelView:
         known = [layer for layer in self._benchmark.layers if layer.live_bytes is not None]
         return max(known, key=lambda layer: layer.live_bytes or 0, default=None)
 
-    @property
+    @functools.cached_property
     def has_errors(self) -> bool:
         return any(layer.sqnr is not None for layer in self._benchmark.layers)
 

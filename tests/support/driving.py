@@ -13,7 +13,10 @@ from pathlib import Path
 import psutil
 
 from runner.probe.host import sandbox
+from tests.support import forking
 from tests.support.needs import lacking
+
+DAISY = Path(sys.executable).with_name("daisy")
 
 
 class Daisy:
@@ -24,7 +27,7 @@ class Daisy:
 
     def start(self, *arguments, cwd=None, output=subprocess.PIPE):
         return subprocess.Popen(
-            [Path(sys.executable).with_name("daisy"), *map(str, arguments)],
+            [DAISY, *map(str, arguments)],
             cwd=cwd or self.folder,
             env=os.environ | self.env,
             text=True,
@@ -34,17 +37,16 @@ class Daisy:
         )
 
     def __call__(self, *arguments, status=0, cwd=None, stdin=None):
-        return self.finish(self.start(*arguments, cwd=cwd), status, stdin)
+        done = forking.run([DAISY, *map(str, arguments)], cwd or self.folder, os.environ | self.env, stdin)
+        return _checked(done, status) if done else self.finish(self.start(*arguments, cwd=cwd), status, stdin)
 
     def finish(self, process, status=0, stdin=None):
         with process:
             try:
-                out, err = process.communicate(stdin, timeout=300)
+                out, err = process.communicate(stdin, timeout=forking.SECONDS)
             finally:
                 process.kill()
-        assert "Traceback" not in out + err, err
-        assert process.returncode == status, out + err
-        return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+        return _checked(subprocess.CompletedProcess(process.args, process.returncode, out, err), status)
 
     def json(self, *arguments, **options):
         return json.loads(self(*arguments, "--json", **options).stdout)
@@ -79,6 +81,12 @@ class Daisy:
     def need_bubblewrap(self):
         if reason := sandbox.why_unavailable():
             lacking(reason)
+
+
+def _checked(done, status):
+    assert "Traceback" not in done.stdout + done.stderr, done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
 
 
 class Project:

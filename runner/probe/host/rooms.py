@@ -19,10 +19,12 @@ MOST_MOUNTS = 200
 
 def lay_out(folder: str) -> None:
     """No folder that is mounted lies inside another, where a step could put a link in its place."""
-    for name in ("tmp", "scratch/home", f"scratch/probe/{PROBE}"):
+    for name in ("tmp", "scratch/home", f"scratch/probe/{PROBE}/__pycache__"):
         Path(folder, name).mkdir(parents=True)
-    for file in Path(__file__).parents[1].glob("*.py"):
-        shutil.copyfile(file, Path(folder, "scratch/probe", PROBE, file.name))
+    probe = Path(__file__).parents[1]
+    for file in (*probe.glob("*.py"), *probe.glob("__pycache__/*.pyc")):
+        copy = shutil.copyfile(file, Path(folder, "scratch/probe", PROBE, file.relative_to(probe)))
+        os.utime(copy, (file.stat().st_mtime,) * 2)  # Bytecode is used only for a source of the same age.
 
 
 def fill_data(folder: str, sources: dict[str, str], programs: list[str], may_mount: bool) -> list[str]:

@@ -1,0 +1,78 @@
+"""Running a `daisy` command to its end in a fork of a process that has imported the package already.
+
+Importing takes longer than most commands, and the tests give over a thousand of them. The fork has its own arguments,
+folder, variables and streams, and calls the same `main`.
+"""
+
+import atexit
+import functools
+import importlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+SECONDS = 300
+_IMPORTED = ("cli.main", "cli.output", "service.manual", "service.profiling", "service.watcher")
+_READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ")
+_free = threading.Lock()
+
+
+def run(command, cwd, env, stdin):
+    """None if only a new interpreter will do."""
+    if _at_start(env) != _server().at_start or not _free.acquire(blocking=False):
+        return None
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            streams = [Path(folder, name) for name in ("in", "out", "err")]
+            for stream, text in zip(streams, (stdin or "", "", ""), strict=True):
+                stream.write_text(text)
+            print(json.dumps([command, cwd, env, streams], default=str), file=_server().stdin, flush=True)
+            status = int(_server().stdout.readline())
+            return subprocess.CompletedProcess(command, status, streams[1].read_text(), streams[2].read_text())
+    finally:
+        _free.release()
+
+
+def _at_start(env):
+    return {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
+
+
+@functools.cache
+def _server():
+    pipe = subprocess.PIPE
+    server = subprocess.Popen([sys.executable, "-P", __file__], stdin=pipe, stdout=pipe, text=True)
+    server.at_start = _at_start(os.environ)
+    atexit.register(server.communicate)
+    return server
+
+
+def _serve():
+    for name in _IMPORTED:
+        importlib.import_module(f"runner.{name}")
+    importlib.import_module("scipy.special")
+    for line in os.fdopen(os.dup(0)):
+        if child := os.fork():
+            os.write(1, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        else:
+            _become(*json.loads(line))
+
+
+def _become(command, cwd, env, streams):
+    for number, stream in enumerate(streams):
+        os.dup2(opened := os.open(stream, os.O_WRONLY | os.O_APPEND if number else os.O_RDONLY), number)
+        os.close(opened)
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    sys.argv = command
+    signal.alarm(SECONDS)
+    sys.exit(sys.modules["runner.cli.main"].main())
+
+
+if __name__ == "__main__":
+    _serve()
