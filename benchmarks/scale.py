@@ -78,10 +78,10 @@ def _history(remote, commits, refs):
 
 def _benchmark(folder):
     nodes = "\n".join(f"[block_{at}_conv] t{at + 1} = Conv(t{at}, w)" for at in range(LAYERS))
-    model = graphs.model(f"g (float[1,3,8,8] t0) => (float[1,3,8,8] t{LAYERS}) {{ {nodes} }}", w=(3, 3, 1, 1))
+    model = graphs.model(f"g (float[1,16,8,8] t0) => (float[1,16,8,8] t{LAYERS}) {{ {nodes} }}", w=(16, 16, 1, 1))
     (folder / "m.onnx").write_bytes(model.SerializeToString())
     found = msgspec.convert(profile(folder / "m.onnx", "--measurements", 5), Benchmark)
-    assert len(found.layers) >= LAYERS
+    assert LAYERS <= len(found.layers) <= LAYERS + 2  # With a change of layout at each end.
     return found
 
 

@@ -21,7 +21,7 @@ from runner.measure.turns import BaseFailedError, UnlikeError
 from runner.results.benchmark import Benchmark
 from runner.results.record import Status
 from runner.results.run import JobResult
-from runner.stats.summary import MIN_ROUNDS
+from runner.stats.summary import ROUNDS_TO_SETTLE
 from runner.workflow.spec import BenchmarkSpec
 
 FAILURES = (DaisyError, OSError, KeyboardInterrupt)
@@ -55,7 +55,7 @@ def measure(spec: BenchmarkSpec, side: Side, result: Benchmark, against: Against
             else:
                 yield from _beside_base(head, spec, limited, against, seat)
             if result.comparison and result.comparison.identical:  # Nothing hangs on its figure having settled.
-                spec = msgspec.structs.replace(spec, measurements=spec.measurements or MIN_ROUNDS)
+                spec = msgspec.structs.replace(spec, measurements=spec.measurements or ROUNDS_TO_SETTLE)
             if result.latency is None:
                 yield from _alone(head, spec, limited, seat)
         result.notes += unavailable_notes(result)

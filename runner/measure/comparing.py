@@ -46,12 +46,7 @@ def compare(
     rules, turns = against.rules, against.turns
     with turns.of_base():
         base.prepare()
-    if base.result.versions.get("timer") != head.result.versions.get("timer"):
-        raise UnlikeError("only one side's image has Python")
-    if against.spec.mode != spec.mode:
-        raise UnlikeError(f'the base\'s "mode" is {against.spec.mode}')
-    if base.is_counted != head.is_counted:
-        raise UnlikeError(f'the base\'s "runtime" is {against.spec.runtime}')
+    _require_alike(head, spec, base, against.spec)
     if head.is_counted:
         with turns.of_base():
             count_once(base, in_full=False)
@@ -71,13 +66,10 @@ def compare(
         share=min(1.0, against.share / seat.share),
     )
 
-    def goes_on(verdict: Verdict) -> bool:
-        gated = {name: each for name, each in head.rounds.metrics().items() if name in rules.gated} if others else {}
-        changes = metric_changes(base.rounds.metrics() if gated else {}, gated, rules, plan.comparisons).values()
-        verdicts = [change.verdict for change in changes] + [verdict] * (LATENCY in rules.gated)
-        return "inconclusive" in verdicts or seat.is_wanted()
+    def goes_on(on_time: Verdict) -> bool:
+        is_open = LATENCY in rules.gated and on_time == "inconclusive"
+        return is_open or _has_open_metric(base, head, rules, plan.comparisons) or seat.is_wanted()
 
-    others = set(rules.gated) - {LATENCY}
     pairing = Pairing(base, head, turns, plan, lambda text: side.progress(f"{spec.name}: {text}"), seat, goes_on)
     comparison = yield from pairing.run()
     if bool(base.rounds.samples[0][0].parts) != bool(head.rounds.samples[0][0].parts):
@@ -86,6 +78,24 @@ def compare(
         base.conclude(in_full=False)
     head.conclude(in_full=True)
     return _explained(comparison, head, spec, base, against)
+
+
+def _require_alike(head: Subject, ours: BenchmarkSpec, base: Subject, theirs: BenchmarkSpec) -> None:
+    if base.result.versions.get("timer") != head.result.versions.get("timer"):
+        raise UnlikeError("only one side's image has Python")
+    if theirs.mode != ours.mode:
+        raise UnlikeError(f'the base\'s "mode" is {theirs.mode}')
+    if base.is_counted != head.is_counted:
+        raise UnlikeError(f'the base\'s "runtime" is {theirs.runtime}')
+
+
+def _has_open_metric(base: Subject, head: Subject, rules: BenchmarkSpec, comparisons: int) -> bool:
+    """Whether a gate on something other than time has no verdict yet."""
+    if rules.gated == [LATENCY]:
+        return False
+    gated = {name: metric for name, metric in head.rounds.metrics().items() if name in rules.gated}
+    changes = metric_changes(base.rounds.metrics(), gated, rules, comparisons)
+    return any(change.verdict == "inconclusive" for change in changes.values())
 
 
 def _explained(

@@ -68,7 +68,7 @@ def set_count(layer: Layer, count: int, counts: Counts) -> None:
 def compare_counts(base: Benchmark, head: Benchmark, threshold: float) -> Comparison:
     before, after = (each.latency.median if each.latency else 0.0 for each in (base, head))
     found = Comparison(verdict="inconclusive", ratio=None, interval=None, threshold=threshold, base_seconds=before)
-    theirs, ours = left_out(base), left_out(head)
+    theirs, ours = (sum(x.work or x.bytes or 1 for x in each.left_out) for each in (base, head))
     if ours > theirs * (1 + threshold):  # It would pass for faster.
         head.lost += [LATENCY, "cycles"]
     if not (before and after) or abs(ours - theirs) > threshold * theirs:
@@ -78,8 +78,3 @@ def compare_counts(base: Benchmark, head: Benchmark, threshold: float) -> Compar
     found.verdict, found.ratio, found.raw_ratio = judged.verdict, judged.ratio, judged.ratio
     found.interval, found.standard_error, found.rounds = judged.interval, 0.0, [after / before]
     return found
-
-
-def left_out(result: Benchmark) -> int:
-    """The work of the layers that were not counted."""
-    return sum(layer.work or layer.bytes or 1 for layer in result.layers if layer.seconds is None)

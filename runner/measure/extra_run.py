@@ -68,5 +68,6 @@ def extra_run(side: Side, spec: BenchmarkSpec, result: Benchmark, name: str) -> 
         if isinstance(error, TimedOutError):
             side.deadline.check()
         result.unavailable[name] = str(error) if isinstance(error, DaisyError) else "the tool wrote no result"
-        result.lost += [name] * (name != "profile" and not isinstance(error, NotHereError))
+        if name != "profile" and not isinstance(error, NotHereError):
+            result.lost.append(name)
     side.run(["rm", "-rf", run.folder])

@@ -18,7 +18,7 @@ def check_gates(result: Benchmark, rules: BenchmarkSpec) -> None:
         value, unit = _of_metric(result, name, limit) if is_metric else (values.get(name), UNITS[name])
         # Otherwise a pull request could pass by removing its labels, or by no longer reporting a metric.
         is_missed = value is None and (not _is_excused(result, name) if is_metric else name in OF_CORRECTNESS)
-        if name in (LATENCY, "cycles") and result.counts and any(x.macs and x.seconds is None for x in result.layers):
+        if name in (LATENCY, "cycles") and any(layer.macs for layer in result.left_out):
             value, is_missed = None, True  # The count leaves out real work.
         if value is None and not is_missed:
             result.notes.append(f'"limits.{name}" was not checked: that could not be measured here.')

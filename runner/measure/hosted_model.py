@@ -13,6 +13,7 @@ from runner.files import copy_file, remove_tree
 from runner.measure.compiler import Compiler
 from runner.measure.compiling import Calibration, Compiled
 from runner.measure.model_files import ModelFiles
+from runner.measure.quantization import left_to
 from runner.measure.side import Side
 from runner.models.analyst import Analyst
 from runner.models.exchange import CHECKED_FILE, CLASS_FOLDERS, INPUTS_FILE, MODEL_FILE, Prepared
@@ -58,8 +59,7 @@ class HostedModel:
     def compile(self, compiler: Compiler, result: Benchmark) -> Path:
         """The provider does its own quantising, on the same calibration data."""
         how = self.spec.quantize or Quantize()
-        if msgspec.structs.replace(how, calibration=None, samples=0) != Quantize(samples=0):
-            result.notes.append('Of "quantize", only "calibration" and "samples" are acted on: the provider quantises.')
+        result.notes += left_to("the provider", how)
         data, file = self.calibration(how, result), self.folder / "for-compiler"
         self.analyst.call("write_for_compiler", NoneType, file=str(file))
         self.compiled = Compiled(compiler, self.spec, self.side, self.analyst, self.folder, self.remote)

@@ -8,10 +8,10 @@ from runner.config.boards import Description
 from runner.errors import DaisyError, InputError
 from runner.measure.firmware import Firmware, NotCompiledError, build
 from runner.measure.onnx_model import OnnxModel
+from runner.measure.quantization import left_to
 from runner.models.firmware.exchange import AIDGE, Choices, Export
 from runner.results.benchmark import Benchmark
 from runner.results.correctness import Quantization
-from runner.workflow.spec import Quantize
 
 
 class McuModel(OnnxModel):
@@ -54,8 +54,7 @@ class McuModel(OnnxModel):
             )
         calibration = data and (data.path, data.files, data.samples)
         export = self.analyst.call("export_with_aidge", Export, choices=choices, calibration=calibration)
-        if how and msgspec.structs.replace(how, calibration=None, samples=0) != Quantize(samples=0):
-            result.notes.append('Of "quantize", only "calibration" and "samples" are acted on: Aidge quantises.')
+        result.notes += left_to("Aidge", how) if how else []
         result.options = {"libs": ", ".join(choices.libs), "heuristic": choices.heuristic, "layout": choices.layout}
         return export
 

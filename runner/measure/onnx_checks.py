@@ -3,9 +3,7 @@
 import math
 from types import NoneType
 
-from runner.errors import (
-    DaisyError,
-)
+from runner.errors import DaisyError
 from runner.measure.checks import noting
 from runner.measure.divergence import Errors, find_divergence
 from runner.measure.onnx_model import OnnxModel

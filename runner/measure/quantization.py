@@ -33,3 +33,10 @@ def as_text(how: Quantize, symmetric: bool, calibration: str) -> dict[str, str]:
         values |= {"calibration": calibration, "symmetric": symmetric}
     values["exclude"] = ", ".join(how.exclude) or "none"
     return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in values.items()}
+
+
+def left_to(tool: str, how: Quantize) -> list[str]:
+    """A note, if options are given that a tool which does its own quantising has no use for."""
+    if replace(how, calibration=None, samples=0) == Quantize(samples=0):
+        return []
+    return [f'Of "quantize", only "calibration" and "samples" are acted on: {tool} quantises.']

@@ -4,26 +4,22 @@ import contextlib
 import posixpath
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
 from types import NoneType
 
 import msgspec
 
 from runner.errors import DaisyError, InputError, listed, unknown
-from runner.measure import checks, metrics, valgrind
 from runner.measure.compiling import COMPILERS
-from runner.measure.extra_run import ExtraRun, NotHereError
-from runner.measure.probe_link import Probe, start_probe
-from runner.measure.runtime import Outputs
+from runner.measure.probe_link import Probe
 from runner.measure.sampler import Sampler
-from runner.measure.session_sampler import Finished, SessionSampler
+from runner.measure.session_runtime import SessionRuntime
+from runner.measure.session_sampler import Finished
 from runner.measure.side import Side
 from runner.measure.tflite_model import TfliteModel
 from runner.models.exchange import MODEL_FILE, SLICES_FILE
 from runner.probe.tflite_engines import KERNELS, XNNPACK
 from runner.results.benchmark import Benchmark, Metric, Placement
-from runner.results.correctness import OutputChange
-from runner.results.model import Layer
+from runner.results.model import Layer, forget_missing_feeders
 from runner.stats.summary import quartiles
 from runner.workflow.spec import BenchmarkSpec
 
@@ -33,19 +29,17 @@ ON_THIS_CPU = (
 )
 
 
-class TfliteRuntime:
-    is_counted = False
+class TfliteRuntime(SessionRuntime):
+    _model: TfliteModel
 
     def __init__(self, path: str, spec: BenchmarkSpec, side: Side) -> None:
         self._is_micro = spec.runtime == "tflite-micro"
         self._provider = _provider(spec, side, is_micro=self._is_micro)
-        self._spec, self._side = msgspec.structs.replace(spec, providers=[self._provider]), side
-        self._model = TfliteModel(path, self._spec, side)
-        self._slices = f"{self._model.remote}/model/{SLICES_FILE}"
-        self._versions: dict[str, str] = {}
+        model = TfliteModel(path, msgspec.structs.replace(spec, providers=[self._provider]), side)
+        super().__init__(model, "micro" if self._is_micro else "litert", on_cpu=self._provider in KERNELS)
+        self._slices = f"{model.remote}/model/{SLICES_FILE}"
         self._times: dict[str, list[list[float]]] = defaultdict(list)
         self._delegated: list[list[str]] | None = None
-        self.outputs: Outputs | None = None
 
     def prepare(self, result: Benchmark) -> None:
         model, self._result = self._model, result
@@ -63,38 +57,12 @@ class TfliteRuntime:
             self._try_micro(result)
 
     def start(self, *, profiled: bool, paired: bool) -> Sampler:
-        model, probe = self._model, self._spawn(self._side)
-        outputs = None if profiled or self.outputs else f"{model.remote}/outputs.npz"
-
-        def keep(finished: Finished, unavailable: dict[str, str]) -> None:
-            self._result.unavailable |= unavailable
+        def keep(finished: Finished) -> None:
             self._delegated = finished.delegated
             for name, times in finished.slices.items():
                 self._times[name] += [times] if times else []
-            if outputs:
-                self._side.workspace.get(outputs, file := model.folder / "outputs.npz")
-                self.outputs = Outputs(file, model.feed)
 
-        checked = {"feeds": model.checked, "outputs": outputs} if outputs else {}
-        meters = {} if profiled else metrics.meters(self._spec, self._side)
-        sampler = SessionSampler(probe, self._spec, lambda: self._load(probe, sliced=profiled), keep, checked, meters)
-        sampler.steady = self._spec.threads == 1 and self._provider in KERNELS
-        return sampler
-
-    def infer_marked(self, run: ExtraRun, under: Sequence[str]) -> None:
-        if self._provider not in KERNELS or self._spec.threads > 1:
-            raise NotHereError(
-                "there is no counter, and valgrind counts only a model that runs on one thread of the CPU"
-            )
-        with contextlib.closing(self._spawn(run.side, under)) as probe:
-            self._load(probe)
-            probe.call("marked_runs", NoneType, count=valgrind.INFERENCES)
-
-    def fingerprint(self) -> str | None:
-        with contextlib.closing(self._spawn(self._side)) as probe:
-            self._load(probe)
-            digest = probe.call("fingerprint", object, options=self._model.options)
-        return f"{digest} {self._versions}" if digest else None
+        return self._sampler(lambda probe: self._load(probe, sliced=profiled), keep, profiled=profiled)
 
     def explain(self, result: Benchmark) -> None:
         result.versions, layers = self._versions, {layer.id: layer for layer in result.layers}
@@ -115,25 +83,8 @@ class TfliteRuntime:
         if untimed := [layer.id for layer in result.layers if layer.seconds is None]:
             result.notes.append(f"These layers cannot run on their own, and have no time: {listed(untimed)}.")
 
-    def check(self, result: Benchmark, *, in_full: bool) -> None:
-        if in_full and self.outputs:
-            checks.add_agreement(self._model, self.outputs, result)
-        if self._spec.labels:
-            checks.add_accuracy_by_probe(self._model, result)
-
-    def set_against(self, base: Outputs | None) -> OutputChange | None:
-        return checks.output_change(self._model, self.outputs, base) if base and self.outputs else None
-
     def calibrate(self) -> None:
         """The yardsticks are ONNX models."""
-
-    def close(self) -> None:
-        self._model.close()
-
-    def _spawn(self, side: Side, under: Sequence[str] = ()) -> Probe:
-        return start_probe(
-            side, self._spec, "micro" if self._is_micro else "litert", side.environment(self._spec), under
-        )
 
     def _load(self, probe: Probe, *, sliced: bool = False) -> None:
         model = self._model
@@ -192,6 +143,4 @@ def _join(result: Benchmark, parts: list[list[Layer]]) -> None:
         for name in ("macs", "operations", "parameters", "bytes"):
             setattr(whole, name, sum(getattr(layer, name) or 0 for layer in part))
         result.layers = [whole if x is part[-1] else x for x in result.layers if x is part[-1] or x not in part]
-    known = {layer.id for layer in result.layers}
-    for layer in result.layers:
-        layer.fed_by = [name for name in layer.fed_by if name in known]
+    forget_missing_feeders(result.layers)

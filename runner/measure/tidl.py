@@ -9,7 +9,7 @@ from runner.errors import DaisyError
 from runner.measure import tidl_logs
 from runner.measure.compiler import Watched
 from runner.results.benchmark import Benchmark, Metric, Placement
-from runner.results.model import CPU, Layer, SourceNode
+from runner.results.model import CPU, Layer, SourceNode, forget_missing_feeders
 from runner.stats.summary import quartiles
 
 CLOCK_HERTZ = 1e9
@@ -130,9 +130,7 @@ def _attach(layer: Layer, last: SourceNode | None, nodes: dict[str, SourceNode],
 
 
 def _total(result: Benchmark) -> None:
-    known = {layer.id for layer in result.layers}
-    for layer in result.layers:
-        layer.fed_by = [name for name in layer.fed_by if name in known]
+    forget_missing_feeders(result.layers)
     if model := result.model:
         model.macs = sum(layer.macs or 0 for layer in result.layers) or None
         model.uncounted = sorted({layer.op for layer in result.layers if layer.macs is None})

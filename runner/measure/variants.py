@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 from runner.measure.benchmark import measure
 from runner.measure.comparing import Against
-from runner.measure.counted import left_out
 from runner.measure.seat import Seat
 from runner.measure.side import Side
 from runner.results.benchmark import Benchmark
@@ -78,7 +77,7 @@ def measure_in_turns(tasks: list[Task], side: Side) -> None:
 
 def _kind(result: Benchmark) -> object:
     """Only figures of one kind are set against each other."""
-    return result.has_times, result.counts and result.counts.source, result.counts and bool(left_out(result))
+    return result.has_times, result.counts and result.counts.source, bool(result.left_out)
 
 
 def _judge(task: Task, baseline: Task) -> tuple[Judgement, int]:

@@ -112,3 +112,10 @@ class Layer(Record, kw_only=True):
     def work(self) -> int | None:
         """What rates are reckoned from: two operations for each MAC or, where it has none, its other operations."""
         return 2 * self.macs if self.macs else self.operations
+
+
+def forget_missing_feeders(layers: list[Layer]) -> None:
+    """After some layers were replaced by others."""
+    known = {layer.id for layer in layers}
+    for layer in layers:
+        layer.fed_by = [name for name in layer.fed_by if name in known]

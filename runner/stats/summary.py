@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-MIN_ROUNDS = 5
+ROUNDS_TO_SETTLE = 5
 STABLE_ERROR = 0.01
 # For normal data, the standard deviation is 1.4826 median absolute deviations, and the median's standard
 # error is sqrt(pi / 2) times the mean's.
@@ -20,7 +20,7 @@ def quartiles(values: Sequence[float]) -> tuple[float, float] | None:
 
 def is_stable(rounds: Sequence[float]) -> bool:
     """Whether the median of these rounds has a standard error of at most STABLE_ERROR of itself."""
-    if len(rounds) < MIN_ROUNDS:
+    if len(rounds) < ROUNDS_TO_SETTLE:
         return False
     median = statistics.median(rounds)
     deviation = statistics.median(abs(value - median) for value in rounds)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from runner.errors import InputError
 
-MAX_VALUE_LENGTH = 100_000  # Linux refuses to start a process with a longer variable than 128 KiB.
-MAX_CHAIN = 100
+LONGEST_VALUE = 100_000  # Linux refuses to start a process with a longer variable than 128 KiB.
+LONGEST_CHAIN = 100
 
 _REFERENCE = re.compile(r"\\\$|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}", re.ASCII)
 
@@ -22,12 +22,12 @@ def expand_env(env: Mapping[str, str], base: Mapping[str, str]) -> dict[str, str
     def value_of(name: str, open_names: tuple[str, ...]) -> str:
         if name not in env or name in open_names:
             return base.get(name, "")
-        if len(open_names) > MAX_CHAIN:
-            raise InputError(f"env.{name}: more than {MAX_CHAIN} variables refer to each other in a chain.")
+        if len(open_names) > LONGEST_CHAIN:
+            raise InputError(f"env.{name}: more than {LONGEST_CHAIN} variables refer to each other in a chain.")
         if name not in done:
             done[name] = _REFERENCE.sub(lambda match: replace(match, (*open_names, name)), env[name])
-            if len(done[name]) > MAX_VALUE_LENGTH:
-                raise InputError(f"env.{name} is over {MAX_VALUE_LENGTH:,} characters long. Use a file.")
+            if len(done[name]) > LONGEST_VALUE:
+                raise InputError(f"env.{name} is over {LONGEST_VALUE:,} characters long. Use a file.")
         return done[name]
 
     def replace(match: re.Match[str], open_names: tuple[str, ...]) -> str:

@@ -39,7 +39,11 @@ def parse_triggers(document: Document) -> Triggers:
         _check_cron(document, ("on", "schedule", index, "cron"), cron)
     if not events:
         message = 'no event starts this workflow, so only "daisy run" does. Add "on: [push, pull_request]".'
-        document.report((), message, "warning", at=("on",))
+        # As a mere warning, a typo in the only event would switch the workflow off, and no report would say so.
+        is_typo = any(
+            each.message.startswith("on: unknown") and "did you mean" in each.message for each in document.problems
+        )
+        document.report((), message, "error" if is_typo else "warning", at=("on",))
     return Triggers(push=push, pull_request=pull_request, schedule=schedule)
 
 

@@ -178,3 +178,12 @@ def test_env_values_cannot_blow_up():
 def test_too_many_values_are_refused_before_they_are_built(monkeypatch):
     monkeypatch.delattr(yaml, "compose")
     assert "200,000 values" in parse("a: [" + "1," * 450_000 + "]").error
+
+
+@pytest.mark.parametrize(
+    ("on", "is_valid"),
+    [("pussh", False), ("{pull-request: }", False), ("[push, pul_request]", True), ("workflow_dispatch", True)],
+)
+def test_a_typo_that_leaves_no_event_is_an_error(on, is_valid):
+    file = parse(f"on: {on}\nsteps: {{run: {{a: {{command: x}}}}}}")
+    assert (file.workflow is not None, bool(file.problems)) == (is_valid, True)
