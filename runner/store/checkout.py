@@ -55,12 +55,11 @@ def check_out(source: Source, folder: Path, deadline: Deadline, *, leave_out: Pa
     git = Git(folder, deadline, settings=(f"fetch.unpackLimit={2**31 - 1}",) if travels else ())
     if isinstance(source, WorkingTree):
         return _copy_working_tree(source, git, leave_out)
-    _step("check out the commit", git, "init", "--quiet")
-    _fetch(git, source.git_folder, source.sha)
-    _step("check out the commit", git, "checkout", "--quiet", "--detach", "FETCH_HEAD")
-    git.text("remote", "add", "origin", "--", source.url)
+    _check_out_commit(git, source.git_folder, source.sha, source.url)
     git = replace(git, variables=source.access.variables() if source.access else {})
     if (folder / ".gitmodules").exists():
+        if source.local_submodules:
+            _take_unpushed_submodules(git, Path(source.git_folder))
         rule = f"protocol.file.allow={'always' if source.local_submodules else 'never'}"
         _step("fetch the submodules", git, "-c", rule, "submodule", "--quiet", "update", "--init", "--recursive")
     return _fetch_large_files(git, source)
@@ -90,6 +89,28 @@ def _step(what: str, git: Git, *arguments: str) -> None:
 def _fetch(git: Git, origin: str, sha: str) -> None:
     options = ("--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules")
     _step("check out the commit", git, "-c", "protocol.version=2", "fetch", *options, "--", origin, sha)
+
+
+def _check_out_commit(git: Git, git_folder: str, sha: str, url: str) -> None:
+    _step("check out the commit", git, "init", "--quiet")
+    _fetch(git, git_folder, sha)
+    _step("check out the commit", git, "checkout", "--quiet", "--detach", "FETCH_HEAD")
+    git.text("remote", "add", "origin", "--", url)
+
+
+def _take_unpushed_submodules(git: Git, git_folder: Path) -> None:
+    """From a clone's own copies, since their remotes lack those commits. Updating then leaves them as they are."""
+    entries = git.maybe("config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$") or ""
+    for entry in entries.split("\0")[:-1]:
+        key, _, path = entry.partition("\n")
+        name = key.removeprefix("submodule.").removesuffix(".path")
+        copy = replace(git, folder=git_folder / "modules" / name)
+        sha = git.maybe("rev-parse", "--quiet", "--verify", f"HEAD:{path}")
+        if sha and copy.maybe("for-each-ref", "--count=1", "--contains", sha, "refs/remotes/") == "":
+            _step("fetch the submodules", git, "submodule", "--quiet", "init", "--", path)
+            part = replace(git, folder=git.folder / path)
+            _check_out_commit(part, str(copy.folder), sha, git.text("config", f"submodule.{name}.url"))
+            _take_unpushed_submodules(part, copy.folder)
 
 
 def _fetch_large_files(git: Git, source: CommitSource) -> list[str]:
