@@ -8,7 +8,7 @@ from runner.files import names_below, write_file
 from runner.store.access import Access
 from runner.store.git import Git, GitError, answer_within
 from runner.store.mirror import FETCH_SECONDS, HEADS
-from runner.store.site_folder import MARK, write_list
+from runner.store.site_mark import MARK, marked_in, write_mark
 
 _LAST = "refs/published"
 _BESIDE = (MARK, ".nojekyll", "CNAME")
@@ -39,13 +39,13 @@ def _push(git: Git, site: Path, url: str, branch: str) -> None:
         git.text("fetch", "--quiet", "--depth=1", "--no-tags", "--", url, f"+{ref}:{_LAST}")
         old = git.text("rev-parse", _LAST)
     names = git.names("ls-tree", "-rz", "--name-only", old) if old else []
-    ours = git.text("cat-file", "blob", f"{old}:{MARK}").split("\n") if MARK in names else []
+    ours = marked_in(git.output("cat-file", "blob", f"{old}:{MARK}") if MARK in names else b"")
     if foreign := sorted(set(names) - {*ours, *_BESIDE}):
         raise InputError(
             f"The branch {branch} has {listed(foreign, 3)}, which daisy did not publish and which would be lost. "
             "Choose a branch that holds nothing else."
         )
-    write_list(site / MARK, set(names_below(site) or []) - set(_BESIDE))
+    write_mark(site, set(names_below(site) or []) - set(_BESIDE))
     write_file(site / ".nojekyll", b"")
     if "CNAME" in names:  # GitHub keeps a custom domain there.
         write_file(site / "CNAME", git.output("cat-file", "blob", f"{old}:CNAME"))

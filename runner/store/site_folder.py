@@ -6,21 +6,18 @@ import os
 from pathlib import Path, PurePosixPath
 
 from runner.errors import InputError
-from runner.files import copy_file, names_below, write_file
-
-MARK = ".daisy-site"
-"""It lists the files that are ours."""
+from runner.files import copy_file, names_below
+from runner.store.site_mark import MARK, marked_in, write_mark
 
 
 def copy_site(site: Path, folder: Path) -> None:
     names = [name for name in names_below(site) or [] if name != MARK]
     mark = folder / MARK
-    listed = mark.read_text(errors="replace").split("\n") if mark.exists() else []
-    ours = {name for name in listed if name and not name.startswith("/") and ".." not in PurePosixPath(name).parts}
+    ours = marked_in(mark.read_bytes() if mark.exists() else b"")
     for name in names:
         if name not in ours and os.path.lexists(folder / name):
             raise InputError(f"{folder / name} was not published by daisy, and would be lost. Choose another folder.")
-    write_list(mark, {*ours, *names})
+    write_mark(folder, {*ours, *names})
     filecmp.clear_cache()
     for name in sorted(names, key=lambda name: -name.count("/")):  # So that no list links to a page yet to come.
         source, copy = site / name, folder / name
@@ -32,8 +29,4 @@ def copy_site(site: Path, folder: Path) -> None:
         with contextlib.suppress(OSError):
             for parent in PurePosixPath(name).parents[:-1]:
                 (folder / parent).rmdir()
-    write_list(mark, set(names))
-
-
-def write_list(mark: Path, names: set[str]) -> None:
-    write_file(mark, "\n".join(sorted(names)).encode())
+    write_mark(folder, set(names))
