@@ -122,7 +122,7 @@ def request(
     except (httpx.LocalProtocolError, httpx.InvalidURL, UnicodeError):  # Their messages may quote a secret.
         raise ForgeError("A token or an address has characters that cannot be sent. Copy it again.", 401) from None
     except httpx.HTTPError as error:
-        raise ForgeError(f"{host} cannot be reached ({error or type(error).__name__}).") from None
+        raise ForgeError(f"{host} cannot be reached ({str(error) or type(error).__name__}).") from None
     if reply.is_success or reply.status_code == 304:
         return reply
     if (until := _paused_until(reply)) is not None:

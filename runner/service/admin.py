@@ -35,7 +35,7 @@ def add_repository(store: Store, given: Repository, forge: str | None = None) ->
     if repository.secret_env and not os.environ.get(repository.secret_env):
         warnings.append(f'{repository.secret_env} is not set here. "daisy serve" needs it to accept webhooks.')
     try:
-        with store.lock(f"repository-{name}"):
+        with store.repository_lock(name):
             remote = store.mirror(repository).look()
             if is_new:
                 store.repositories.save_refs(name, remote.refs)
@@ -51,7 +51,7 @@ def remove_repository(store: Store, settings: Settings, name: str) -> bool:
     repository = store.repositories.get(name)
     _cancel_all(store, name)  # A poll that holds the lock may be waiting for one of them.
     is_told = repository.token_env is None or _tell_the_forge(store, settings, name)
-    with store.lock(f"repository-{name}"):
+    with store.repository_lock(name):
         _cancel_all(store, name)
         store.repositories.remove(name)
         store.secrets(name).clear()

@@ -33,7 +33,7 @@ def collect(store: Store, retention: Retention, *, dry_run: bool) -> Collected:
         for path in paths:
             done.bytes += _size(path)
             if not dry_run:
-                remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+                _remove(path)
         return len(paths)
 
     with store.lock("elsewhere"), store.lock("site"):
@@ -54,6 +54,8 @@ def collect(store: Store, retention: Retention, *, dry_run: bool) -> Collected:
     busy = {run.info.event.repository for run in store.runs.unfinished()}
     done.caches = remove([f for f in home.caches.glob("*/*") if f.parent.name not in busy and _is_older(f, before)])
     remove([file for file in home.profiles.glob("*") if file.is_file() and _is_older(file, before)])
+    for mirror in _mirrors_left_behind(store):
+        remove([mirror])
     cut_off = (*home.site.rglob(".*.partial"), *home.results.glob("*/.*.partial"), *home.mirrors.glob(".*.partial"))
     remove([path for path in cut_off if _is_older(path, now - DAY)])
     if not dry_run:
@@ -70,6 +72,15 @@ def _files_of(store: Store, pages: dict[pruning.Page, list[int]]) -> Iterator[Pa
         yield from (file for file in folder.glob("runs/*") if file.name.replace(".", "-").split("-")[0] in numbers)
 
 
+def _mirrors_left_behind(store: Store) -> Iterator[Path]:
+    """By a removal that was cut off, or that a fetch overtook. Each is given while its repository is locked."""
+    watched = store.repositories.names()
+    for mirror in [folder for folder in store.home.mirrors.glob("*.git") if folder.stem not in watched]:
+        with store.repository_lock(mirror.stem):
+            if store.repositories.find(mirror.stem) is None:
+                yield mirror
+
+
 def _write_lists_again(store: Store, names: set[str]) -> None:
     """Every page is written to a new file, so those that are still the same file afterwards have no more use."""
     patterns = ("index.html", "commits-*.html", "history/*", "badges/*")
@@ -82,7 +93,17 @@ def _write_lists_again(store: Store, names: set[str]) -> None:
 
 
 def _is_older(path: Path, moment: float) -> bool:
-    return path.lstat().st_mtime < moment
+    try:
+        return path.lstat().st_mtime < moment
+    except FileNotFoundError:  # The service has finished writing it since it was listed.
+        return False
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        remove_tree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _size(path: Path) -> int:

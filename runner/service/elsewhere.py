@@ -15,7 +15,6 @@ from runner.report.site import Site
 from runner.results.record import UNFINISHED, to_json
 from runner.service.publishing import Edition
 from runner.store.access import Access, access_to
-from runner.store.blobs import Blobs
 from runner.store.site_branch import push_site
 from runner.store.site_folder import copy_site
 from runner.store.store import Store
@@ -52,11 +51,9 @@ def publish_all(store: Store, plan: Publishing) -> None:
 
 def _edition(store: Store, plan: Publishing, folder: Path) -> Edition:
     known = store.repository_names()
-    for name in set(plan.only) - known:
-        raise InputError(f"Nothing was published: only: {unknown('repository', name, known)}")
-    return Edition(
-        store, Site(folder / "site", Blobs(store.home.blobs).path if plan.models else None, stored=True), plan
-    )
+    if missing := [name for name in plan.only if name not in known]:
+        raise InputError(f"Nothing was published: only: {unknown('repository', missing[0], known)}")
+    return Edition(store, Site(folder / "site", store.blobs.path if plan.models else None, stored=True), plan)
 
 
 def _send(store: Store, plan: Publishing, folder: Path, cancelled: Callable[[], bool]) -> None:
@@ -83,5 +80,5 @@ def _access(store: Store, to: str) -> Access:
         return Access(url=to)
     if not (path := Path(to).expanduser()).exists():
         hint = did_you_mean(to, (each.name for each in watched)) or "."
-        raise InputError(f'"{to}" is neither a watched repository nor a git remote{hint}')
+        raise InputError(f'"{to}" is neither a watched repository nor a git remote{hint} Give a name or a URL.')
     return Access(url=str(path.resolve()))

@@ -82,7 +82,7 @@ def workflow_of(store: Store, info: RunInfo) -> WorkflowFile:
     name, sha = info.event.repository, info.event.commit.sha
     mirror = store.mirror(store.repositories.get(name))
     if mirror.git.commit(sha) is None:
-        with store.lock(f"repository-{name}"):
+        with store.repository_lock(name):
             mirror.fetch()
     if mirror.git.commit(sha) is not None:
         for file in workflows_at(mirror.git, sha):

@@ -64,7 +64,7 @@ def of_clone(store: Store, root: Path) -> Origin:
 def by_name_or_path(store: Store, given: str) -> Origin:
     watched = {repository.name: repository for repository in store.repositories.all()}
     if given in watched:
-        with store.lock(f"repository-{given}"):
+        with store.repository_lock(given):
             store.mirror(watched[given]).fetch()
         return of_mirror(store, watched[given])
     if not Path(given).exists():

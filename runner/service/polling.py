@@ -43,7 +43,7 @@ def poll(
     The fetch waits for timing to end. Meanwhile it looks whenever `is_due_again`, since that timing may be for nothing.
     """
     polled, remote = Polled(), None
-    with store.lock(f"repository-{name}"):
+    with store.repository_lock(name):
         if (repository := store.repositories.find(name)) is None:
             return polled
         mirror = store.mirror(repository)

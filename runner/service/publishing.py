@@ -8,14 +8,13 @@ from runner.report.redacting import without_logs
 from runner.report.site import COMMITS_PER_LIST, Site
 from runner.results.run import Run, RunResults
 from runner.service.history_pages import write_histories_of, write_history
-from runner.store.blobs import Blobs
 from runner.store.store import Store
 
 LISTED_SERIES = 200
 
 
 def own_site(store: Store) -> Site:
-    return Site(store.home.site, Blobs(store.home.blobs).path)
+    return Site(store.home.site, store.blobs.path)
 
 
 def publish(store: Store) -> None:

@@ -11,7 +11,6 @@ from runner.results.correctness import Quantization
 from runner.results.history import Series
 from runner.results.model import StoredFile
 from runner.results.record import Record
-from runner.store.blobs import Blobs
 from runner.store.made import Made
 from runner.store.mirror import HEADS
 from runner.store.store import Store
@@ -79,9 +78,9 @@ def forget(store: Store, pages: dict[Page, list[int]], before: float) -> None:
 @contextlib.contextmanager
 def unused_blobs(store: Store, without_runs: set[int]) -> Iterator[list[Path]]:
     """Those that neither a storage nor a run has. Nothing can start to use one while the block lasts."""
-    blobs, wanted = Blobs(store.home.blobs), set()
+    blobs, left_out, wanted = store.blobs, set(map(str, without_runs)), set()
     for file in store.home.results.glob("[0-9]*/[0-9]*.json"):  # They outlast the database.
-        if int(file.parent.name) not in without_runs:
+        if file.parent.name not in left_out:
             with contextlib.suppress(msgspec.MsgspecError):
                 seen = msgspec.json.decode(file.read_bytes(), type=_Seen)
                 made = (each.quantization.file for each in seen.benchmarks if each.quantization)

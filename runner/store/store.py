@@ -27,6 +27,7 @@ class Store:
         refuse_newer(home.database)
         home.locks.mkdir(parents=True, exist_ok=True)
         self.home, self.database, self.results = home, Database(home.database), Results(home.results)
+        self.blobs = Blobs(home.blobs)
         self.runs = Runs(self.database, self.results)
         # SQLite does not wait for another process while it turns a new database to WAL mode.
         with self.lock("database"):
@@ -42,7 +43,7 @@ class Store:
         return {*self.runs.page_counts(), *self.repositories.names()}
 
     def storage(self, repository: str) -> Storage:
-        return Storage(self.database, Blobs(self.home.blobs), repository)
+        return Storage(self.database, self.blobs, repository)
 
     def secrets(self, repository: str) -> Secrets:
         return Secrets(self.home.secrets, repository)
@@ -52,6 +53,10 @@ class Store:
 
     def lock(self, name: str) -> filelock.BaseFileLock:
         return filelock.FileLock(self.home.locks / f"{name}.lock")
+
+    def repository_lock(self, name: str) -> filelock.BaseFileLock:
+        """Held to fetch into its mirror, or to remove that."""
+        return self.lock(f"repository-{name}")
 
     def close(self) -> None:
         self.database.close()

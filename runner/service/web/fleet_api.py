@@ -20,7 +20,6 @@ from runner.service.fleet.tickets import Ticket
 from runner.service.web import bodies
 from runner.service.web.context import Context
 from runner.service.web.replies import document
-from runner.store.blobs import Blobs
 
 MOST_BYTES = 200_000_000
 MOST_LOG_BYTES = 1_000_000_000
@@ -74,7 +73,7 @@ class FleetApi:
 
     async def _model(self, request: Request) -> Response:
         """Says whether the service has it."""
-        blobs, sha256 = Blobs(self._context.store.home.blobs), request.path_params["sha256"]
+        blobs, sha256 = self._context.store.blobs, request.path_params["sha256"]
         with self._ticket(request):
             if request.method == "PUT":
                 body = bodies.Body(bodies.chunks(request, MOST_MODEL_BYTES), lambda _: None)
