@@ -1,5 +1,6 @@
 """What differs between two sides, apart from time."""
 
+import hashlib
 from collections.abc import Mapping
 
 import msgspec
@@ -9,16 +10,16 @@ from runner.results.comparison import Difference
 from runner.results.model import Shape, StoredFile
 from runner.workflow.spec import BenchmarkSpec
 
-MOST_FILES = 20
+MOST_FILES, MOST_DIGESTS = 20, 3
 # A process's peak memory varies by less than this between equal runs.
-MEMORY_SHARE, MEMORY_BYTES = 0.03, 1_000_000
+LEAST_MEMORY_SHARE, LEAST_MEMORY_BYTES = 0.03, 1_000_000
 
 
 def differences(base: Benchmark, theirs: BenchmarkSpec, head: Benchmark, ours: BenchmarkSpec) -> list[Difference]:
     found = unequal(_counts(base), _counts(head)) + unequal(_sizes(base), _sizes(head), "B")
     if "peak_memory" in base.metrics and "peak_memory" in head.metrics:
         before, after = (each.metrics["peak_memory"].median for each in (base, head))
-        if abs(after - before) > max(MEMORY_SHARE * before, MEMORY_BYTES):
+        if abs(after - before) > max(LEAST_MEMORY_SHARE * before, LEAST_MEMORY_BYTES):
             found.append(Difference("Peak memory", before, after, "B"))
     return found + unequal(_settings(base, theirs), _settings(head, ours))
 
@@ -55,18 +56,15 @@ def _sizes(result: Benchmark) -> dict[str, float | None]:
 
 
 def _settings(result: Benchmark, spec: BenchmarkSpec) -> dict[str, str | None]:
-    def digests(files: list[StoredFile]) -> str:
-        return ", ".join(file.sha256[:12] for file in files[:3]) + (f", … ({len(files)})" if len(files) > 3 else "")
-
     settings = {"Command": spec.command, "Folder": spec.cwd, **{f"env.{k}": v for k, v in spec.env.items()}}
     if model := result.model:
         recipe = msgspec.structs.asdict(spec.inputs) if spec.inputs else {}
         settings |= {
             "Model": model.path,
-            "Model's SHA-256": digests(model.files),
+            "Model's SHA-256": _digests(model.files),
             "Opset": str(model.opset),
             "Inputs": ", ".join(f"{tensor.dtype} {shapes_text([tensor.shape])}" for tensor in model.inputs),
-            "Input files": digests(model.input_files) or "generated",
+            "Input files": _digests(model.input_files) or "generated",
             **{f"inputs.{key}": str(value) for key, value in recipe.items() if value},
             "Threads": str(spec.threads),
             "Runtime": spec.runtime,
@@ -75,3 +73,11 @@ def _settings(result: Benchmark, spec: BenchmarkSpec) -> dict[str, str | None]:
             **{f"Version of {name}": version for name, version in result.versions.items()},
         }
     return settings
+
+
+def _digests(files: list[StoredFile]) -> str:
+    """It differs if any file does."""
+    shown = [file.sha256[:12] for file in files[:MOST_DIGESTS]]
+    if rest := [file.sha256 for file in files[MOST_DIGESTS:]]:
+        shown.append(f"and {len(rest)} more ({hashlib.sha256(''.join(rest).encode()).hexdigest()[:12]})")
+    return ", ".join(shown)

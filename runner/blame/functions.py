@@ -4,23 +4,23 @@ import math
 
 from runner.results.profile import Frame, FunctionChange, Profile
 
-ERRORS = 3
+STANDARD_ERRORS = 3
 LEAST_SHARE, LEAST_OWN_SHARE = 0.01, 0.05
-MOST = 20
+MOST_CHANGES = 20
 
 
 def changed_functions(base: Profile, head: Profile) -> list[FunctionChange]:
     """A change must be beyond what counting samples leaves uncertain, and matter to the function and to the whole."""
-    before, after = ({(each.name, each.module): each.seconds for each in side.functions} for side in (base, head))
+    before, after = _own_seconds(base), _own_seconds(head)
     changes = []
     for name, module in after | before:
         old, new = before.get((name, module), 0.0), after.get((name, module), 0.0)
-        noise = ERRORS * math.hypot(_error(old, base), _error(new, head))
+        noise = STANDARD_ERRORS * math.hypot(_error(old, base), _error(new, head))
         if abs(new - old) > max(noise, LEAST_SHARE * base.seconds, LEAST_OWN_SHARE * old):
             changes.append(
                 FunctionChange(name=name, module=module, base_seconds=old, head_seconds=new, delta_seconds=new - old)
             )
-    largest = sorted(changes, key=lambda change: -abs(change.delta_seconds))[:MOST]
+    largest = sorted(changes, key=lambda change: -abs(change.delta_seconds))[:MOST_CHANGES]
     return sorted(largest, key=lambda change: -change.delta_seconds)
 
 
@@ -28,6 +28,15 @@ def add_base_times(base: Profile, head: Profile) -> None:
     before = {path: frame.seconds for path, frame in zip(_paths(base.frames), base.frames, strict=True)}
     for path, frame in zip(_paths(head.frames), head.frames, strict=True):
         frame.base_seconds = before.get(path, 0.0)
+
+
+def _own_seconds(profile: Profile) -> dict[tuple[str, str], float]:
+    """Long names are cut short, so the instances of one template may share theirs."""
+    seconds: dict[tuple[str, str], float] = {}
+    for function in profile.functions:
+        key = function.name, function.module
+        seconds[key] = seconds.get(key, 0.0) + function.seconds
+    return seconds
 
 
 def _error(seconds: float, profile: Profile) -> float:

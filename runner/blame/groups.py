@@ -53,12 +53,14 @@ class _Sets:
 
     def find(self, key: _Key) -> _Key:
         while (above := self.above.get(key, key)) != key:
-            self.above[key] = key = self.above[above]
+            self.above[key] = self.above[above]
+            key = self.above[key]
         return key
 
     def join(self, first: _Key, second: _Key) -> None:
         root = self.find(second)
-        self.above[self.find(first)] = self.above[root] = root
+        self.above[self.find(first)] = root
+        self.above[root] = root  # So `above` holds all that have a partner.
 
 
 def _join_alike(sides: tuple[list[Layer], list[Layer]], sets: _Sets, like: Callable[[int, Layer], Hashable]) -> None:
