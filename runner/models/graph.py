@@ -77,6 +77,7 @@ def _add(graph: Graph, proto: onnx.GraphProto, parent: Node | None) -> None:
         name = sparse.values.name
         graph.constants[name] = Constant(tuple(sparse.dims), sparse.values.data_type, name)
     graph.static.update(tensor.name for tensor in proto.initializer)
+    graph.static.update(sparse.values.name for sparse in proto.sparse_initializer)
     graph.inputs.update(entry.name for entry in proto.input if entry.name not in graph.constants)
     graph.outputs.update(entry.name for entry in proto.output)
     for entry in in_order(proto):

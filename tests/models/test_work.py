@@ -191,3 +191,12 @@ def test_fp16_that_runs_as_fp32_says_so(tmp_path):
     [conv] = [layer for layer in explanation.layers if layer.macs]
     assert ("stored fp16, run as fp32" in " ".join(explanation.notes)) == (conv.precision == "float32")
     assert conv.macs == 36 * math.prod([8, 3, 3, 3])
+
+
+def test_sparse_weights_are_parameters(tmp_path):
+    model = graphs.model("g (float[1,16] x) => (float[1,8] y) { y = MatMul(x, w) }")
+    values, places = onnx.numpy_helper.from_array(np.ones(3, np.float32), "w"), np.array([0, 5, 9], np.int64)
+    sparse = onnx.helper.make_sparse_tensor(values, onnx.numpy_helper.from_array(places), [16, 8])
+    model.graph.sparse_initializer.append(sparse)
+    found = graphs.explain(model, tmp_path).model
+    assert (found.macs, found.parameters, found.weight_bytes) == (128, 128, 512)
