@@ -36,7 +36,8 @@ def describe(top: str = "") -> dict[str, Any]:
 
 def conditions(top: str = "") -> dict[str, Any]:
     """Each is None where the machine does not tell."""
-    degrees = [value / 1000 for value in _numbers(top, "class/thermal/thermal_zone*/temp")]
+    zones = [value / 1000 for value in _numbers(top, "class/thermal/thermal_zone*/temp")]
+    degrees = [value for value in zones if value != 100]  # A Jetson's PMIC always reads that.
     for sensor in glob.glob(f"{top}/sys/class/hwmon/hwmon*"):
         if read(f"{sensor}/name").strip() in ("coretemp", "k10temp"):
             degrees += [value / 1000 for value in _numbers(top, f"class/hwmon/{os.path.basename(sensor)}/temp*_input")]
@@ -45,11 +46,11 @@ def conditions(top: str = "") -> dict[str, Any]:
     slowed = [bool(bits & _PI_THROTTLED_NOW) for bits in firmware] + [
         read(f"{device}/cur_state").strip() not in ("0", "")
         for device in glob.glob(f"{top}/sys/class/thermal/cooling_device*")
-        if degrees and _COOLED_BY_SLOWING.search(read(f"{device}/type"))
+        if (zones or degrees) and _COOLED_BY_SLOWING.search(read(f"{device}/type"))
     ]
     return {
-        # A Jetson's unused zones read -256 and its PMIC a constant 100.
-        "temperature": max((value for value in degrees if 0 < value < 150 and value != 100), default=None),
+        # A Jetson's unused zones read -256.
+        "temperature": max((value for value in degrees if 0 < value < 150), default=None),
         "throttled": any(slowed) if slowed else None,
         "throttles": sum(counts) if counts else None,
     }
