@@ -10,7 +10,6 @@ import onnx
 
 from runner.errors import InputError
 from runner.models.analysing import Analysing
-from runner.models.calibration import write_yardsticks
 from runner.models.exchange import (
     CHECKED_FILE,
     INPUTS_FILE,
@@ -26,15 +25,16 @@ from runner.models.feeding import write_feed
 from runner.models.graph import Graph, read_graph
 from runner.models.layers import identify
 from runner.models.loading import check_side_file, default_opset, load_model, side_files
-from runner.models.onnx_checking import OnnxChecking, kernel_key
+from runner.models.onnx_checking import OnnxChecking, cover_key
 from runner.models.origins import Origins, as_in_source
 from runner.models.profile import read_profile
 from runner.models.reference import Reference
-from runner.models.rewriting import inline_functions, name_nodes, separate_scopes, upgrade_opset
+from runner.models.rewriting import fix_input_shapes, inline_functions, name_nodes, separate_scopes, upgrade_opset
 from runner.models.samples import Intake
 from runner.models.shapes import Given, declared_inputs
 from runner.models.static_shapes import infer_shapes
-from runner.models.tracing import Trace, trace
+from runner.models.tracing import Trace, read_optimised, trace
+from runner.models.yardsticks import write_yardsticks
 from runner.results.model import Model
 from runner.workflow.spec import Quantize
 
@@ -130,9 +130,7 @@ class Analysis(Analysing):
         """
         optimised, traced = Graph(), Trace({}, {}, {})
         if graph is not None:
-            proto = onnx.load(graph, load_external_data=False).graph
-            separate_scopes(proto)
-            optimised = read_graph(proto)
+            optimised = read_optimised(graph)
             traced = trace(self._source, optimised)
         kernels = identify(read_profile(Path(profile), runs), self._source, optimised, traced, exact)
         self._first = self._first or Pass(kernels, optimised, traced)
@@ -148,17 +146,14 @@ class Analysis(Analysing):
             model = msgspec.structs.replace(model, nodes=source_nodes(self._source, self._shapes))
         explanation = explain(model, self._source, self._shapes, run)
         ids = as_in_source(explanation, self._origins, self._intake.graph, self._model.nodes) if self._origins else {}
-        self.checking.layer_ids = {kernel_key(k.times.op, k.nodes): ids.get(i, i) for i, k in run.kernels.items()}
+        self.checking.layer_ids = {cover_key(k.times.op, k.nodes): ids.get(i, i) for i, k in run.kernels.items()}
         return explanation
 
     def yardsticks(self, folder: str) -> list[Yardstick]:
         return write_yardsticks(Path(folder))
 
     def _fixed(self, proto: onnx.ModelProto) -> onnx.ModelProto:
-        shapes = {tensor.name: tensor.shape for tensor in self._model.inputs}
-        for entry in (entry for entry in proto.graph.input if entry.name in shapes):
-            dims = (onnx.TensorShapeProto.Dimension(dim_value=size) for size in shapes[entry.name])
-            entry.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=dims))
+        fix_input_shapes(proto.graph, self._model.inputs)
         return onnx.shape_inference.infer_shapes(proto)
 
     def _whole(self) -> onnx.ModelProto:

@@ -80,9 +80,8 @@ class Checking:
     def write_chunk(self, file: str, with_reference: bool) -> int:
         def reference(feed: Feed) -> Array:
             outputs = self.reference.outputs(feed)
-            return outputs.get(
-                self._scorer().classifier.output, [*outputs.values()][min(self._position, len(outputs) - 1)]
-            )
+            by_position = list(outputs.values())[min(self._position, len(outputs) - 1)]
+            return outputs.get(self._scorer().classifier.output, by_position)
 
         return self._scorer().write_chunk(file, reference if with_reference else None)
 
@@ -101,14 +100,8 @@ class Checking:
             names = dict(zip(names, expected[0], strict=True))
         outputs, drawn = [], random_outputs(self.measured)
         for name, theirs in names.items():
-            pairs = [
-                (got[name] if name in drawn else due[theirs], got[name])
-                for due, got in zip(expected, found, strict=True)
-            ]
-            pair = next((pair for pair in pairs if pair[0].shape != pair[1].shape), None)
-            output = compare(
-                name, *(pair or [np.concatenate([a.ravel() for a in side]) for side in zip(*pairs, strict=True)])
-            )
+            got = [feed[name] for feed in found]
+            output = _compare_feeds(name, got if name in drawn else [feed[theirs] for feed in expected], got)
             outputs.append(Output(name=name, nan=output.nan, inf=output.inf, random=True) if name in drawn else output)
         return outputs
 
@@ -119,6 +112,14 @@ class Checking:
         if self._scoring is None:
             raise InputError("it has no labels.")
         return self._scoring
+
+
+def _compare_feeds(name: str, expected: list[Array], found: list[Array]) -> Output:
+    """One output over all feeds or, if it has the wrong shape for one, for that."""
+    for due, got in zip(expected, found, strict=True):
+        if due.shape != got.shape:
+            return compare(name, due, got)
+    return compare(name, *(np.concatenate([array.ravel() for array in side]) for side in (expected, found)))
 
 
 def _by_feed(file: str) -> list[Feed]:

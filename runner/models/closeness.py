@@ -52,8 +52,11 @@ def _figures(expected: Array, found: Array) -> tuple[float, float | None, float 
             signal, noise = signal + float(ours @ ours), noise + float(error @ error)
             product, power = product + float(ours @ theirs), power + float(theirs @ theirs)
         largest = max(largest, float(np.abs(error).max(initial=0)))
-    ratio = (
-        EXACT if not largest else 10 * math.log10(signal / noise) if signal > 0 and 0 < noise < math.inf else NO_MATCH
-    )
+    if not largest:
+        ratio = EXACT
+    elif signal > 0 and 0 < noise < math.inf:
+        ratio = 10 * math.log10(signal / noise)
+    else:
+        ratio = NO_MATCH
     cosine = product / math.sqrt(signal) / math.sqrt(power) if 0 < signal < math.inf and 0 < power < math.inf else None
     return round(min(EXACT, max(NO_MATCH, ratio)), 2), cosine and min(1.0, max(-1.0, cosine)), largest

@@ -15,7 +15,7 @@ _TYPE_NAMES = {"float": "float32", "double": "float64", "mlfloat16": "float16", 
 
 
 @dataclass
-class Tensors:
+class CallTensors:
     """One call's tensors by their position in the operator."""
 
     inputs: dict[int, Typed]
@@ -35,7 +35,7 @@ class Costing:
         self._stands_for = stands_for
         self._source_shapes = source_shapes
 
-    def tensors(self, kernel: Node, call: Call) -> Tensors:
+    def tensors(self, kernel: Node, call: Call) -> CallTensors:
         """The profile leaves out absent inputs and the weights that a kernel has packed; the graph has those."""
         reported = [Typed(dtype.lower(), shape) for dtype, shape in reversed(call.inputs)]
         inputs = {}
@@ -51,9 +51,9 @@ class Costing:
                 inputs[position] = reported.pop()
         positions = [position for position, name in enumerate(kernel.outputs) if name]
         outputs = {at: Typed(dtype.lower(), shape) for at, (dtype, shape) in zip(positions, call.outputs, strict=False)}
-        return Tensors(inputs, outputs)
+        return CallTensors(inputs, outputs)
 
-    def as_in_source(self, kernel: Node, nodes: list[Node], tensors: Tensors) -> Shapes:
+    def as_in_source(self, kernel: Node, nodes: list[Node], tensors: CallTensors) -> Shapes:
         """Without the channels that the blocked layout adds as padding."""
         inputs = {at: self._unpadded(kernel.inputs[at], typed.shape) for at, typed in tensors.inputs.items()}
         outputs = {at: self._unpadded(kernel.outputs[at], typed.shape) for at, typed in tensors.outputs.items()}
@@ -71,7 +71,7 @@ class Costing:
         columns = zip(*((cost.macs, cost.operations, cost.bytes) for cost in costs), strict=True)
         return Cost(*(None if None in column else sum(column) for column in columns))
 
-    def _one_call(self, kernel: Node, nodes: list[Node], tensors: Tensors) -> Cost:
+    def _one_call(self, kernel: Node, nodes: list[Node], tensors: CallTensors) -> Cost:
         shapes, moved = self.as_in_source(kernel, nodes, tensors), _bytes_moved(kernel, tensors)
         try:
             if kernel.op not in FORMULAS:
@@ -92,7 +92,7 @@ class Costing:
         return shape
 
 
-def precision(kernel: Node, tensors: Tensors) -> str | None:
+def precision(kernel: Node, tensors: CallTensors) -> str | None:
     if _INTEGER.search(kernel.op):
         return "int8"
     if kernel.op == "MatMulNBits" and kernel.attributes.get("accuracy_level") == 4:
@@ -104,7 +104,7 @@ def precision(kernel: Node, tensors: Tensors) -> str | None:
     return _TYPE_NAMES.get(dtype, dtype)
 
 
-def _bytes_moved(kernel: Node, tensors: Tensors) -> int | None:
+def _bytes_moved(kernel: Node, tensors: CallTensors) -> int | None:
     if kernel.op in (*VIEWS, *CONTAINERS, "Shape", "Size"):
         return 0
     if not tensors.outputs:

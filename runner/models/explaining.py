@@ -4,13 +4,14 @@ import statistics
 from dataclasses import dataclass
 
 from runner.errors import listed
-from runner.models.costs import Costing, Tensors, precision
+from runner.models.costs import CallTensors, Costing, precision
 from runner.models.exchange import Explanation
 from runner.models.graph import Graph, Node
 from runner.models.layers import TimedKernel
 from runner.models.macs import FORMULAS
 from runner.models.memory import live_bytes
 from runner.models.static_shapes import Typed, Weights
+from runner.models.totals import add_totals, no_formula_note
 from runner.models.tracing import Trace
 from runner.probe.onnx_gpu import CUDA, TENSORRT
 from runner.results.benchmark import Placement
@@ -63,7 +64,7 @@ def explain(model: Model, source: Graph, shapes: dict[str, Typed], run: Pass) ->
             layer.live_bytes = live
     weights.claim(node for node in source.nodes if not source.static.issuperset(node.outputs))
     model.parameters, model.weight_bytes = weights.parameters, weights.bytes
-    _add_totals(model, layers)
+    add_totals(model, layers)
     ran = {node for timed in run.kernels.values() for node in timed.nodes}
     idle = {node for kernel, nodes in run.trace.covers.items() if kernel.parent for node in nodes} - ran
     for entry, node in zip(model.nodes, source.nodes, strict=True):
@@ -91,22 +92,12 @@ def _timed_layer(layer_id: str, timed: TimedKernel) -> Layer:
     )
 
 
-def _add_work(layer: Layer, timed: TimedKernel, kernel: Node, tensors: Tensors, costing: Costing) -> None:
-    shapes, cost = (
-        costing.as_in_source(kernel, timed.nodes, tensors),
-        costing.cost(kernel, timed.nodes, timed.times.calls),
-    )
+def _add_work(layer: Layer, timed: TimedKernel, kernel: Node, tensors: CallTensors, costing: Costing) -> None:
+    shapes = costing.as_in_source(kernel, timed.nodes, tensors)
+    cost = costing.cost(kernel, timed.nodes, timed.times.calls)
     layer.input_shapes, layer.output_shapes = list(shapes.inputs.values()), list(shapes.outputs.values())
     layer.macs, layer.operations, layer.bytes = cost.macs, cost.operations, cost.bytes
     layer.precision = precision(kernel, tensors)
-
-
-def _add_totals(model: Model, layers: list[Layer]) -> None:
-    model.uncounted = sorted({layer.op for layer in layers if layer.macs is None})
-    macs = sum(layer.macs or 0 for layer in layers)
-    if macs or not model.uncounted:
-        model.macs, model.operations = macs, sum(layer.operations or 0 for layer in layers)
-    model.activation_bytes = max((layer.live_bytes for layer in layers if layer.live_bytes is not None), default=None)
 
 
 def _placement(layers: list[Layer], source: Graph, traced: Trace) -> Placement | None:
@@ -136,7 +127,7 @@ def _trace_notes(model: Model, layers: list[Layer]) -> list[str]:
     if untraced > UNTRACED_NOTE_SHARE * total:
         notes.append(f"{untraced / total:.0%} of the layers' time could not be traced to nodes of the model.")
     if no_formula := sorted({layer.op for layer in layers if layer.macs is None and layer.origin != "untraced"}):
-        notes.append(f"Not counted, for want of a formula: {listed(no_formula)}. Totals of work are lower bounds.")
+        notes.append(no_formula_note(no_formula))
     elif model.uncounted:
         notes.append("The work of untraced layers is not counted, so totals of work are lower bounds.")
     if model.activation_bytes is not None and any("Sequence" in x.op or x.op in ("Loop", "Scan") for x in layers):

@@ -10,7 +10,7 @@ from runner.errors import InputError, listed
 from runner.models.exchange import ARRAY_SUFFIXES, IMAGE_SUFFIXES
 from runner.models.generating import Array, generate
 from runner.models.graph import Graph
-from runner.models.input_files import fit, read_arrays
+from runner.models.input_files import fit, read_inputs
 from runner.models.shapes import Declared, Given, choose_shapes
 from runner.probe.arrays import write_arrays
 from runner.results.model import Tensor
@@ -71,7 +71,7 @@ def _real(
 
         arrays = read_images(files, recipe, declared, shapes, notes)
     elif first.endswith(ARRAY_SUFFIXES):
-        arrays = read_arrays(files, declared, notes)
+        arrays = read_inputs(files, declared, notes)
         if recipe != Inputs(path=recipe.path):
             notes.append('Of "inputs", only "path" is acted on: the other keys apply to images, not to arrays.')
     else:

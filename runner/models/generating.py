@@ -1,7 +1,6 @@
 """Seeded inputs that are valid for the model: indices inside their table, masks that let everything through."""
 
 import math
-import re
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -54,7 +53,7 @@ def generate(entry: Declared, shape: list[int], graph: Graph) -> tuple[Array, st
         value = "cache" not in name  # With an empty cache, a merged decoder must take its other branch.
         note = None if "mask" in name else f'The input "{entry.name}" was set to {str(value).lower()}.'
         return np.full(shape, value), note
-    if re.search(r"mask", name) and (dtype.kind != "f" or "att" in name):
+    if "mask" in name and (dtype.kind != "f" or "att" in name):
         return np.ones(shape, dtype), None
     few = math.prod(shape) <= _FEW_VALUES  # Many values are data, and some size or other is computed from any data.
     if few or dtype.kind != "f":
@@ -120,11 +119,7 @@ def _table_sizes(name: str, graph: Graph) -> Iterator[int]:
             table = node.inputs[2 if position == 0 else 4]
         elif node.op == "OneHot" and position == 0 and (depth := graph.constants.get(node.inputs[1])) and depth.values:
             yield int(depth.values[0])
-        while table in graph.producer and graph.producer[table].op in (
-            "DequantizeLinear",
-            "Cast",
-            "Identity",
-        ):
+        while table in graph.producer and graph.producer[table].op in ("DequantizeLinear", "Cast", "Identity"):
             table = graph.producer[table].inputs[0]
         if table in graph.constants:
             yield graph.constants[table].shape[axis]

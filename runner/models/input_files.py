@@ -22,7 +22,7 @@ LARGE_BATCH = 32
 _POSITIONAL = re.compile(r"(?:arr|input)_([0-9]+)")
 
 
-def read_arrays(files: Mapping[str, str], inputs: list[Declared], notes: list[str]) -> dict[str, Array]:
+def read_inputs(files: Mapping[str, str], inputs: list[Declared], notes: list[str]) -> dict[str, Array]:
     """The arrays in `files` (copy -> the user's path) by input name: matched by name, else by position."""
     arrays: dict[str, Array] = {}
     if is_one_for_each_sample(files, inputs):

@@ -22,10 +22,7 @@ def read_labels(copy: str, path: str, files: list[str] | None, count: int) -> li
     if path.lower().endswith((".npy", ".npz")):
         return _from_array(_chosen(read_file(copy, path), path), path)
     rows = _rows(Path(copy).read_bytes(), path)
-    headed = (
-        at for at, row in enumerate(rows[: len(rows) - count]) if any(map(_HEADING.fullmatch, map(str.lower, row)))
-    )
-    rows = rows[next(headed, 0) if len(rows) > count else 0 :]  # A title may stand above the headings.
+    rows = _without_preamble(rows, count)
     if len(rows) == 1 and len(rows[0]) == count:
         return rows[0]
     titles, rows = _with_titles(rows, count, path)
@@ -48,6 +45,14 @@ def read_labels(copy: str, path: str, files: list[str] | None, count: int) -> li
     if named is None or files is None:
         return labels
     return _by_file(dict(zip(columns[named], labels, strict=True)), files, path)
+
+
+def _without_preamble(rows: list[list[str]], count: int) -> list[list[str]]:
+    """A title may stand above the headings."""
+    for at in range(len(rows) - count):
+        if any(_HEADING.fullmatch(cell.lower()) for cell in rows[at]):
+            return rows[at:]
+    return rows
 
 
 def _with_titles(rows: list[list[str]], count: int, path: str) -> tuple[list[str], list[list[str]]]:

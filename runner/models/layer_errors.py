@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from onnx import TensorProto
 
 from runner.models.closeness import sqnr
 from runner.models.generating import Array
 from runner.models.graph import Graph, Node
 from runner.models.reference import Reference, range_of
+from runner.models.tensor_map import QUANTISERS
 from runner.models.tracing import Trace
 from runner.results.correctness import NO_MATCH
 
@@ -17,6 +19,7 @@ MOST_ORDERS = 6
 CHANNEL_BLOCKS = (8, 16)
 # No layer repairs noise that is as strong as the signal, so such a figure is of two tensors that are not the same one.
 GARBAGE, REPAIRED = 3.0, 40.0
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 
 
 @dataclass(frozen=True)
@@ -71,20 +74,16 @@ def measure_errors(
 
 def _same_values(tensor: str, graph: Graph) -> Iterator[str]:
     """The names that it may have where nothing is rounded: its own, and those after and before its conversions."""
-    converting = ("QuantizeLinear", "DequantizeLinear")
     yield (name := tensor)
-    while after := next((node for node in graph.consumers.get(name, ()) if _converts(node, name, converting)), None):
+    while after := next((n for n in graph.consumers.get(name, ()) if _converts(n) and n.inputs[0] == name), None):
         yield (name := after.outputs[0])
     name = tensor
-    while (before := graph.producer.get(name)) and _converts(
-        before, before.inputs[0] if before.inputs else "", converting
-    ):
+    while (before := graph.producer.get(name)) and _converts(before):
         yield (name := before.inputs[0])
 
 
-def _converts(node: Node, tensor: str, ops: tuple[str, ...]) -> bool:
-    between_floats = node.op == "Cast" and node.attributes.get("to") in (1, 10)
-    return (node.op in ops or between_floats) and node.inputs[0] == tensor
+def _converts(node: Node) -> bool:
+    return node.op in QUANTISERS or (node.op == "Cast" and node.attributes.get("to") in _FLOATS)
 
 
 def _real_values(tap: Tap, values: Array, measured: Graph, reference: Reference) -> Array | None:
@@ -92,7 +91,7 @@ def _real_values(tap: Tap, values: Array, measured: Graph, reference: Reference)
     maker, theirs = measured.producer.get(tap.measured), reference.producer(tap.reference)
     if values.dtype in (np.uint8, np.int8):
         nodes = [*([maker] if maker and maker.op == "QuantizeLinear" else []), *readers]
-        bounds = next((range_of(node, measured) for node in nodes if node.op.endswith("uantizeLinear")), None)
+        bounds = next((range_of(node, measured) for node in nodes if node.op in QUANTISERS), None)
         # The runtime may have turned int8 into uint8; either way its lowest value is the lowest of the range.
         steps = values.astype(np.float32) - np.iinfo(values.dtype).min
         return bounds and steps * np.float32((bounds[1] - bounds[0]) / 255) + np.float32(bounds[0])

@@ -2,12 +2,12 @@
 
 import itertools
 
-from runner.models.costs import Tensors
+from runner.models.costs import CallTensors
 from runner.models.graph import Graph, Node
 from runner.models.operations import VIEWS
 
 
-def live_bytes(steps: list[tuple[Node, Tensors]], graph: Graph) -> list[int]:
+def live_bytes(steps: list[tuple[Node, CallTensors]], graph: Graph) -> list[int]:
     """A tensor lives from the step that writes it (an input: from the start) to the last that reads it (an output:
     to the end). A Reshape and its like share their input's memory; no other reuse is assumed."""
     ran = {kernel for kernel, _ in steps}

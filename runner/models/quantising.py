@@ -10,15 +10,14 @@ import onnx
 
 from runner.errors import DaisyError, InputError, did_you_mean
 from runner.models.graph import Graph, in_order, read_graph
-from runner.models.loading import MAX_FILE_BYTES, all_graphs, default_opset
+from runner.models.loading import MOST_FILE_BYTES
 from runner.models.origins import Origins, find_origins
 from runner.models.reference import open_plainly
-from runner.models.rewriting import name_nodes, separate_scopes
+from runner.models.rewriting import drop_unused_domains, modernised, name_nodes, separate_scopes
 from runner.models.samples import Feed
 from runner.models.tracing import trace
 from runner.workflow.spec import Quantize
 
-PER_CHANNEL_OPSET, ITS_IR_VERSION = 13, 7
 _WITH_WEIGHTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 _DYNAMIC = ("MatMul", "Gemm", "Attention", "LSTM")  # ConvInteger is several times slower than a float Conv.
 _QUANTISED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "MatMulInteger")
@@ -60,7 +59,7 @@ def _check(model: onnx.ModelProto, source: Graph, how: Quantize) -> None:
         )
     if how.type == "dynamic" and not any(node.op in _DYNAMIC for node in source.nodes):
         raise InputError('"dynamic" quantises matrix products, and it has none. For convolutions, use "int8".')
-    if model.ByteSize() >= MAX_FILE_BYTES:
+    if model.ByteSize() >= MOST_FILE_BYTES:
         raise InputError("over 2 GB, it is too large to quantise here. Quantise it yourself, and store the result.")
 
 
@@ -76,24 +75,6 @@ def _excluded(patterns: list[str], source: Graph) -> set[str]:
             )
         names |= found
     return names
-
-
-def modernised(model: onnx.ModelProto, *, upgrade: bool) -> onnx.ModelProto:
-    """Weights that are also inputs would be left in float."""
-    if upgrade and (default_opset(model) or PER_CHANNEL_OPSET) < PER_CHANNEL_OPSET:
-        try:
-            model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
-        except Exception as error:
-            raise InputError(
-                f"this needs opset {PER_CHANNEL_OPSET}, and it could not be upgraded ({str(error)[-200:]}). "
-                "Export it again with that opset or a later one."
-            ) from None
-    weights = {tensor.name for tensor in model.graph.initializer}
-    inputs = [entry for entry in model.graph.input if entry.name not in weights]
-    del model.graph.input[:]
-    model.graph.input.extend(inputs)
-    model.ir_version = max(model.ir_version, ITS_IR_VERSION)
-    return model
 
 
 def _folded(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
@@ -171,11 +152,3 @@ def _sort(graph: onnx.GraphProto) -> None:
     nodes = in_order(graph)
     del graph.node[:]
     graph.node.extend(nodes)
-
-
-def drop_unused_domains(model: onnx.ModelProto) -> None:
-    """The optimiser lists all that it knows, in versions that a board's older runtime refuses."""
-    used = {"", "ai.onnx", *(node.domain for graph in all_graphs(model.graph) for node in graph.node)}
-    kept = [entry for entry in model.opset_import if entry.domain in used]
-    del model.opset_import[:]
-    model.opset_import.extend(kept)

@@ -1,4 +1,4 @@
-"""The changes that our copy of a model needs before it can be run and traced. None changes its work."""
+"""The changes that our copy of a model needs before it can be run, traced or converted. None changes its work."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -8,9 +8,11 @@ import onnx.inliner
 
 from runner.errors import InputError
 from runner.models.loading import all_graphs, bodies, default_opset
+from runner.results.model import Tensor
 
 OLDEST_OPSET = 7  # ONNX Runtime has no kernels for older ones.
-MAX_CALL_DEPTH, MAX_CALLS = 100, 200_000
+PER_CHANNEL_OPSET, ITS_IR_VERSION = 13, 7
+MOST_CALL_DEPTH, MOST_CALLS = 100, 200_000
 _END = "\x1f"  # Marks where our name ends and the suffix that the inliner adds begins.
 
 
@@ -50,8 +52,10 @@ def inline_functions(model: onnx.ModelProto) -> list[str]:
         for call in nodes:
             if (function := functions.get((call.domain, call.op_type, call.overload))) is None:
                 continue
-            if depth > MAX_CALL_DEPTH or len(copies) > MAX_CALLS:
-                raise InputError(f'the function "{function.name}" calls itself, or expands without end.')
+            if depth > MOST_CALL_DEPTH or len(copies) > MOST_CALLS:
+                raise InputError(
+                    f'the function "{function.name}" calls itself, or expands without end. Export the model again.'
+                )
             copies.append(copy := onnx.FunctionProto())
             copy.CopyFrom(function)
             copy.name = call.op_type = f"{function.name}.{len(copies)}"
@@ -88,6 +92,39 @@ def upgrade_opset(model: onnx.ModelProto, shown_as: str) -> list[str]:
     model.CopyFrom(upgraded)
     name_nodes(model)
     return [f"Opset {opset} is older than ONNX Runtime supports; a copy upgraded to opset {OLDEST_OPSET} was measured."]
+
+
+def modernised(model: onnx.ModelProto, *, upgrade: bool) -> onnx.ModelProto:
+    """Weights that are also inputs would be left in float."""
+    if upgrade and (default_opset(model) or PER_CHANNEL_OPSET) < PER_CHANNEL_OPSET:
+        try:
+            model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
+        except Exception as error:
+            raise InputError(
+                f"this needs opset {PER_CHANNEL_OPSET}, and it could not be upgraded ({str(error)[-200:]}). "
+                "Export it again with that opset or a later one."
+            ) from None
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [entry for entry in model.graph.input if entry.name not in weights]
+    del model.graph.input[:]
+    model.graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, ITS_IR_VERSION)
+    return model
+
+
+def drop_unused_domains(model: onnx.ModelProto) -> None:
+    """The optimiser lists all that it knows, in versions that a board's older runtime refuses."""
+    used = {"", "ai.onnx", *(node.domain for graph in all_graphs(model.graph) for node in graph.node)}
+    kept = [entry for entry in model.opset_import if entry.domain in used]
+    del model.opset_import[:]
+    model.opset_import.extend(kept)
+
+
+def fix_input_shapes(graph: onnx.GraphProto, inputs: list[Tensor]) -> None:
+    shapes = {tensor.name: tensor.shape for tensor in inputs}
+    for entry in (entry for entry in graph.input if entry.name in shapes):
+        dims = (onnx.TensorShapeProto.Dimension(dim_value=size) for size in shapes[entry.name])
+        entry.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=dims))
 
 
 def separate_scopes(graph: onnx.GraphProto) -> None:

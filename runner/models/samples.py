@@ -11,7 +11,7 @@ from runner.models.exchange import IMAGE_SUFFIXES
 from runner.models.feeding import make_feed
 from runner.models.generating import Array
 from runner.models.graph import Graph
-from runner.models.input_files import in_type, is_one_for_each_sample, read_arrays
+from runner.models.input_files import in_type, is_one_for_each_sample, read_inputs
 from runner.models.shapes import Declared, Given
 from runner.workflow.spec import Inputs
 
@@ -36,7 +36,7 @@ class Samples:
         self._per_feed = next((len(array) for array in self.first.values() if array.ndim == 4), 1)
         if not self._files and is_one_for_each_sample(files, intake.declared):
             self._files, self._per_feed = list(files.items()), 1
-        arrays = read_arrays(files, intake.declared, []) if files and not self._files else {}
+        arrays = read_inputs(files, intake.declared, []) if files and not self._files else {}
         self._arrays = {name: array for name, array in arrays.items() if array.size > self.first[name].size > 0}
         sizes = {name: array.size / self.first[name].size for name, array in self._arrays.items()}
         self.size = len(self._files) / self._per_feed if self._files else max(sizes.values(), default=1.0)

@@ -54,7 +54,6 @@ class Scoring:
         self._next = 0
         self._target: Tops = []
         self._reference: Tops = []
-        self._content = hashlib.sha256(repr(self._labels).encode())
 
     def write_chunk(self, file: str, reference: Callable[[Feed], object] | None) -> int:
         """The next feeds, stacked. Returns how many samples are done with them; 0 if there are none left."""
@@ -65,9 +64,9 @@ class Scoring:
             return 0
         self._next += len(feeds)
         write_arrays(np, file, stacked(feeds))
-        for feed in feeds if reference else []:
-            output = reference and reference(feed)
-            self._reference += top_classes(np, output, self.classifier.batch, self.classifier.are_scores)
+        if reference:
+            for feed in feeds:
+                self._reference += top_classes(np, reference(feed), self.classifier.batch, self.classifier.are_scores)
         return min(self._next * self.classifier.batch, len(self._labels))
 
     def add(self, tops: Tops) -> None:
@@ -90,7 +89,7 @@ class Scoring:
             output=self.classifier.output, samples=count, correct=correct, top1=top1, top5=top5, classes=self._names
         )
         result.confusion = sorted((label, given, times) for (label, given), times in pairs.items())
-        result.labels = self._content.hexdigest()
+        result.labels = hashlib.sha256(repr(labels).encode()).hexdigest()
         if len(reference) == count:
             result.reference_correct, result.reference_top1, result.reference_top5 = score(reference)
             names, right = self._samples.paths, [top[0] if top else NO_CLASS for top in reference]

@@ -9,6 +9,7 @@ import onnx
 
 from runner.models.graph import SMALL_CONSTANT, Graph, Node
 from runner.models.loading import all_graphs
+from runner.models.rewriting import fix_input_shapes
 from runner.results.model import Tensor
 
 _TYPES = onnx.TensorProto
@@ -51,10 +52,7 @@ def type_name(dtype: int) -> str:
 
 def infer_shapes(model: onnx.ModelProto, source: Graph, inputs: list[Tensor]) -> dict[str, Typed]:
     """Takes the weights out of `model`, since inference copies it twice."""
-    given = {tensor.name: tensor.shape for tensor in inputs}
-    for entry in (entry for entry in model.graph.input if entry.name in given):
-        entry.type.tensor_type.shape.ClearField("dim")
-        entry.type.tensor_type.shape.dim.extend(onnx.TensorShapeProto.Dimension(dim_value=n) for n in given[entry.name])
+    fix_input_shapes(model.graph, inputs)
     for graph in all_graphs(model.graph):
         del graph.value_info[:]  # What an exporter left there may be for other input shapes.
         for tensor in (*graph.initializer, *(a.t for node in graph.node for a in node.attribute if a.HasField("t"))):

@@ -89,8 +89,8 @@ class _Mapper:
             return [self._after_gate(first, kernel.op)]
         for reader in self.source.consumers.get(first, ()) if kernel.op.startswith("Nhwc") else ():
             before = reader.outputs[0]
-            if reader.op == QUANTISERS[1] and (after := self._next(before, (base_op(kernel.op),))) != before:
-                return [self._next(after, QUANTISERS[:1])]
+            if reader.op == "DequantizeLinear" and (after := self._next(before, (base_op(kernel.op),))) != before:
+                return [self._next(after, ("QuantizeLinear",))]
         if kernel.op in QUANTISERS or kernel.op.startswith("Nhwc"):
             return [self._next(first, (base_op(kernel.op),))]
         if kernel.op in ALWAYS_INSERTED and not _only_copies(kernel):

@@ -8,7 +8,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
-from runner.models.graph import Graph, Node
+import onnx
+
+from runner.models.graph import Graph, Node, read_graph
+from runner.models.rewriting import separate_scopes
 from runner.models.tensor_map import HELPERS, NO_OPS, QUANTISERS, base_op, map_tensors, namesake
 
 Removal = Literal["constant", "no-op", "duplicate", "unused"]
@@ -23,6 +26,12 @@ class Trace:
     """By kernel. Empty for one that the runtime inserted; missing for one that could not be traced."""
     stands_for: dict[str, str]
     removed: dict[Node, Removal]
+
+
+def read_optimised(file: str) -> Graph:
+    proto = onnx.load(file, load_external_data=False).graph
+    separate_scopes(proto)
+    return read_graph(proto)
 
 
 def trace(source: Graph, optimised: Graph) -> Trace:
@@ -59,7 +68,8 @@ class _Tracer:
 
         def find(kernel: Node) -> Node:
             while leader[kernel] is not kernel:
-                leader[kernel] = kernel = leader[leader[kernel]]
+                leader[kernel] = leader[leader[kernel]]
+                kernel = leader[kernel]
             return kernel
 
         for name, kernel in self.optimised.producer.items():
@@ -95,7 +105,7 @@ class _Tracer:
             return False
         # One DequantizeLinear may run as a kernel for one consumer and be fused into another.
         producer = self.source.producer.get(name)
-        return not consumer.has_body and (name not in self.live or bool(producer and producer.op == QUANTISERS[1]))
+        return not consumer.has_body and (name not in self.live or bool(producer and producer.op == "DequantizeLinear"))
 
     def _share(self, group: list[Node], nodes: list[Node]) -> dict[Node, list[Node]]:
         """Divide a group's nodes among its kernels. A time is never split by guess."""

@@ -14,14 +14,14 @@ from runner.models.exchange import CHECKED_FILE, QUANTISED_FILE
 from runner.models.firmware import aidge, emx
 from runner.models.firmware.exchange import Choices, Export, Port
 from runner.models.generating import Array
-from runner.models.quantising import drop_unused_domains, modernised
 from runner.models.reference import open_plainly
+from runner.models.rewriting import drop_unused_domains, modernised
 from runner.models.samples import Feed
 from runner.probe.arrays import read_feeds, top_classes, write_arrays
 from runner.results.correctness import DIVERGED, ROUNDING
 from runner.results.model import CPU, Tensor
 
-USELESS = 10.0
+LEAST_INT8_SQNR = 10.0
 """An int8 model with a lower SQNR has lost what it computed."""
 _INTEGER = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 
@@ -48,7 +48,7 @@ class FirmwareAnalysis(Analysis):
             # Its outputs have a scale that it does not tell.
             real, steps = np.array([self._host(feed)[0] for feed in tuning]), simulated[len(feeds) :].astype(float)
             self._export.outputs[0].scale = scale = float((real * steps).sum() / max((steps * steps).sum(), 1))
-            if scale <= 0 or (found := sqnr(real, steps * scale)) < USELESS:
+            if scale <= 0 or (found := sqnr(real, steps * scale)) < LEAST_INT8_SQNR:
                 raise DaisyError(f"its int8 model is too far from the float one ({found if scale > 0 else 0:.1f} dB)")
             self._expected, self._least = [[each * scale] for each in simulated[: len(feeds)]], DIVERGED
         return self._export
@@ -129,13 +129,7 @@ class FirmwareAnalysis(Analysis):
     def _decode(self, reply: str) -> list[Array]:
         content, values = bytes.fromhex(reply), []
         for port in self._export.outputs:
-            first, *rest = port.shape or [1]
-            turned = port.channels_last and len(rest) > 1
-            value = np.frombuffer(content[: port.size], port.dtype).reshape(
-                [first, *rest[1:], rest[0]] if turned else port.shape
-            )
-            value = np.moveaxis(value, -1, 1) if turned else value
-            values.append(value if port.scale is None else value.astype(np.float32) * port.scale)
+            values.append(_from_board(port, content[: port.size]))
             content = content[port.size :]
         return values
 
@@ -144,3 +138,12 @@ def _to_board(port: Port, value: Array) -> bytes:
     if port.scale is not None:
         value = np.clip(np.rint(value / port.scale), -aidge.STEPS, aidge.STEPS)
     return (np.moveaxis(value, 1, -1) if port.channels_last else value).astype(port.dtype).tobytes()
+
+
+def _from_board(port: Port, content: bytes) -> Array:
+    value = np.frombuffer(content, port.dtype)
+    if port.channels_last and len(port.shape) > 2:
+        count, channels, *sides = port.shape
+        value = np.moveaxis(value.reshape(count, *sides, channels), -1, 1)
+    value = value.reshape(port.shape)
+    return value if port.scale is None else value.astype(np.float32) * port.scale

@@ -2,15 +2,14 @@
 
 import math
 import re
-import subprocess
-import sys
 from importlib import metadata
 from pathlib import Path
 
 import onnx
 
-from runner.errors import DaisyError, one_line
+from runner.errors import DaisyError
 from runner.models.firmware.exchange import EMX, Export, Port, Step
+from runner.models.firmware.generator import number_nodes, run_generator
 from runner.results.model import Tensor
 
 _TEMPORARY = re.compile(r"^ +(?:static )?(\w+) (tmp\w+)((?:\[\d+\])*);$", re.MULTILINE)
@@ -19,16 +18,10 @@ _ALIGNMENT = 8
 
 
 def export(model: onnx.ModelProto, inputs: list[Tensor], outputs: list[Tensor], folder: Path) -> Export:
-    nodes = [(node.name, node.op_type) for node in model.graph.node]
-    for number, node in enumerate(model.graph.node):
-        node.name = f"n{number}n"
+    ops, names = [node.op_type for node in model.graph.node], number_nodes(model)
     onnx.save(model, folder / "model.onnx")
     flags = ["--model-name=model", "--large-temp-threshold=0", "--large-weight-threshold=0", "--color=never"]
-    argv = [sys.executable, "-Pm", "emx_onnx_cgen", "compile", "model.onnx", "model.c", *flags]
-    done = subprocess.run(argv, cwd=folder, capture_output=True, text=True, errors="replace", input="")
-    if done.returncode:
-        last = [f"status {done.returncode}", *(done.stdout + done.stderr).strip().splitlines()][-1]
-        raise DaisyError(one_line(re.sub(r"\bn(\d+)n", lambda found: nodes[int(found[1])][0], last), 300))
+    run_generator(["-m", "emx_onnx_cgen", "compile", "model.onnx", "model.c", *flags], folder, names)
     kernels, _, whole = (folder / "model.c").read_text().rpartition("\nvoid model(")
     signature, _, body = whole.partition(") {\n")
     calls, ports = _CALL.findall(body), re.findall(r"(\w+)\[", signature)
@@ -45,7 +38,7 @@ def export(model: onnx.ModelProto, inputs: list[Tensor], outputs: list[Tensor], 
         version=metadata.version(EMX),
         inputs=[Port(dtype=each.dtype, shape=each.shape) for each in inputs],
         outputs=[Port(dtype=each.dtype, shape=each.shape) for each in outputs],
-        steps=[Step(nodes[int(at)][1], "c", [nodes[int(at)][0]]) for _, at, _ in calls],
+        steps=[Step(ops[int(at)], "c", [names[int(at)]]) for _, at, _ in calls],
     )
 
 

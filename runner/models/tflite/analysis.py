@@ -1,7 +1,6 @@
 """A TFLite model's way through the analysis process."""
 
 import contextlib
-import functools
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import msgspec
 import numpy as np
 import onnx
 
-from runner.errors import DaisyError, InputError, one_line
+from runner.errors import InputError, one_line
 from runner.models.analysing import Analysing
 from runner.models.checking import Checking
 from runner.models.exchange import (
@@ -24,45 +23,19 @@ from runner.models.exchange import (
 )
 from runner.models.feeding import write_feed
 from runner.models.graph import Graph
-from runner.models.input_files import read_arrays
-from runner.models.samples import Feed, Intake
+from runner.models.input_files import read_inputs
+from runner.models.samples import Intake
 from runner.models.shapes import Declared, Given, choose_shapes
 from runner.models.tflite import vela
 from runner.models.tflite.flatbuffer import Flatbuffer
+from runner.models.tflite.reference import Reference
 from runner.models.tflite.work import describe
 from runner.probe.arrays import write_arrays
 from runner.probe.protocol import RefusalError
-from runner.probe.tflite_engines import REFERENCE, LiteRt
-from runner.results.correctness import ReferenceKind
+from runner.probe.tflite_engines import BUILTIN, LiteRt
 from runner.results.model import Tensor
 
 MOST_CLIPPED = 0.05
-
-
-class Reference:
-    """LiteRT's reference kernels, on this machine."""
-
-    def __init__(self, flat: Flatbuffer, measured: Flatbuffer) -> None:
-        self._flat, self._measured = flat, measured
-        is_integer = any(flat.quantisation(at) for at in flat.producers)
-        self.kind: ReferenceKind = "integer" if is_integer else "source" if flat is measured else "given"
-
-    def outputs(self, feed: Feed) -> Feed:
-        """Integers are in the measured model's scale."""
-        if len(feed) != len(self._flat.inputs):
-            raise DaisyError(f"it takes {len(self._flat.inputs)} inputs, and the model {len(feed)}.")
-        values = list(feed.values())
-        for at, tensor in enumerate(self._measured.inputs):
-            if values[at].dtype.kind != "f" and (found := self._measured.quantisation(tensor)):
-                values[at] = (values[at].astype(np.float32) - found[1]) * found[0]
-        try:
-            return self._engine.outputs(values)
-        except (RefusalError, RuntimeError, ValueError) as error:
-            raise DaisyError(f"it failed on the runner's CPU ({one_line(str(error), 300)}).") from None
-
-    @functools.cached_property
-    def _engine(self) -> LiteRt:
-        return LiteRt(self._flat.content, REFERENCE)
 
 
 class TfliteAnalysis(Analysing):
@@ -86,9 +59,10 @@ class TfliteAnalysis(Analysing):
         tensors = [Tensor(flat.name(at), *flat.typed(at)) for at in flat.inputs]
         self._model, self._layers, more = describe(flat, self.shown_as, tensors)
         self.checking = Checking(Reference(flat, flat), Graph(), self._place / CHECKED_FILE)
-        notes = [note for note in notes if "were not scaled" not in note or self._clipped() is None]
-        if (self._clipped() or 0) > MOST_CLIPPED:
-            notes.append(f"{self._clipped():.0%} of the inputs' values are outside the range that the model can take.")
+        if (clipped := self._clipped()) is not None:
+            notes = [note for note in notes if "were not scaled" not in note]
+            if clipped > MOST_CLIPPED:
+                notes.append(f"{clipped:.0%} of the inputs' values are outside the range that the model can take.")
         return Prepared(self._model, notes + more, self._write_checked(self._feed))
 
     def explain(self) -> Explanation:
@@ -102,7 +76,7 @@ class TfliteAnalysis(Analysing):
         """Each operator as a model, called by its id, and its inputs as "ID NUMBER"."""
         flat, arrays, recorded = self._flat, {}, {}
         with contextlib.suppress(RefusalError, RuntimeError, ValueError):  # Then they get zeros.
-            recorded = LiteRt(flat.content, "builtin", keep_tensors=True).tensors(list(self._feed.values()))
+            recorded = LiteRt(flat.content, BUILTIN, keep_tensors=True).tensors(list(self._feed.values()))
         for operator in flat.running:
             content, inputs = flat.sliced(operator)
             arrays[operator.id] = np.frombuffer(content, np.uint8)
@@ -132,7 +106,7 @@ class TfliteAnalysis(Analysing):
         wanted = list(choose_shapes(declared, shapes)[0].values())
         if wanted != [flat.typed(at).shape for at in flat.inputs]:
             try:
-                flat.reshape(LiteRt(flat.content, "builtin").resized(wanted))
+                flat.reshape(LiteRt(flat.content, BUILTIN).resized(wanted))
             except (RefusalError, RuntimeError, ValueError) as error:
                 raise InputError(f'it cannot take those "shapes" ({one_line(str(error), 300)}).') from None
 
@@ -140,10 +114,9 @@ class TfliteAnalysis(Analysing):
         """A quantised input takes its own integers as they are. Anything else is real values, which are quantised."""
         flat, recipe = self._flat, self._recipe
         types = {flat.name(at): flat.typed(at) for at in flat.inputs}
-        if odd := [
-            name for name, typed in types.items() if not typed.dtype.startswith(("float", "int", "uint", "bool"))
-        ]:
-            raise InputError(f'input "{odd[0]}" is {types[odd[0]].dtype}. Only numbers can be fed.')
+        for name, typed in types.items():
+            if not typed.dtype.startswith(("float", "int", "uint", "bool")):
+                raise InputError(f'input "{name}" is {typed.dtype}. Only numbers can be fed.')
 
         def declare(dtypes: dict[str, str]) -> list[Declared]:
             kinds = (onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtypes.get(n, t.dtype))) for n, t in types.items())
@@ -153,7 +126,7 @@ class TfliteAnalysis(Analysing):
         if recipe is None or not quantised:
             return declare({})
         if not next(iter(self._files.values())).lower().endswith(IMAGE_SUFFIXES):
-            given = read_arrays(self._files, declare({}), [])
+            given = read_inputs(self._files, declare({}), [])
             return declare({n: "float32" for n in quantised if n in given and given[n].dtype.name != types[n].dtype})
         if recipe.scale is None and not (recipe.mean or recipe.std):  # The pixels fill the input's range.
             name, (scale, zero) = next(iter(quantised.items()))

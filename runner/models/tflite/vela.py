@@ -25,7 +25,8 @@ def estimate(flat: Flatbuffer, layers: list[Layer], options: dict[str, str], pla
     (folder := place / "vela").mkdir()
     (folder / "model.tflite").write_bytes(flat.numbered())
     flags = [f"--{name}={value}" for name, value in options.items()]
-    flags += ["--config=Arm/vela.ini"] * bool({"system-config", "memory-mode"} & options.keys())
+    if {"system-config", "memory-mode"} & options.keys():
+        flags.append("--config=Arm/vela.ini")
     argv = [sys.executable, "-Pm", "ethosu.vela", "model.tflite", "--verbose-performance", "--output-dir=.", *flags]
     done = subprocess.run(argv, cwd=folder, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
     tables = [next(folder.glob(pattern), None) for pattern in ("*_per-layer.csv", "*_summary_*.csv")]
@@ -55,7 +56,10 @@ def _add_rows(flat: Flatbuffer, rows: list[dict[str, str]], layers: dict[str, La
         operator = flat.producers.get(int(found[1])) if found else None
         while operator and operator.op in _VIEWS and operator.inputs[0] in flat.producers and row["Target"] == "NPU":
             operator = flat.producers[operator.inputs[0]]  # A view is dropped, and lends its name.
-        if layer := layers.get(operator.id if operator else "") or (row is rows[-1] and [*layers.values()][-1]):
+        layer = layers.get(operator.id) if operator else None
+        if layer is None and row is rows[-1]:  # So that no cycles are lost.
+            layer = list(layers.values())[-1]
+        if layer:
             layer.cycles, cycles = (layer.cycles or 0) + cycles, 0
             if row["Target"] != "NPU":
                 layer.unsupported = "Vela leaves it to the CPU."

@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from runner.errors import listed, one_line
+from runner.errors import one_line
 from runner.models.static_shapes import Typed
 from runner.models.tflite.flatbuffer import Flatbuffer, Operator
+from runner.models.totals import add_totals, no_formula_note
 from runner.results.model import CPU, Layer, Model, SourceNode, Tensor
 
 _MACS: dict[str, Callable[[list[Typed], Typed, Operator], int]] = {
@@ -43,15 +44,11 @@ def describe(flat: Flatbuffer, path: str, inputs: list[Tensor]) -> tuple[Model, 
         layer.live_bytes = live
     ran = {layer.id for layer in layers}
     model = Model(path=path, opset=None, inputs=inputs, nodes=[_node(flat, x, x.id in ran) for x in flat.operators])
-    model.uncounted = sorted({layer.op for layer in layers if layer.macs is None})
-    if (macs := sum(layer.macs or 0 for layer in layers)) or not model.uncounted:
-        model.macs, model.operations = macs, sum(layer.operations or 0 for layer in layers)
+    add_totals(model, layers)
     model.parameters = sum(layer.parameters or 0 for layer in layers)
     buffers = {flat.tensors[at].buffer: flat.stored_bytes(at) for at in flat.constants}
     model.weight_bytes, model.flash_bytes = sum(buffers.values()), len(flat.content)
-    model.activation_bytes = max((layer.live_bytes or 0 for layer in layers), default=None)
-    note = f"Not counted, for want of a formula: {listed(model.uncounted)}. Totals of work are lower bounds."
-    return model, layers, [note] * bool(model.uncounted)
+    return model, layers, [no_formula_note(model.uncounted)] if model.uncounted else []
 
 
 def _node(flat: Flatbuffer, operator: Operator, runs: bool) -> SourceNode:

@@ -1,0 +1,86 @@
+"""Getting a model ready for Aidge, or refusing it."""
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from runner.errors import DaisyError
+
+_WEIGHTED = ("Conv", "Gemm")
+
+
+def refuse_known_faults(model: onnx.ModelProto, *, is_int8: bool) -> None:
+    """It exports these without complaint, and wrongly."""
+    ranks = {tensor.name: len(tensor.dims) for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        if fault := _fault(node, ranks, is_int8):
+            raise DaisyError(f'"{node.name}" has what it gets wrong, {fault}')
+
+
+def respell(model: onnx.ModelProto) -> None:
+    """Into the spellings that it knows."""
+    graph = model.graph
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    ranks = {each.name: len(each.type.tensor_type.shape.dim) for each in (*graph.value_info, *graph.output)}
+    for number, node in enumerate(graph.node):
+        readers = {other.op_type for other in graph.node if node.output[0] in other.input}
+        is_matrix = ranks.get(node.output[0]) == 2
+        if node.op_type == "MatMul" and is_matrix and node.input[1] in weights:
+            node.op_type = "Gemm"
+        if node.op_type == "Gemm" and node.input[1] in weights:
+            graph.initializer.extend(_as_dense_layer(node, weights[node.input[1]], number))
+        if node.op_type == "Reshape" and is_matrix and readers and readers <= {"Gemm", "MatMul"}:
+            node.CopyFrom(helper.make_node("Flatten", node.input[:1], node.output, node.name))
+    used = {name for node in graph.node for name in node.input}
+    kept = [tensor for tensor in graph.initializer if tensor.name in used]
+    del graph.initializer[:]
+    graph.initializer.extend(kept)
+    graph.name = "model"
+
+
+def scale_input(model: onnx.ModelProto, reach: float) -> None:
+    """So that it takes its inputs divided by `reach`."""
+    graph, names = model.graph, [model.graph.input[0].name]
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if not set(node.input) & set(names):
+            continue
+        if node.op_type in ("Flatten", "Reshape", "Transpose", "MaxPool", "AveragePool"):
+            names += node.output
+        elif node.op_type in _WEIGHTED and node.input[1] in weights:
+            scaled = numpy_helper.to_array(weights[node.input[1]]) * np.float32(reach)
+            graph.initializer.append(numpy_helper.from_array(scaled, f"scaled_{node.name}"))
+            node.input[1] = f"scaled_{node.name}"
+        else:
+            raise DaisyError(f"for int8, the input must go to a Conv or a Gemm, and not to a {node.op_type}")
+
+
+def _fault(node: onnx.NodeProto, weight_ranks: dict[str, int], is_int8: bool) -> str | None:
+    pads = next((list(each.ints) for each in node.attribute if each.name == "pads"), [])
+    if node.op_type == "Conv" and weight_ranks.get(node.input[1]) == 3:
+        return "a one-dimensional Conv"
+    if pads[: len(pads) // 2] != pads[len(pads) // 2 :]:
+        return "uneven padding"
+    if node.op_type == "AveragePool" and any(pads):
+        return "a padded AveragePool"
+    if node.op_type == "Softmax" and is_int8:
+        return "a Softmax in int8; leave that to the application"
+    return None
+
+
+def _as_dense_layer(gemm: onnx.NodeProto, weight: onnx.TensorProto, number: int) -> list[onnx.TensorProto]:
+    """Give it a bias, and weights with a row for each output. Returns the tensors that it now needs."""
+    is_turned = any(each.name == "transB" and each.i for each in gemm.attribute)
+    added = []
+    if len(gemm.input) == 2:
+        added.append(
+            numpy_helper.from_array(np.zeros(weight.dims[0 if is_turned else 1], np.float32), f"bias_{number}")
+        )
+        gemm.input.append(added[-1].name)
+    if not is_turned:
+        added.append(numpy_helper.from_array(numpy_helper.to_array(weight).T.copy(), f"turned_{number}"))
+        gemm.input[1] = added[-1].name
+        others = [each for each in gemm.attribute if each.name != "transB"]
+        del gemm.attribute[:]
+        gemm.attribute.extend([*others, helper.make_attribute("transB", 1)])
+    return added
