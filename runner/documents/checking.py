@@ -70,7 +70,8 @@ def _typed(value: Any, schema: Schema, key: Key, document: Document, root: Schem
             typed[name] = _typed(item, known.get(name, others), (*key, name), document, root)
         elif not any(re.search(pattern, name) for pattern in schema.get("patternProperties", {})):
             strict = schema.get("x-strict") or root.get("x-strict")
-            hint = did_you_mean(name, known) or f"{', which is ignored' * (not strict)}. Known: {listed(known, 30)}."
+            effect = "" if strict else ", which is ignored"
+            hint = did_you_mean(name, known) or f"{effect}. Known: {listed(known, 30)}."
             document.report(key, f'unknown key "{name}"{hint}', "error" if strict else "warning", at=(*key, name))
     return typed
 
@@ -134,4 +135,6 @@ def as_list(value: Any) -> list[Any]:
 
 def as_switch(value: object) -> bool | None:
     """For a key that takes true, false or something else; None for the last."""
-    return value if isinstance(value, bool) else _BOOLEANS.get(value.lower()) if isinstance(value, str) else None
+    if isinstance(value, str):
+        return _BOOLEANS.get(value.lower())
+    return value if isinstance(value, bool) else None

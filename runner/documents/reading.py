@@ -14,8 +14,8 @@ import yaml
 from runner.documents.problems import Key, Problem, Severity, dotted
 
 MAX_BYTES = 1_000_000
-MAX_VALUES = 200_000
-MAX_DEPTH = 30
+MOST_VALUES = 200_000
+MOST_DEPTH = 30
 
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
@@ -86,10 +86,10 @@ def _screen(text: str) -> None:
 
 
 def _admit(line: int, depth: int, values: int) -> None:
-    if depth > MAX_DEPTH:
-        raise _RefusedError(line, f"values or aliases are nested more than {MAX_DEPTH} deep.")
-    if values > MAX_VALUES:
-        raise _RefusedError(line, f"its values and aliases expand to more than {MAX_VALUES:,} values.")
+    if depth > MOST_DEPTH:
+        raise _RefusedError(line, f"values or aliases are nested more than {MOST_DEPTH} deep.")
+    if values > MOST_VALUES:
+        raise _RefusedError(line, f"its values and aliases expand to more than {MOST_VALUES:,} values.")
 
 
 def _compose(text: str) -> yaml.Node | None:
@@ -107,7 +107,7 @@ def _compose(text: str) -> yaml.Node | None:
         line = text.count("\n", 0, error.position) + 1
         raise _RefusedError(line, "a control character is not allowed. Save the file as UTF-8.") from None
     except RecursionError:
-        raise _RefusedError(1, f"values are nested more than {MAX_DEPTH} deep.") from None
+        raise _RefusedError(1, f"values are nested more than {MOST_DEPTH} deep.") from None
     return root
 
 

@@ -87,8 +87,7 @@ class Link:
             raise ssh_client.explain(partition, status, self._errors.decode(errors="replace")) from None
 
     def _send(self, message: object) -> None:
-        with contextlib.suppress(ValueError):  # Closed.
-            self._running.send(b"\n" if message is None else json.dumps(message).encode() + b"\n")
+        self._running.send(b"\n" if message is None else json.dumps(message).encode() + b"\n")
 
     def _reply(self, number: int, seconds: float) -> list[Any]:
         """Those to requests that nobody waits for any more are passed over."""

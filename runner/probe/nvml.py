@@ -15,7 +15,7 @@ TICK_SECONDS = 1.0
 
 
 def gpus() -> list[dict[str, Any]]:
-    if (nvml := _load("libnvidia-ml.so.1", "nvmlInit_v2")) is None:
+    if (nvml := _load_nvml()) is None:
         return []
     found = [{"name": gpu.name, "memory": gpu.total_memory, "driver": gpu.driver} for gpu in _devices(nvml)]
     nvml.nvmlShutdown()
@@ -23,13 +23,13 @@ def gpus() -> list[dict[str, Any]]:
 
 
 def energy_counters() -> list[Callable[[], float | None]]:
-    nvml = _load("libnvidia-ml.so.1", "nvmlInit_v2")
+    nvml = _load_nvml()
     return [gpu.joules for gpu in _devices(nvml) if gpu.joules() is not None] if nvml else []
 
 
 def cuda_device(ordinal: int) -> "Gpu | None":
     """Found by its address: CUDA numbers the devices in another order than NVML, and may be shown only some."""
-    nvml, cuda = _load("libnvidia-ml.so.1", "nvmlInit_v2"), _load("libcuda.so.1", "cuInit", 0)
+    nvml, cuda = _load_nvml(), _load("libcuda.so.1", "cuInit", 0)
     device, address, handle = ctypes.c_int(), ctypes.create_string_buffer(32), ctypes.c_void_p()
     if nvml is None or cuda is None or cuda.cuDeviceGet(ctypes.byref(device), ordinal):
         return None
@@ -90,6 +90,10 @@ def _devices(nvml: Any) -> list[Gpu]:
     nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
     handles = enumerate(ctypes.c_void_p() for _ in range(count.value))
     return [Gpu(nvml, each) for at, each in handles if not nvml.nvmlDeviceGetHandleByIndex_v2(at, ctypes.byref(each))]
+
+
+def _load_nvml() -> Any:
+    return _load("libnvidia-ml.so.1", "nvmlInit_v2")
 
 
 def _load(name: str, start: str, *arguments: int) -> Any:

@@ -15,6 +15,7 @@ _LEVELS = {
     "all": "ORT_ENABLE_ALL",
 }
 _SWITCHES = ("enable_cpu_mem_arena", "enable_mem_pattern")
+_AS_DIGIT = {"true": "1", "false": "0"}
 
 
 def import_runtime() -> Any:
@@ -50,7 +51,7 @@ def session_options(ort: Any, threads: int, options: dict[str, str]) -> tuple[An
             setattr(settings, key, _switch(key, value) == "1")
         elif key.startswith(_SESSION_PREFIXES):
             # The runtime compares its switches with "1", so "true" would quietly mean off.
-            settings.add_session_config_entry(key, {"true": "1", "false": "0"}.get(value.lower(), value))
+            settings.add_session_config_entry(key, _AS_DIGIT.get(value.lower(), value))
         else:
             rest[key] = value
     return settings, rest
@@ -95,7 +96,7 @@ def _level(value: str) -> str:
 
 
 def _switch(key: str, value: str) -> str:
-    state = {"true": "1", "false": "0"}.get(value.lower(), value)
+    state = _AS_DIGIT.get(value.lower(), value)
     if state not in ("0", "1"):
         raise RefusalError(f'options: {key} must be true or false, not "{value}".', bad_input=True)
     return state

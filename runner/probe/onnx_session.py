@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from .arrays import read_arrays, read_feeds, write_arrays
-from .machine import loaded_code, peak_memory
+from .machine import peak_memory
 from .onnx_files import drop_weights
 from .onnx_gpu import CUDA, TENSORRT, GpuSession, with_engine_cache
 from .onnx_options import CPU, import_runtime, open_session, session_options
@@ -26,10 +26,6 @@ class OnnxSession(Session):
         super().__init__()
         with contextlib.suppress(RefusalError):  # `load` tells of it. Importing now lets both sides do so at once.
             import_runtime()
-
-    def fingerprint(self, options: dict[str, str]) -> str | None:
-        """Of the runtime, once it has loaded the model. None if an option names a file, which may hold anything."""
-        return None if any(os.path.exists(value) for value in options.values()) else loaded_code()
 
     def load(
         self,

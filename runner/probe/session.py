@@ -5,7 +5,7 @@ import os
 import time
 from typing import Any
 
-from .machine import stay_on
+from .machine import loaded_code, stay_on
 from .meters import Meters
 from .protocol import RefusalError
 
@@ -22,6 +22,10 @@ class Session:
     def __init__(self) -> None:
         self._runs = 0
         self._timed: list[int] = []
+
+    def fingerprint(self, options: dict[str, str]) -> str | None:
+        """Of the runtime, once it has loaded the model. None if an option names a file, which may hold anything."""
+        return None if any(os.path.exists(value) for value in options.values()) else loaded_code()
 
     def settle(self, pin: bool, core: int | None) -> int | None:
         return stay_on(core) if pin else None

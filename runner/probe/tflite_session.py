@@ -9,7 +9,7 @@ from typing import Any
 
 from .arrays import read_arrays, read_feeds, write_arrays
 from .compilers import capturing
-from .machine import loaded_code, peak_memory
+from .machine import peak_memory
 from .protocol import RefusalError
 from .session import Session
 from .tflite_engines import BUILTIN, Engine, LiteRt, Micro, import_litert, import_micro
@@ -32,9 +32,6 @@ class TfliteSession(Session):
         self._numpy = numpy
         self._delegated: list[list[str]] | None = None
         self._slices: dict[str, tuple[Engine, list[Any], list[float]]] | None = None
-
-    def fingerprint(self, options: dict[str, str]) -> str | None:
-        return None if any(os.path.exists(value) for value in options.values()) else loaded_code()
 
     def finish(self, feeds: str = "", outputs: str | None = None) -> dict[str, Any]:
         peak, step = peak_memory(), max(1, len(self._timed) // MOST_TIMES)
@@ -132,8 +129,9 @@ class MicroSession(TfliteSession):
                     os._exit(0)
             os.close(writing)
             crashed = os.waitpid(child, 0)[1]
-            if reason := os.read(reading, 300).decode(errors="replace") or "its kernel crashed" * bool(crashed):
-                found[name] = reason
+            reason = os.read(reading, 300).decode(errors="replace")
+            if reason or crashed:
+                found[name] = reason or "its kernel crashed"
             os.close(reading)
         return found
 

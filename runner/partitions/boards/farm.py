@@ -13,11 +13,11 @@ from runner.deadline import Deadline
 from runner.errors import DaisyError, InputError, UnreachableError, one_line
 
 END = "DAISY END"
-REQUEST_SECONDS, MOST_PAUSE, MOST_FAILURES = 30, 2.0, 3
+REQUEST_SECONDS, MOST_PAUSE_SECONDS, MOST_FAILURES = 30, 2.0, 3
 
 
 class FarmBoard:
-    patience = 2 * MOST_PAUSE
+    patience = 2 * MOST_PAUSE_SECONDS
 
     def __init__(self, farm: Farm, board: str, firmware: Path, deadline: Deadline) -> None:
         """It waits until the farm has a board free, and that has printed something."""
@@ -47,7 +47,7 @@ class FarmBoard:
 
     def receive(self) -> bytes:
         time.sleep(self._pause)
-        self._pause = min(MOST_PAUSE, 1.5 * self._pause)
+        self._pause = min(MOST_PAUSE_SECONDS, 1.5 * self._pause)
         state = self._ask("GET", self._job, None)
         output = str(self._ask("GET", f"{self._job}/output", None).get("output") or "")
         new, self._seen = output[self._seen :], len(output)
