@@ -11,9 +11,9 @@ import typer
 
 from runner import __version__
 from runner.cli import measuring, partitions, past, repositories, runs, secrets, site, storage, watching, workflows
+from runner.cli.options import INTERRUPTED
 from runner.errors import DaisyError, Terminated
 
-INTERRUPTED = 130
 CLEAN_UP_SECONDS = 10
 
 app = typer.Typer(
@@ -72,7 +72,7 @@ def main() -> None:
         from runner.report.terminal import say
 
         say(_describe(error), "red", stderr=True)
-        sys.exit(error.exit_status if isinstance(error, DaisyError) else 2 if _is_bad_input(error) else 1)
+        sys.exit(_exit_status(error))
 
 
 def _describe(error: Exception) -> str:
@@ -83,15 +83,11 @@ def _describe(error: Exception) -> str:
     return str(error)
 
 
-def _is_bad_input(error: Exception) -> bool:
-    about_a_path = (
-        FileNotFoundError,
-        FileExistsError,
-        NotADirectoryError,
-        IsADirectoryError,
-        PermissionError,
-    )
-    return isinstance(error, (UnicodeError, *about_a_path))
+def _exit_status(error: Exception) -> int:
+    if isinstance(error, DaisyError):
+        return error.exit_status
+    about_a_path = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError, PermissionError)
+    return 2 if isinstance(error, (UnicodeError, *about_a_path)) else 1
 
 
 def _stop_cleanly_on_signals() -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from runner.cli import benchmark_flags as flags
-from runner.cli.options import DataFolder, Json, open_store
+from runner.cli.options import INTERRUPTED, DataFolder, Json, open_store
 
 if TYPE_CHECKING:
     from runner.results.run import JobResult
@@ -176,7 +176,9 @@ def _tell(job: "JobResult", top: int, as_json: bool) -> None:
             terminal.say(f"Report: {benchmark.report}")
         else:
             terminal.say(benchmark.error, "red", stderr=True)
-        raise typer.Exit(130 if benchmark.status == "cancelled" else 2 if benchmark.bad_input else 1)
+        if benchmark.status == "cancelled":
+            raise typer.Exit(INTERRUPTED)
+        raise typer.Exit(2 if benchmark.bad_input else 1)
     if not as_json:
         terminal.print_benchmark(benchmark, job.partition, top)
         if benchmark.report and benchmark.quantization and (file := benchmark.quantization.file):

@@ -8,6 +8,9 @@ import typer
 if TYPE_CHECKING:
     from runner.store.store import Store
 
+INTERRUPTED = 130
+"""The exit status after Ctrl-C."""
+
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else, on stdout.")]
 DataFolder = Annotated[Path | None, typer.Option(metavar="DIR", help="A folder to use as /data.")]
 RepositoryName = Annotated[str, typer.Argument(metavar="NAME", help="The repository's name.")]

@@ -52,6 +52,11 @@ class ProgressLine:
             self._topic, self._since = topic, time.monotonic()
             print(text, file=sys.stderr, flush=True)
 
+    def say(self, text: str, style: str = "") -> None:
+        """A line that stays."""
+        self.clear()
+        terminal.say(text, style, stderr=True)
+
     def clear(self) -> None:
         if self._live:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
@@ -74,8 +79,10 @@ class RunPrinter:
             terminal.print_run(self._store.results.of(run), report_path(self._store, run), self._top)
 
     def problem(self, text: str) -> None:
-        self.progress.clear()
-        terminal.say(text, "red", stderr=True)
+        self.progress.say(text, "red")
+
+    def aside(self, text: str) -> None:
+        self.progress.say(text, "bold")
 
     def scheduler(self) -> "Scheduler":
         """One that reports here."""

@@ -30,13 +30,11 @@ def list_partitions(as_json: Json = False) -> None:
     if as_json:
         print_json({"format": FORMAT, "partitions": found})
         return
-    rows = (
-        (
-            *(each.name, each.kind, each.place, plain(each.state, _COLOURS.get(each.state, "red"))),
-            *(str(each.running), str(each.queued), each.hardware.cpu if each.hardware else ", ".join(each.workers)),
-        )
-        for each in found
-    )
+    rows = []
+    for each in found:
+        state = plain(each.state, _COLOURS.get(each.state, "red"))
+        hardware = each.hardware.cpu if each.hardware else ", ".join(each.workers)
+        rows.append((each.name, each.kind, each.place, state, str(each.running), str(each.queued), hardware))
     table(("Partition", "Kind", "Where", "State", "Running>", "Queued>", "Hardware"), rows)
     for each in found:
         if each.error:
@@ -122,11 +120,6 @@ def worker(
     from runner.service.fleet.worker import Shift
 
     home, progress, url = Home.default(), ProgressLine(), urlsplit(web_address(server, "--server"))
-
-    def tell(text: str) -> None:
-        progress.clear()
-        say(text, stderr=True)
-
     if url.scheme == "http" and not is_loopback(url.hostname):
         say("Without https, the token, the source and secrets cross the network readable.", "yellow", stderr=True)
-    Shift(home, settings_of(home), partition, own, server, temporal, name, tell, progress).work()
+    Shift(home, settings_of(home), partition, own, server, temporal, name, progress.say, progress).work()

@@ -1,6 +1,5 @@
 """`daisy bisect` and `daisy backfill`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -42,7 +41,7 @@ def bisect(
     with open_store() as store:
         printer = RunPrinter(store, as_json=True)
         past = _past(store, repo, workflow_from, data, printer)
-        found = Bisect(past, _aside(printer), workflow, benchmark, partition, threshold).run(good, bad)
+        found = Bisect(past, printer.aside, workflow, benchmark, partition, threshold).run(good, bad)
         report = report_path(store, store.runs.get(found.run)) if found.run else None
     if as_json:
         print_json(msgspec.structs.asdict(found) | {"report": report})
@@ -71,7 +70,7 @@ def backfill(
         printer = RunPrinter(store, as_json)
         past = _past(store, repo, workflow_from, data, printer)
         try:
-            backfill(past, commits, branch=branch, last=last, again=again, say=_aside(printer))
+            backfill(past, commits, branch=branch, last=last, again=again, say=printer.aside)
         except KeyboardInterrupt:
             printer.finish()
             raise
@@ -86,13 +85,3 @@ def _past(store: "Store", repo: str, workflow_from: str | None, data: Path | Non
 
     origin, scheduler = by_name_or_path(store, repo), printer.scheduler()
     return Past(scheduler, origin, Data(data), origin.commit(workflow_from) if workflow_from else None, printer)
-
-
-def _aside(printer: "RunPrinter") -> Callable[[str], None]:
-    from runner.report.terminal import say
-
-    def aside(text: str) -> None:
-        printer.progress.clear()
-        say(text, "bold", stderr=True)
-
-    return aside

@@ -32,9 +32,13 @@ def list_runs(
         elif runs:
             rows = (
                 (
-                    *(str(run.info.id), terminal.status_text(run.status), run.info.event.repository),
-                    *(wording.event_title(run.info.event), run.info.event.commit.sha[:10]),
-                    *(Path(run.info.workflow).name, units.moment(run.info.created)),
+                    str(run.info.id),
+                    terminal.status_text(run.status),
+                    run.info.event.repository,
+                    wording.event_title(run.info.event),
+                    run.info.event.commit.sha[:10],
+                    Path(run.info.workflow).name,
+                    units.moment(run.info.created),
                 )
                 for run in runs
             )

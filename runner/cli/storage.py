@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from runner.cli.options import Json, RepositoryName, open_store
+from runner.errors import listed
 
 if TYPE_CHECKING:
     from runner.results.model import StoredFile
@@ -35,7 +36,6 @@ def put(
         stored = storage.put(file, destination)
         _report("Stored", stored, as_json)
         if file.is_dir():
-            from runner.errors import listed
             from runner.report.terminal import say
 
             new = {entry.path for entry in stored}
@@ -72,7 +72,6 @@ def get(
     server: Server = None,
 ) -> None:
     """Copy a stored file or folder out."""
-    from runner.errors import listed
     from runner.report.terminal import say
 
     with _storage(name, server) as storage:
@@ -102,7 +101,6 @@ def _storage(name: str, server: str | None) -> Iterator["Transfers"]:
 
 def _report(verb: str, files: list["StoredFile"], as_json: bool) -> None:
     from runner.cli.output import print_json
-    from runner.errors import listed
     from runner.report import terminal, units
 
     if as_json:

@@ -83,7 +83,7 @@ def demo(
     with Store(demo_home(folder)) as store:
         printer = RunPrinter(store, as_json, top=3)
         watcher = Watcher(printer.scheduler(), printer)
-        play(folder, watcher, lambda text: say(text, "bold", stderr=True))
+        play(folder, watcher, printer.aside)
         printer.finish()
         say(f"Open {store.home.site / 'index.html'} in a browser.", "bold", stderr=as_json)
         # The pull request is meant to be blocked, so only what could not be measured is a failure.

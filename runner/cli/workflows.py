@@ -2,12 +2,15 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from runner.cli.options import Json
 from runner.errors import InputError, listed
+
+if TYPE_CHECKING:
+    from runner.workflow.parse import WorkflowFile
 
 
 def init(path: Annotated[Path, typer.Argument(metavar="[PATH]", help="The repository.")] = Path()) -> None:
@@ -41,8 +44,6 @@ def check(
 ) -> None:
     """Validate workflows."""
     from runner.cli.output import print_json
-    from runner.report.terminal import say
-    from runner.report.units import count
     from runner.service.origins import project_root
     from runner.workflow.parse import FOLDER, read_workflow, workflow_paths
 
@@ -58,18 +59,24 @@ def check(
             {"path": f.path, "valid": not f.error, "problems": f.problems, "workflow": f.workflow} for f in checked
         ]
         print_json({"files": entries})
-    for file in [] if as_json else checked:
-        warnings = [problem.at(file.path) for problem in file.problems]
-        for problem, text in zip(file.problems, warnings, strict=True):
-            say(text, "red" if problem.severity == "error" else "yellow")
-        if workflow := file.workflow:
-            notes = [note for note in workflow.notes if note not in warnings]
-            for note in (
-                *notes,
-                *(f"{spec.name}: {note}" for spec in workflow.benchmarks for note in spec.notes),
-            ):
-                say(f"{file.path}: {note}", "dim")
-            say(f"{file.path}: valid, {count(len(workflow.benchmarks), 'benchmark')}", "green")
-        else:
-            say(f"{file.path}: " + ("invalid" if file.error else "switched off, since it holds only comments"))
+    else:
+        for file in checked:
+            _print_checked(file)
     raise typer.Exit(2 if any(file.error for file in checked) else 0)
+
+
+def _print_checked(file: "WorkflowFile") -> None:
+    from runner.report.terminal import say
+    from runner.report.units import count
+
+    for problem in file.problems:
+        say(problem.at(file.path), "red" if problem.severity == "error" else "yellow")
+    if (workflow := file.workflow) is None:
+        say(f"{file.path}: " + ("invalid" if file.error else "switched off, since it holds only comments"))
+        return
+    said = {problem.at(file.path) for problem in file.problems}
+    notes = [note for note in workflow.notes if note not in said]
+    notes += [f"{spec.name}: {note}" for spec in workflow.benchmarks for note in spec.notes]
+    for note in notes:
+        say(f"{file.path}: {note}", "dim")
+    say(f"{file.path}: valid, {count(len(workflow.benchmarks), 'benchmark')}", "green")

@@ -56,17 +56,23 @@ def _partition(document: Document, name: str, section: dict[str, Any]) -> Partit
 
 
 def _check_keys(document: Document, partition: Partition, keys: list[str]) -> None:
-    kinds = dict.fromkeys((*_OF_BOARDS, "retry"), "ssh") | dict.fromkeys(_OF_FLEETS, "fleet")
-    kinds |= dict.fromkeys(_OF_MCUS, "mcu") | ({"link_timeout": "mcu"} if partition.kind == "mcu" else {})
     for given in keys:
-        key, kind = ("partitions", partition.name, given), kinds.get(given, partition.kind)
-        if kind != partition.kind and (
-            partition.kind in ("local", "docker", "mcu") or (kind, partition.kind) == ("mcu", "ssh")
-        ):
+        key = ("partitions", partition.name, given)
+        if kind := _other_kind_meant(partition, given):
             # Ignored, it would have this machine measured under the name of another.
             document.report(key, f'is for "kind: {kind}", and this partition is {partition.kind}. Set "kind".')
         elif reason := _why_unused(partition, given):
             document.report(key, f"is ignored: {reason}.", "warning")
+
+
+def _other_kind_meant(partition: Partition, key: str) -> str | None:
+    if key in _OF_MCUS:
+        return "mcu" if partition.kind in ("local", "docker", "ssh") else None
+    if partition.kind not in ("local", "docker", "mcu") or (partition.kind, key) == ("mcu", "link_timeout"):
+        return None
+    if key in _OF_FLEETS:
+        return "fleet"
+    return "ssh" if key in (*_OF_BOARDS, "retry") else None
 
 
 def _read_host(document: Document, partition: Partition) -> None:

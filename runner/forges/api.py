@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 TIMEOUT_SECONDS = 20
 UNSTATED_PAUSE_SECONDS = 60
-LONGEST_PAUSE_SECONDS = 3700
+MOST_PAUSE_SECONDS = 3700
 MOST_PAGES = 200
 MOST_REMEMBERED = 50
 
@@ -126,7 +126,7 @@ def request(
     if reply.is_success or reply.status_code == 304:
         return reply
     if (until := _paused_until(reply)) is not None:
-        raise RateLimitedError(host, min(max(until, time.time() + 1), time.time() + LONGEST_PAUSE_SECONDS))
+        raise RateLimitedError(host, min(max(until, time.time() + 1), time.time() + MOST_PAUSE_SECONDS))
     raise ForgeError(_refusal(reply, host if shown_as else f"{host}{place.path}"), reply.status_code)
 
 

@@ -12,7 +12,7 @@ from runner.results.feedback import Comment, CommitStatus, PullRequest
 from runner.results.record import UNFINISHED, Record, Status
 from runner.results.run import Repository
 
-LONGEST_FIELD = 255
+MOST_CHARACTERS = 255
 _STATES: dict[Status, str] = {
     "waiting": "pending",
     "queued": "pending",
@@ -67,10 +67,10 @@ class GitLab:
     def set_status(self, status: CommitStatus) -> None:
         document = {
             "state": _STATES[status.status],
-            "name": plain(status.context, LONGEST_FIELD),
+            "name": plain(status.context, MOST_CHARACTERS),
             "ref": status.ref,
-            "description": plain(status.summary, LONGEST_FIELD),
-            "target_url": status.link if len(status.link or "") <= LONGEST_FIELD else None,
+            "description": plain(status.summary, MOST_CHARACTERS),
+            "target_url": status.link if len(status.link or "") <= MOST_CHARACTERS else None,
         }
         try:
             self._api.write("POST", f"{self._project}/statuses/{status.sha}", document)

@@ -36,7 +36,8 @@ def forge_of(repository: Repository) -> Forge:
 def locate(repository: Repository, kind: str | None) -> Repository:
     """With its forge, API and project worked out from its URL, where they were not given."""
     origin, path = split_remote(repository.url)
-    kind = kind.lower() if kind else _HOSTED.get(origin or "", PLAIN) if repository.token_env else PLAIN
+    guessed = _HOSTED.get(origin or "", PLAIN) if repository.token_env else PLAIN
+    kind = (kind or guessed).lower()
     if kind == PLAIN:
         if repository.api_url or repository.project:
             raise InputError(f"--api-url and --project need --forge, which is one of {', '.join(KINDS)}.")

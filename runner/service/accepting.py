@@ -24,11 +24,11 @@ def accept(store: Store, run_id: int, reason: str, names: list[str], by: str | N
         if run.status in UNFINISHED:
             raise InputError(f"Run {run_id} is still {run.status}. Accept it when it has ended.")
         jobs = store.results.of(run).jobs
-        blocked = [b for job in jobs for b in job.benchmarks if b.is_blocked]
+        blocked = [benchmark.name for job in jobs for benchmark in job.benchmarks if benchmark.is_blocked]
         if not blocked:
             raise InputError(f"No gate blocks run {run_id}, so there is nothing to accept. Its status is {run.status}.")
-        for name in set(names) - {benchmark.name for benchmark in blocked}:
-            raise InputError(unknown("blocked benchmark", name, {benchmark.name for benchmark in blocked}))
+        if missing := [name for name in names if name not in blocked]:
+            raise InputError(unknown("blocked benchmark", missing[0], set(blocked)))
         for position, job in enumerate(jobs):
             gates = [g for b in job.benchmarks if b.name in names or not names for g in b.gates if g.blocks]
             for gate in gates:
@@ -37,7 +37,7 @@ def accept(store: Store, run_id: int, reason: str, names: list[str], by: str | N
                 _settle(job)
                 store.runs.finish(run_id, position, job)
     publish(store)
-    return list(dict.fromkeys(names or [benchmark.name for benchmark in blocked]))
+    return list(dict.fromkeys(names or blocked))
 
 
 def carry_acceptances(store: Store, git: Git, result: JobResult) -> None:

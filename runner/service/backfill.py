@@ -23,11 +23,13 @@ def backfill(
         raise InputError(f'"{given}" is not a range of one branch. Write two dots, as in main~20..main.')
     older, _, newer = given.rpartition("..")
     tip = origin.commit(newer or "HEAD")
-    shas = past.commits_between(origin.commit(older) if older else None, tip)[-(last or 0) :]
+    shas = past.commits_between(origin.commit(older) if older else None, tip)
+    if last:
+        shas = shas[-last:]
     if not shas:
         raise InputError(f'"{given}" holds no commit. The older end comes first, as in main~20..main.')
     ref = HEADS + (branch or _branch_of(origin, newer or "HEAD"))
-    if origin.git.commit(ref) and not origin.git.is_ancestor(tip.sha, ref) and branch:
+    if branch and origin.git.commit(ref) and not origin.git.is_ancestor(tip.sha, ref):
         raise InputError(f"{tip.sha[:10]} is not on {branch}, so it has no place in that branch's history.")
     without = done = 0
     for number, sha in enumerate(shas, start=1):
@@ -35,8 +37,11 @@ def backfill(
         event = Event(kind="manual", repository=origin.name, commit=commit, ref=ref, purpose="backfill")
         files = past.workflows(commit)
         wanted = [file for file in files if again or not _is_measured(past, event, file)]
-        without, done = without + (not files), done + (bool(files) and not wanted)
-        if wanted:
+        if not files:
+            without += 1
+        elif not wanted:
+            done += 1
+        else:
             say(f"Commit {number} of {len(shas)}: {sha[:10]}")
             past.measure(event, choose_base(origin.git, event), wanted)
     advice = f"--workflow-from {newer or 'HEAD'} measures them with today's"

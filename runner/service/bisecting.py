@@ -16,6 +16,7 @@ from runner.results.comparison import Comparison
 from runner.results.record import FORMAT, Record
 from runner.results.run import Base, Commit, Event, JobResult, Run
 from runner.service.past import Past
+from runner.service.planning import narrow_base
 from runner.workflow.parse import WorkflowFile
 from runner.workflow.spec import LATENCY
 
@@ -138,11 +139,11 @@ class Bisect:
         def adjust(job: JobSpec) -> None:
             """`measurements` is dropped, since it may be too few for a verdict."""
             for spec in job.head.workflow.benchmarks:
-                spec.measurements, spec.threshold = None, spec.threshold if threshold is None else threshold
-                spec.gated, spec.profiler = [LATENCY], None
+                spec.measurements, spec.gated, spec.profiler = None, [LATENCY], None
+                if threshold is not None:
+                    spec.threshold = threshold
+            narrow_base(job)
             if job.base:
-                names = {spec.name for spec in job.head.workflow.benchmarks}
-                job.base.workflow.benchmarks = [spec for spec in job.base.workflow.benchmarks if spec.name in names]
                 for spec in job.base.workflow.benchmarks:
                     spec.measurements = None
 
@@ -163,7 +164,8 @@ class Bisect:
                 specs = [spec for spec in file.workflow.benchmarks if wanted in (None, spec.name, spec.variant_of)]
                 partitions = [self.partition] if self.partition else file.workflow.partitions
                 workflow = msgspec.structs.replace(file.workflow, benchmarks=specs, partitions=partitions)
-                narrowed += [msgspec.structs.replace(file, workflow=workflow)] if specs else []
+                if specs:
+                    narrowed.append(msgspec.structs.replace(file, workflow=workflow))
         return narrowed
 
     def _conclude(self, candidates: list[str], final: _Found, ends: _Found) -> Bisection:

@@ -17,7 +17,7 @@ from runner.service.ci import Ci
 from runner.service.deepening import base_in_ci
 from runner.service.events import workflows_at
 from runner.service.origins import of_clone, project_root, repository_name
-from runner.service.planning import Data, add_base, valid_workflow
+from runner.service.planning import Data, add_base, narrow_base, valid_workflow
 from runner.service.scheduler import Scheduler
 from runner.store.checkout import Source, WorkingTree
 from runner.store.git import Git
@@ -68,10 +68,8 @@ def run_now(
         )
         if origin and chosen:
             add_base(job, origin, chosen, [file.path for file in subject.files])
-        if tags and job.base:
-            names = {spec.name for spec in workflow.benchmarks}
-            theirs = [spec for spec in job.base.workflow.benchmarks if spec.name in names]
-            job.base.workflow = replace(job.base.workflow, benchmarks=theirs)
+        if tags:
+            narrow_base(job)
         keep_timeouts(job)
         return job
 
@@ -100,12 +98,7 @@ def _working_tree(root: Path, name: str) -> _Subject:
     git = Git(root)
     files = [read_workflow(path, f"{FOLDER}/{path.name}") for path in workflow_paths(root)]
     files = [file for file in files if not file.switched_off]
-    specs = [spec for file in files if file.workflow for spec in file.workflow.benchmarks]
-    named = [(spec.cwd, path) for spec in specs for path in (spec.model, spec.inputs and spec.inputs.path) if path]
-    wanted = {os.path.relpath(os.path.join("/workspace", cwd, str(path)), "/workspace") for cwd, path in named}
-    ignored = sorted(
-        p for p in wanted if (root / p).exists() and not p.startswith("..") and git.maybe("check-ignore", p)
-    )
+    ignored = sorted(path for path in _paths_named(files) if (root / path).exists() and git.maybe("check-ignore", path))
     commit = git.commit("HEAD")
     changed = commit is None or ignored or git.maybe("--no-optional-locks", "status", "--porcelain") != ""
     event = Event(
@@ -116,6 +109,14 @@ def _working_tree(root: Path, name: str) -> _Subject:
         uncommitted=time.time() if changed else None,
     )
     return _Subject(event, WorkingTree(folder=str(root), ignored=ignored), files)
+
+
+def _paths_named(files: list[WorkflowFile]) -> set[str]:
+    """Of the models and inputs that lie in the checkout, relative to it."""
+    specs = [spec for file in files if file.workflow for spec in file.workflow.benchmarks]
+    named = [(spec.cwd, path) for spec in specs for path in (spec.model, spec.inputs and spec.inputs.path) if path]
+    paths = {os.path.relpath(os.path.join("/workspace", cwd, str(path)), "/workspace") for cwd, path in named}
+    return {path for path in paths if not path.startswith("..")}
 
 
 def _commit(store: Store, root: Path, ref: str) -> _Subject:

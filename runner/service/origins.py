@@ -68,7 +68,8 @@ def by_name_or_path(store: Store, given: str) -> Origin:
             store.mirror(watched[given]).fetch()
         return of_mirror(store, watched[given])
     if not Path(given).exists():
-        raise InputError(f'"{given}" is neither a watched repository nor a folder{did_you_mean(given, watched) or "."}')
+        hint = did_you_mean(given, watched) or "."
+        raise InputError(f'"{given}" is neither a watched repository nor a folder{hint} Check --repo.')
     return of_clone(store, project_root(Path(given)))
 
 

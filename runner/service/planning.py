@@ -67,6 +67,14 @@ def add_base(
     job.notes.append(f"There are no verdicts, because {chosen}.")
 
 
+def narrow_base(job: JobSpec) -> None:
+    """When only some of the head's benchmarks were chosen, the base keeps those of the same names."""
+    if job.base:
+        names = {spec.name for spec in job.head.workflow.benchmarks}
+        kept = [spec for spec in job.base.workflow.benchmarks if spec.name in names]
+        job.base.workflow = msgspec.structs.replace(job.base.workflow, benchmarks=kept)
+
+
 def valid_workflow(file: WorkflowFile) -> Workflow:
     if file.workflow is None:
         raise InputError(file.error)

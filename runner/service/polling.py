@@ -15,10 +15,10 @@ from runner.results.feedback import PullRequest
 from runner.results.run import Event, Repository
 from runner.service.accounts import account_of, within_limit
 from runner.service.events import Match, add_run, find_pushes, matching_workflows, seen_at_first
-from runner.service.pull_requests import list_open, moves_by_api, moves_by_refs, supersede
+from runner.service.pull_requests import Move, list_open, moves_by_api, moves_by_refs, supersede
 from runner.service.schedules import schedules_at, start_due
 from runner.store.git import GitError
-from runner.store.mirror import HEADS, Mirror, Remote
+from runner.store.mirror import HEADS, Mirror, Refs, Remote
 from runner.store.store import Store
 
 FILTERED = "No changed file matches the workflow's path filter."
@@ -108,11 +108,12 @@ def _has_news(store: Store, repository: Repository, remote: Remote, listed: Mapp
     return (
         not repository.polled
         or (remote.refs, remote.default_branch) != (store.repositories.seen_refs(name), repository.default_branch)
-        or (
-            listed is not None
-            and any(moves_by_api(store.repositories.pull_requests(name, listed), listed, remote.refs))
-        )
+        or bool(_listed_moves(store, name, listed, remote.refs))
     )
+
+
+def _listed_moves(store: Store, name: str, listed: Mapping[int, PullRequest] | None, refs: Refs) -> list[Move]:
+    return [] if listed is None else list(moves_by_api(store.repositories.pull_requests(name, listed), listed, refs))
 
 
 def _take_in(
@@ -133,9 +134,7 @@ def _take_in(
     if repository.forge == PLAIN:
         moves = list(moves_by_refs(fetched, seen))
     else:
-        moves = (
-            [] if listed is None else list(moves_by_api(store.repositories.pull_requests(name, listed), listed, refs))
-        )
+        moves = _listed_moves(store, name, listed, refs)
     events: list[tuple[Event | None, list[str]]] = [(push, []) for push in find_pushes(name, git, fetched, seen)]
     events += [(move.event(name, git), move.actions) for move in moves]
     matches = [

@@ -43,11 +43,7 @@ def measure_one(
         result = execute(job, JobContext(home, settings, log, progress))
         [benchmark] = result.benchmarks
         if benchmark.status == "skipped":
-            benchmark.status, benchmark.error, benchmark.bad_input = (
-                result.status,
-                result.error,
-                result.bad_input,
-            )
+            benchmark.status, benchmark.error, benchmark.bad_input = result.status, result.error, result.bad_input
         stem = re.sub(r"[^\w-]+", "-", spec.name)[:50]
         page = "index" if output else f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
         benchmark.report = str(site.write_profile(page, result, log).resolve())

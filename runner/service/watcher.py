@@ -56,7 +56,9 @@ class Watcher:
                 self._wake.clear()
                 self._start_work()
                 if not self._tasks.is_free("job"):
-                    raise DaisyError("A result could not be saved. Its job stays in the queue.")
+                    raise DaisyError(
+                        "A result could not be saved. Its job stays in the queue. Check the disk's free space."
+                    )
                 if not self._tasks.count("job") and not self.store.queue.has_queued():
                     break
                 self._wake.wait(TICK_SECONDS)

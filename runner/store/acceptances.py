@@ -7,7 +7,7 @@ from runner.results.record import to_json
 from runner.results.run import JobResult, RunInfo
 from runner.store.database import Database
 
-RECENT = 20
+MOST_RECENT = 20
 
 
 class Acceptances:
@@ -29,6 +29,6 @@ class Acceptances:
         rows = self._database.query(
             "SELECT sha, record FROM acceptances WHERE (repository, workflow, partition, benchmark, gate) "
             "= (?, ?, ?, ?, ?) ORDER BY rowid DESC LIMIT ?",
-            *(info.event.repository, info.workflow, partition, benchmark, gate, RECENT),
+            *(info.event.repository, info.workflow, partition, benchmark, gate, MOST_RECENT),
         )
         return [(sha, msgspec.json.decode(record, type=Gate)) for sha, record in rows]

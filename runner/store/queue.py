@@ -91,7 +91,10 @@ class Queue:
             "ORDER BY kind != 'pull_request', run, position",
             lease,
         ):
-            if machine is None or busy[found := machine(partition)] < found[1]:
+            if machine is None:
+                return run, position
+            name, at_once = machine(partition)
+            if busy[name, at_once] < at_once:
                 return run, position
         return None
 

@@ -52,8 +52,7 @@ class Repositories:
     def get(self, name: str) -> Repository:
         if repository := self.find(name):
             return repository
-        known = (other.name for other in self.all())
-        raise NotFoundError(f'{unknown("repository", name, known)} Add one with "daisy repo add NAME URL".')
+        raise NotFoundError(f'{unknown("repository", name, self.names())} Add one with "daisy repo add NAME URL".')
 
     def remove(self, name: str) -> None:
         with self._database.transaction():

@@ -23,29 +23,31 @@ class Results:
         return self._folder / str(run) / f"{position}.log"
 
     def save(self, run: int, position: int, result: JobResult) -> None:
-        write_file(self.log(run, position).with_suffix(".json"), to_json(result), durable=True)
+        write_file(self._file(run, position), to_json(result), durable=True)
 
     def of(self, run: Run) -> RunResults:
         """A job without a readable result is given as its state, so one damaged file harms nothing else."""
-        logs = [self.log(run.info.id, position) for position in range(len(run.jobs))]
-        jobs = []
-        for job, log in zip(run.jobs, logs, strict=True):
-            stored = None if job.status in UNFINISHED else _read(log.with_suffix(".json"))
-            lost = (
-                []
-                if job.status in UNFINISHED
-                else [f"Its result, {run.info.id}/{log.stem}.json, is missing or damaged."]
-            )
-            state = JobResult(run=run.info, partition=job.partition, status=job.status, error=job.error, notes=lost)
-            jobs.append(stored or state)
-        return RunResults(run, jobs, [str(log) for log in logs])
+        positions = range(len(run.jobs))
+        logs = [str(self.log(run.info.id, position)) for position in positions]
+        return RunResults(run, [self._result_or_state(run, position) for position in positions], logs)
 
     def all(self, but: Callable[[int, int], bool]) -> Iterator[tuple[int, JobResult]]:
         """Each with its position in its run, oldest first. `but` is given the run and the position."""
         names = ((file.parent.name, file.stem) for file in self._folder.glob("*/*.json"))
         for run, position in sorted((int(run), int(at)) for run, at in names if f"{run}{at}".isdecimal()):
-            if not but(run, position) and (result := _read(self.log(run, position).with_suffix(".json"))):
+            if not but(run, position) and (result := _read(self._file(run, position))):
                 yield position, result
+
+    def _file(self, run: int, position: int) -> Path:
+        return self.log(run, position).with_suffix(".json")
+
+    def _result_or_state(self, run: Run, position: int) -> JobResult:
+        job, notes = run.jobs[position], []
+        if job.status not in UNFINISHED:
+            if stored := _read(self._file(run.info.id, position)):
+                return stored
+            notes.append(f"Its result, {run.info.id}/{position}.json, is missing or damaged.")
+        return JobResult(run=run.info, partition=job.partition, status=job.status, error=job.error, notes=notes)
 
 
 def _read(file: Path) -> JobResult | None:

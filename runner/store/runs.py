@@ -15,7 +15,7 @@ from runner.store.database import Database
 from runner.store.history import History
 from runner.store.results import Results
 
-HEADLINES = 3
+MOST_HEADLINES = 3
 
 _REPLACED = """EXISTS (SELECT 1 FROM runs later WHERE later.id > runs.id
     AND (later.repository, later.page, later.kind, later.ref, later.workflow)
@@ -117,19 +117,13 @@ class Runs:
         return int(inserted)
 
     def _index(self, run: int, position: int, result: JobResult) -> None:
-        figures = [
-            Headline(b.name, b.latency.median, *((c.verdict, c.ratio) if (c := b.comparison) else ()))
-            for b in result.benchmarks
-            if b.latency
-        ]
-        headlines = sorted(figures, key=lambda headline: headline.verdict not in ("slower", "faster"))[:HEADLINES]
         errors = (f"{b.name}: {why}" for b in result.benchmarks if (why := b.error or _blocked(b)))
         error = result.error or next(errors, None)
         self._history.index(result)
         self._acceptances.index(result)
         self._database.query(
             "REPLACE INTO jobs (run, position, partition, status, error, headlines) VALUES (?, ?, ?, ?, ?, ?)",
-            *(run, position, result.partition, result.status, error, to_json(headlines)),
+            *(run, position, result.partition, result.status, error, to_json(_headlines(result))),
         )
 
     def _select(self, condition: str, *values: object) -> list[Run]:
@@ -154,6 +148,16 @@ class Runs:
             )
             for run, page, workflow, event, created, replaced in rows.values()
         ]
+
+
+def _headlines(result: JobResult) -> list[Headline]:
+    """Those that changed come first."""
+    headlines = []
+    for benchmark in result.benchmarks:
+        if benchmark.latency:
+            ratio = benchmark.comparison.ratio if benchmark.comparison else None
+            headlines.append(Headline(benchmark.name, benchmark.latency.median, benchmark.verdict, ratio))
+    return sorted(headlines, key=lambda headline: headline.verdict not in ("slower", "faster"))[:MOST_HEADLINES]
 
 
 def _blocked(benchmark: Benchmark) -> str:

@@ -10,7 +10,7 @@ from runner.errors import InputError, NotFoundError
 from runner.files import as_text, sha256_of
 from runner.results.model import StoredFile
 
-LONGEST_NAME, LONGEST_PATH = 255, 1024
+MOST_NAME_BYTES, MOST_PATH_BYTES = 255, 1024
 
 
 class Transfers(abc.ABC):
@@ -21,7 +21,7 @@ class Transfers(abc.ABC):
         if source.is_dir():
             files = {posixpath.join(target, relative): file for relative, file in files_in(source).items()}
             if not files:
-                raise InputError(f"{source} holds no files.")
+                raise InputError(f"{source} holds no files. Check the path.")
         elif source.exists():
             into_folder = destination and (destination.endswith("/") or not target or self._is_folder(target))
             files = {clean(posixpath.join(target, name)) if into_folder else target or name: source}
@@ -92,6 +92,8 @@ def clean(path: str) -> str:
         raise InputError(f'"{path}" is outside the storage. Give a path such as models/a.onnx or /data/a.onnx.')
     if re.search(r"[\x00-\x1f\x7f]", path):
         raise InputError(f"{path!r} has a control character in its name. Rename it.")
-    if len(path.encode()) > LONGEST_PATH or any(len(part.encode()) > LONGEST_NAME for part in inside.parts):
-        raise InputError(f"{path[:60]}… is too long. A name may have {LONGEST_NAME} bytes, and a path {LONGEST_PATH}.")
+    if len(path.encode()) > MOST_PATH_BYTES or any(len(part.encode()) > MOST_NAME_BYTES for part in inside.parts):
+        raise InputError(
+            f"{path[:60]}… is too long. A name may have {MOST_NAME_BYTES} bytes, and a path {MOST_PATH_BYTES}."
+        )
     return "/".join(inside.parts).strip("/")

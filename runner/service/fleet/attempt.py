@@ -90,7 +90,7 @@ class Attempt:
             if missing := shelf.lacking(folder, order.sizes, time.time()):
                 self._say("fetching files")
                 with service.request("POST", f"{self._path}/files", content=to_json(missing)) as reply:
-                    shelf.unpack(folder, (chunk for chunk in reply.iter_bytes() if not self._check()))
+                    shelf.unpack(folder, self._until_stopped(reply.iter_bytes()))
         except RefusalError as error:
             raise DaisyError(str(error)) from None
         return order
@@ -122,10 +122,14 @@ class Attempt:
     def _why_stopped(self) -> DaisyError | None:
         return DaisyError("The worker was stopped.") if self._place.stopping.is_set() else self._given_up
 
-    def _check(self) -> bool:
+    def _check(self) -> None:
         if error := self._why_stopped():
             raise error
-        return False
+
+    def _until_stopped(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._check()
+            yield chunk
 
     def _tell(self) -> None:
         try:
@@ -176,7 +180,8 @@ class Attempt:
             while not done.wait(seconds):
                 work()
 
-        (thread := threading.Thread(target=contextvars.copy_context().run, args=(repeat,), daemon=True)).start()
+        thread = threading.Thread(target=contextvars.copy_context().run, args=(repeat,), daemon=True)
+        thread.start()
         try:
             yield
         finally:

@@ -30,9 +30,8 @@ class Ticket:
     @classmethod
     def find(cls, home: Home, name: str) -> "Ticket | None":
         ticket = cls(home.work / name)
-        return (
-            ticket if re.fullmatch("[0-9a-f]+", name) and ticket.order.exists() and is_held(home.locks, name) else None
-        )
+        is_out = re.fullmatch("[0-9a-f]+", name) and ticket.order.exists() and is_held(home.locks, name)
+        return ticket if is_out else None
 
     def issue(self, order: Order, files: dict[str, Path]) -> None:
         write_file(self.folder / "files.json", json.dumps({name: str(file) for name, file in files.items()}).encode())

@@ -122,7 +122,8 @@ class Shift:
                 _try_out(place)
                 return not place.stopping.is_set()
             except UnreachableError as error:
-                if said != (said := str(error)):
+                if str(error) != said:
+                    said = str(error)
                     self.say(f"It takes no job for now. {error}")
             place.stopping.wait(RETRY_SECONDS)
         return False
@@ -164,5 +165,8 @@ def _try_out(place: Workplace) -> None:
     context = JobContext(place.home, place.settings_with(partition), Path(os.devnull), cancelled=place.stopping.is_set)
     side = SideSpec(workflow=Workflow(path="", benchmarks=[]), source=None)
     result = execute(JobSpec(run=None, partition=partition.name, head=side), context)
-    if result.status == "failed":
-        raise (UnreachableError if result.unreachable else InputError if result.bad_input else DaisyError)(result.error)
+    if result.status != "failed":
+        return
+    if result.unreachable:
+        raise UnreachableError(result.error)
+    raise InputError(result.error) if result.bad_input else DaisyError(result.error)

@@ -10,7 +10,7 @@ from runner.errors import InputError
 from runner.files import write_file
 from runner.locks import locked
 
-SHORTEST = 16
+LEAST_CHARACTERS = 16
 SESSION_SECONDS = 30 * 86400
 
 
@@ -21,8 +21,10 @@ class Token:
             if not file.exists():
                 write_file(file, f"{secrets.token_hex(24)}\n".encode(), durable=True, private=True)
         self._value = file.read_bytes().strip()
-        if len(self._value) < SHORTEST:
-            raise InputError(f"{file} has fewer than {SHORTEST} characters. Remove it, and a new token is made.")
+        if len(self._value) < LEAST_CHARACTERS:
+            raise InputError(
+                f"{file} has fewer than {LEAST_CHARACTERS} characters. Remove it, and a new token is made."
+            )
         # Browsers do not keep the cookies of a host's ports apart.
         self.cookie = f"daisy-{hashlib.sha256(self._value).hexdigest()[:8]}"
 
