@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# One more than there are cores, since many tests wait.
+WORKERS ?= $(shell n=$$(getconf _NPROCESSORS_ONLN); echo $$((n < 12 ? n + 1 : 12)))
 BIN := .venv/bin
 CREATE = micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge
 export ORT_DISABLE_TELEMETRY := 1
@@ -9,7 +11,7 @@ demo: .venv/installed
 	$(BIN)/daisy demo --dir .demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .

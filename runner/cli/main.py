@@ -1,6 +1,9 @@
 """The `daisy` command."""
 
+import atexit
+import gc
 import os
+import pkgutil
 import signal
 import sys
 import time
@@ -10,42 +13,52 @@ from typing import Annotated
 import typer
 
 from runner import __version__
-from runner.cli import measuring, partitions, past, repositories, runs, secrets, site, storage, watching, workflows
 from runner.cli.options import INTERRUPTED
 from runner.errors import DaisyError, Terminated
 
 CLEAN_UP_SECONDS = 10
 
-app = typer.Typer(
-    help="Self-hosted CI benchmarking for ONNX models and commands, layer by layer.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (
-    watching.demo,
-    workflows.init,
-    workflows.check,
-    measuring.profile,
-    measuring.compare,
-    measuring.run,
-    watching.watch,
-    watching.serve,
-    partitions.worker,
-    partitions.doctor,
-    past.bisect,
-    past.backfill,
-    site.gc,
-):
-    app.command()(command)
-app.add_typer(repositories.app, name="repo")
-app.add_typer(partitions.app, name="partitions")
-app.add_typer(storage.app, name="storage")
-app.add_typer(runs.app, name="runs")
-app.add_typer(secrets.app, name="secrets")
-app.add_typer(site.app, name="site")
+_COMMANDS = {
+    "demo": "watching:demo",
+    "init": "workflows:init",
+    "check": "workflows:check",
+    "profile": "measuring:profile",
+    "compare": "measuring:compare",
+    "run": "measuring:run",
+    "watch": "watching:watch",
+    "serve": "watching:serve",
+    "worker": "partitions:worker",
+    "doctor": "partitions:doctor",
+    "bisect": "past:bisect",
+    "backfill": "past:backfill",
+    "gc": "site:gc",
+    "repo": "repositories:app",
+    "partitions": "partitions:app",
+    "storage": "storage:app",
+    "runs": "runs:app",
+    "secrets": "secrets:app",
+    "site": "site:app",
+}
+
+
+def _app(arguments: list[str]) -> typer.Typer:
+    """Only with the command that is asked for, if any is: reading the options of all takes a tenth of a second."""
+    app = typer.Typer(
+        help="Self-hosted CI benchmarking for ONNX models and commands, layer by layer.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
+        command = pkgutil.resolve_name(f"runner.cli.{_COMMANDS[name]}")
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -54,7 +67,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
@@ -64,8 +76,9 @@ def _options(
 def main() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     _stop_cleanly_on_signals()
+    atexit.register(gc.freeze)  # Or Python would spend a fifth of a second on freeing its modules.
     try:
-        app(prog_name="daisy")
+        _app(sys.argv[1:])(prog_name="daisy")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except (DaisyError, OSError, UnicodeError) as error:

@@ -13,7 +13,7 @@ import yaml
 
 from runner.documents.problems import Key, Problem, Severity, dotted
 
-MAX_BYTES = 1_000_000
+MOST_BYTES = 1_000_000
 MOST_VALUES = 200_000
 MOST_DEPTH = 30
 
@@ -65,8 +65,8 @@ def read_document(content: bytes) -> Document:
 
 
 def _decode(content: bytes) -> str:
-    if len(content) > MAX_BYTES:
-        raise _RefusedError(1, f"the file is over {MAX_BYTES:,} bytes. Split it, or use YAML anchors.")
+    if len(content) > MOST_BYTES:
+        raise _RefusedError(1, f"the file is over {MOST_BYTES:,} bytes. Split it, or use YAML anchors.")
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return content.decode("utf-16" if wide else "utf-8-sig")

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from msgspec.structs import replace
 
 from runner.config.settings import Settings
-from runner.documents.reading import MAX_BYTES
+from runner.documents.reading import MOST_BYTES
 from runner.errors import DaisyError
 from runner.forges.plain_git import Fetched
 from runner.results.run import Event, RunInfo
@@ -45,7 +45,7 @@ def workflows_at(git: Git, sha: str) -> list[WorkflowFile]:
 
 @functools.lru_cache(maxsize=16)
 def _parsed(folder: Path, sha: str) -> bytes:
-    return pickle.dumps(parse_workflows(Git(folder).files(sha, FOLDER, MAX_BYTES)))
+    return pickle.dumps(parse_workflows(Git(folder).files(sha, FOLDER, MOST_BYTES)))
 
 
 def matching_workflows(

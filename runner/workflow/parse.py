@@ -8,7 +8,7 @@ import msgspec
 
 from runner.documents.checking import as_list, check_document
 from runner.documents.problems import Problem, errors_in
-from runner.documents.reading import MAX_BYTES, Document, read_document
+from runner.documents.reading import MOST_BYTES, Document, read_document
 from runner.errors import InputError
 from runner.files import as_text
 from runner.probe.protocol import runs_probe
@@ -78,7 +78,7 @@ def workflow_paths(root: Path) -> list[Path]:
 def read_workflow(path: Path, shown_as: str) -> WorkflowFile:
     try:
         with path.open("rb") as file:
-            return parse_workflow(as_text(shown_as), file.read(MAX_BYTES + 1))
+            return parse_workflow(as_text(shown_as), file.read(MOST_BYTES + 1))
     except OSError as error:
         raise InputError(f"{shown_as}: cannot be read ({error.strerror}). Check the path.") from None
 

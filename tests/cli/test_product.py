@@ -64,10 +64,13 @@ def test_the_demo_removes_nothing_of_the_users(daisy, project, tmp_path):
 def test_the_tutorial_works_word_for_word(daisy, tmp_path):
     onnx.save(graphs.small_cnn(), tmp_path / "model.onnx")
     script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL))
+    script = script.replace("budget: 10", "budget: 1")  # The one change: it only says how long to measure.
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, check=True, capture_output=True)
     runs = daisy.json("runs", "list")["runs"]
-    assert [(run["event"], run["status"]) for run in runs] == [("manual", "ok"), ("pull_request", "ok"), ("push", "ok")]
+    assert [run["event"] for run in runs] == ["manual", "manual", "pull_request", "push"]
+    assert {run["status"] for run in runs} == {"ok"}
+    assert "classifier, side by side" in Path(runs[0]["report"]).read_text()
 
 
 def test_the_references_example_is_valid():

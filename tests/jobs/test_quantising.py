@@ -88,7 +88,7 @@ def test_a_bad_scale_is_found_in_its_layer(daisy, project, resnet):
     project.workflow({"net": resnet | {"quantize": "int8"}})
     made = daisy.job(project)["benchmarks"][0]["quantization"]["file"]["sha256"]
     cases, planted = {}, []
-    for seed in range(20):
+    for seed in range(8):
         of_weights = seed % 4 == 0
         proto, name = quantised.with_bad_scale(daisy.home / "blobs" / made[:2] / made, seed, of_weights=of_weights)
         onnx.save(proto, project.path / f"{seed}.onnx")
@@ -96,7 +96,7 @@ def test_a_bad_scale_is_found_in_its_layer(daisy, project, resnet):
         planted.append(name)
     project.workflow(cases)
     named = [result["agreement"]["divergence"]["layers"][0] for result in daisy.job(project)["benchmarks"]]
-    assert sum(map(str.__eq__, named, planted)) >= 19, list(zip(named, planted, strict=True))
+    assert named == planted
 
 
 def test_saturation_is_detected_and_located(daisy, tmp_path):

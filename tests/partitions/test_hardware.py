@@ -33,6 +33,7 @@ def test_a_board_is_described_by_its_model_features_and_governor(tmp_path):
     [
         ({}, {}, (None, None)),
         ({f"{ZONE}0/temp": 51500, f"{ZONE}1/temp": 100000, f"{ZONE}2/temp": -256000}, {}, (51.5, None)),
+        ({"sys/class/hwmon/hwmon0/name": "coretemp", "sys/class/hwmon/hwmon0/temp1_input": 100000}, {}, (100, None)),
         ({f"{CPU}0/thermal_throttle/core_throttle_count": 7}, {}, (None, False)),
         (*({f"{CPU}0/thermal_throttle/core_throttle_count": count} for count in (7, 8)), (None, True)),
         ({"sys/devices/platform/soc/soc:firmware/get_throttled": 50000}, {}, (None, False)),

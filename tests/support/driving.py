@@ -136,7 +136,7 @@ def wait_until(condition, seconds=60):
     until = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < until, "waited in vain"
-        time.sleep(0.05)
+        time.sleep(0.1)
     return found
 
 
@@ -152,4 +152,9 @@ def free_port():
 
 def sleepers(mark):
     """The `sleep MARK` processes on this machine; tests use a mark of their own."""
-    return [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", str(mark)]]
+    found = []
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, psutil.Error), open(f"/proc/{pid}/cmdline", "rb") as line:
+            if line.read() == f"sleep\0{mark}\0".encode():
+                found.append(psutil.Process(pid))
+    return found

@@ -6,6 +6,7 @@ folder, variables and streams, and calls the same `main`.
 
 import atexit
 import functools
+import gc
 import importlib
 import json
 import os
@@ -55,6 +56,7 @@ def _serve():
     for name in _IMPORTED:
         importlib.import_module(f"runner.{name}")
     importlib.import_module("scipy.special")
+    gc.freeze()
     for line in os.fdopen(os.dup(0)):
         if child := os.fork():
             os.write(1, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
