@@ -19,8 +19,11 @@ check: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The verdicts' trial goes on where it was stopped, for as long as the package is the same.
 bench: .venv/installed-dev
+	$(BIN)/pip install --quiet --editable '.[peers]'
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.verdicts --folder .trial/$$(git rev-parse --short HEAD:runner)
 
 schemas: .venv/installed
 	$(BIN)/python -m runner.results.schema > schemas/result.schema.json

@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 NAMES = ("latency", "start_up", "tracing", "accounting", "large_model", "many_nodes", "large_page", "service")
 NAMES += ("partitions", "fleet", "int8", "commands", "tflite", "scale", "faults")
 
@@ -18,4 +20,7 @@ for name in sys.argv[1:] or NAMES:
     print(f"\n{name}: {module.__doc__}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["DAISY_HOME"] = f"{folder}/home"
-        module.main(Path(folder))
+        try:
+            module.main(Path(folder))
+        except pytest.skip.Exception as lacking:
+            print(f"  Left out: {lacking}.")

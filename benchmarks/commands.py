@@ -1,11 +1,10 @@
 """our median for a 50 ms command over hyperfine's (target: within 2%)."""
 
 import json
-import shutil
 import statistics
-import sys
 
 from benchmarks.alternating import DAISY, compare, output, seconds
+from tests.support import needs
 
 PAIRS, RUNS, WANTED_SECONDS = 100, 10, 0.05
 COUNTING = "awk 'BEGIN {{ for (i = 0; i < {}; i++) sum += i }}'"
@@ -24,8 +23,7 @@ def hyperfine(file, command):
 
 
 def main(folder):
-    if not shutil.which("hyperfine"):
-        sys.exit("hyperfine is not installed.")
+    needs.program("hyperfine")
     (folder / "project/.daisy").mkdir(parents=True)
     million = statistics.median(seconds("sh", "-c", COUNTING.format(10**6)) for _ in range(9))
     for command in (f"sleep {WANTED_SECONDS}", COUNTING.format(round(10**6 * WANTED_SECONDS / million))):

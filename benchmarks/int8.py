@@ -1,21 +1,19 @@
 """SqueezeNet's speed and error in int8, beside float and ONNX Runtime's defaults; and finding a bad scale."""
 
 import json
-import sys
 
 import numpy as np
 import onnx
 from PIL import Image
 
 from benchmarks.alternating import DAISY, SHARED_MODELS, output, profile
-from tests.support import quantised
+from tests.support import needs, quantised
 
 CASES = 20
 
 
 def main(folder):
-    if not (source := SHARED_MODELS / "squeezenet-opset3.onnx").exists():
-        sys.exit("  It needs a trained SqueezeNet in ../shared/models.")
+    source = needs.shared("models/squeezenet-opset3.onnx")
     photos = quantised.photos(SHARED_MODELS, folder / "photos")
     kitten = ("--inputs", photos / "kitten_224.png", *quantised.BGR_BYTES)
     flags = ("--quantize", f"calibration={photos}", "--output", folder / "ours", "--measurements", 1)

@@ -18,6 +18,7 @@ from runner.service.publishing import publish
 from runner.service.trends import notice_creep
 from runner.store.store import Store
 from tests.support import graphs
+from tests.support.driving import Project
 
 LAYERS, FEW, SOME, MANY = 200, 100, 1000, 10_000
 REFS, REPOSITORIES, PAIRS = 5000, 100, 100
@@ -85,7 +86,31 @@ def _benchmark(folder):
     return found
 
 
+def _pushing(folder, refs):
+    """A function that pushes to a repository with that many branches, and times `daisy watch --once`."""
+    folder.mkdir()
+    project, env = Project(folder / "project"), os.environ | {"DAISY_HOME": str(folder / "home")}
+    project.git("config", "user.name", "Scale")
+    project.git("config", "user.email", "scale@example.invalid")
+    project.workflow()
+    stream = "".join(f"create refs/heads/branch-{at} {sha}\n" for sha in [project.push()] for at in range(refs))
+    subprocess.run(["git", "-C", project.remote, "update-ref", "--stdin"], input=stream, text=True, check=True)
+    output("git", "-C", project.remote, "pack-refs", "--all")  # As a forge keeps them.
+    subprocess.check_output([DAISY, "repo", "add", "p", project.remote], env=env)
+
+    def push():
+        sha, started = project.push(), time.perf_counter()
+        printed = subprocess.run([DAISY, "watch", "--once", "--json"], env=env, check=True, capture_output=True).stdout
+        assert [run["commit"] for run in msgspec.json.decode(printed)["runs"]] == [sha]
+        return time.perf_counter() - started
+
+    push()  # The first sight of its refs is left out.
+    return push
+
+
 def main(folder):
+    pushes = _pushing(folder / "many-refs", REFS), _pushing(folder / "one-ref", 0)
+    compare(f"a push from poll to page, with {REFS:,} refs", *pushes, 14)
     benchmark, numbers = _benchmark(folder), itertools.count()
 
     def filled(commits, **more):

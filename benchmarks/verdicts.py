@@ -106,7 +106,7 @@ def main():
     parser.add_argument("--report", action="store_true", help="only print the counts so far")
     given = parser.parse_args()
     folder = given.folder.resolve()
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     os.environ["DAISY_HOME"] = str(folder / "home")
     file = folder / "trials.jsonl"
     records = [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []

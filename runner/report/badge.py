@@ -23,7 +23,8 @@ class Badge:
         if point is None:
             return cls(label, "not measured", _UNKNOWN)
         change = f", {verdicts.amount(point.ratio)}" if point.verdict in _COLOURS else ""
-        return cls(label, units.seconds(point.seconds) + change, _COLOURS.get(point.verdict or "", _NEUTRAL))
+        time = units.latency(point.seconds, point.estimated)
+        return cls(label, time + change, _COLOURS.get(point.verdict or "", _NEUTRAL))
 
     @property
     def widths(self) -> tuple[int, int]:

@@ -18,6 +18,7 @@ class Row:
     def remarks(self) -> list[str]:
         return [
             *([f"step: {verdicts.amount(self.step)}"] if self.step else []),
+            *(f"the gate on {name} tripped" for name in self.point.tripped),
             *(f"{mark} changed" for mark in self.marks),
             *([f"creep: {verdicts.amount(self.point.creep.ratio)}"] if self.point.creep else []),
         ]
@@ -57,7 +58,8 @@ class HistoryView:
         if steps:
             last = f"{verdicts.amount(steps[-1].step)} at {steps[-1].point.sha[:10]}"
             found = f"{units.count(len(steps), 'step')} in {among}, {'the last ' * (len(steps) > 1)}{last}"
-        return f"took {units.seconds(self.rows[-1].point.seconds)} at {self.rows[-1].point.sha[:10]}. {found}."
+        newest = self.rows[-1].point
+        return f"took {units.latency(newest.seconds, newest.estimated)} at {newest.sha[:10]}. {found}."
 
     def page_data(self) -> dict[str, object]:
         """A layer's times are in µs and start at its first commit, which keeps the page small."""

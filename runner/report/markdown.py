@@ -133,7 +133,7 @@ def _row(job: JobResult, benchmark: Benchmark) -> tuple[str, ...]:
     comparison, seconds = benchmark.comparison, benchmark.latency.median if benchmark.latency else None
     verdict = benchmark.verdict or "none"
     return (
-        *(code(benchmark.name), code(job.partition), units.seconds(seconds)),
+        *(code(benchmark.name), code(job.partition), units.latency(seconds, benchmark.is_estimated)),
         units.signed(comparison.ratio if comparison and not comparison.identical else None),
         verdict if benchmark.status == "ok" else wording.STATUS[benchmark.status],
     )

@@ -44,6 +44,9 @@ class Group:
         """The settings in which the columns differ."""
         settings = [_machine(column.hardware) | _settings(column.benchmark) for column in self.columns]
         rows = {name: [own.get(name, units.MISSING) for own in settings] for each in settings for name in each}
+        if sum(column.benchmark.quantization is not None for column in self.columns) == 1:  # Its type says enough.
+            details = {name for name in rows if name.startswith("quantize.")} - {"quantize.type"}
+            rows = {name: values for name, values in rows.items() if name not in details}
         return {name: values for name, values in rows.items() if len(set(values)) > 1}
 
     @property

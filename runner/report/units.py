@@ -14,6 +14,11 @@ def seconds(value: float | None) -> str:
     return _scaled(value, _TIME)
 
 
+def latency(value: float | None, estimated: bool) -> str:
+    """For places too small to say how it was obtained."""
+    return f"est. {seconds(value)}" if estimated else seconds(value)
+
+
 def energy(value: float | None) -> str:
     return _scaled(value, ((1e3, "kJ"), (1, "J"), (1e-3, "mJ"), (1e-6, "µJ")))
 

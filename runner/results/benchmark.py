@@ -152,6 +152,11 @@ class Benchmark(Record, kw_only=True):
         return self.counts is not None or not self.emulated
 
     @property
+    def is_estimated(self) -> bool:
+        """Whether its times were not taken on the hardware that it is for."""
+        return self.emulated or (self.counts is not None and self.counts.source != "board")
+
+    @property
     def left_out(self) -> list[Layer]:
         """The layers that its count does not include, such as those that Vela leaves on the CPU."""
         return [layer for layer in self.layers if layer.seconds is None] if self.counts else []

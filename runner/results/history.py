@@ -32,6 +32,7 @@ class Point(Record, kw_only=True):
     depth: int
     subject: str = ""
     seconds: float
+    estimated: bool = False
     base_sha: str | None = None
     base_depth: int = 0
     verdict: Verdict | None = None
@@ -46,6 +47,8 @@ class Point(Record, kw_only=True):
     metrics: dict[str, tuple[float, str]] = {}
     """Each with its unit."""
     creep: Creep | None = None
+    tripped: list[str] = []
+    """The limits and metrics whose gates tripped."""
 
 
 def series_of(job: JobResult, benchmark: Benchmark) -> Series | None:
@@ -71,10 +74,12 @@ def entry_of(job: JobResult, benchmark: Benchmark) -> tuple[Series, Point] | Non
         depth=commit.depth,
         subject=commit.message.partition("\n")[0][:100],
         seconds=benchmark.latency.median,
+        estimated=benchmark.is_estimated,
         setting=_setting(job, benchmark),
         layers={layer.id: float(f"{layer.time:.3g}") for layer in benchmark.layers if layer.seconds is not None},
         metrics={name: (float(f"{each.median:.6g}"), each.unit) for name, each in benchmark.metrics.items()},
         creep=benchmark.creep,
+        tripped=[gate.metric or gate.name for gate in benchmark.gates if gate.tripped and gate.name != "slowdown"],
     )
     if job.base and (comparison := benchmark.comparison):
         point.base_sha, point.base_depth = job.base.commit.sha, job.base.commit.depth

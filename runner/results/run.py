@@ -126,6 +126,7 @@ class Headline(Record):
     seconds: float
     verdict: Verdict | None = None
     ratio: float | None = None
+    estimated: bool = False
 
 
 class JobState(Record):

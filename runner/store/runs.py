@@ -156,7 +156,8 @@ def _headlines(result: JobResult) -> list[Headline]:
     for benchmark in result.benchmarks:
         if benchmark.latency:
             ratio = benchmark.comparison.ratio if benchmark.comparison else None
-            headlines.append(Headline(benchmark.name, benchmark.latency.median, benchmark.verdict, ratio))
+            seconds = benchmark.latency.median
+            headlines.append(Headline(benchmark.name, seconds, benchmark.verdict, ratio, benchmark.is_estimated))
     return sorted(headlines, key=lambda headline: headline.verdict not in ("slower", "faster"))[:MOST_HEADLINES]
 
 

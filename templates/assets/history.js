@@ -11,7 +11,7 @@ FIGURES.history = ({ commits, spans, units }, width, section) => {
   const y = commits.map((commit, at) => (metric !== null ? commit.metrics[metric] : chosen ? ofLayer(at) : commit.seconds));
   const shown = (value) => (unit === "s" || value === null ? asTime(value) : `${value.toLocaleString("en", { maximumSignificantDigits: 6 })} ${unit}`);
   const describe = (commit, at) =>
-    [`${commit.sha.slice(0, 10)} · ${shown(y[at])}`, literal(shortened(commit.subject, 60)), ...commit.remarks].join("<br>");
+    [`${commit.sha.slice(0, 10)} · ${shown(y[at])}`, literal(shortened(commit.subject, 60)), ...commit.remarks.map(literal)].join("<br>");
   const points = {
     mode: chosen ? "lines+markers" : "markers",
     x,
@@ -45,7 +45,11 @@ FIGURES.history = ({ commits, spans, units }, width, section) => {
   const labels = { tickvals: ticks, ticktext: ticks.map((at) => commits[at].sha.slice(0, 7)), tickangle: 0 };
   const xaxis = axis("", { ...labels, showgrid: false, range: [-0.6, commits.length - 0.4] });
   const ticked = ["s", "B", "J", "B/s", "FLOP"].includes(unit) ? { tickformat: ".4~s", ticksuffix: unit } : { ticksuffix: ` ${unit}`, exponentformat: "none" };
-  const yaxis = axis("", { ...ticked, fixedrange: true });
+  // Around values that are all equal, as counts often are, Plotly would show a whole unit each way.
+  const values = new Set(y.filter((value) => value !== null));
+  const [only] = values;
+  const range = values.size === 1 && only ? [only - Math.abs(only) / 10, only + Math.abs(only) / 10] : undefined;
+  const yaxis = axis("", { ...ticked, range, fixedrange: true });
   return [chosen ? [points] : [level, points], { height: 340, xaxis, yaxis, shapes, annotations }];
 };
 

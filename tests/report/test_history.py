@@ -3,7 +3,8 @@ import re
 import onnx
 
 from runner.config.home import Home
-from runner.results.comparison import Comparison
+from runner.results.benchmark import Counts, Metric
+from runner.results.comparison import Comparison, Gate
 from runner.results.run import Base, Commit, Event, JobResult
 from runner.service.publishing import publish
 from runner.service.trends import notice_creep
@@ -14,7 +15,7 @@ from tests.support.records import benchmark, layer
 HOSTILE = "</script><script>alert(1)</script>"
 
 
-def record(store, ratios, first_depth=1):
+def record(store, ratios, first_depth=1, **keys):
     """A push to main for each ratio."""
     runs, seconds = [], 0.01
     for depth, ratio in enumerate(ratios, start=first_depth):
@@ -24,7 +25,7 @@ def record(store, ratios, first_depth=1):
         seconds *= ratio
         verdict, interval = "slower" if ratio > 1.02 else "unchanged", (ratio - 0.01, ratio + 0.01)
         comparison = Comparison(verdict=verdict, ratio=ratio, interval=interval, threshold=0.02, standard_error=0.003)
-        result = benchmark(layer(HOSTILE, seconds - 0.001), layer("steady", 0.001), comparison=comparison)
+        result = benchmark(layer(HOSTILE, seconds - 0.001), layer("steady", 0.001), comparison=comparison, **keys)
         job = JobResult(run=store.runs.get(runs[-1]).info, partition="local", status="ok", benchmarks=[result])
         job.base = Base(commit=parent, chosen_as="previous tip")
         notice_creep(store, job)
@@ -44,6 +45,7 @@ def test_the_history_shows_steps_creep_and_any_layer_and_its_points_are_links(da
     assert page.locator(".annotation").all_text_contents() == ["+20.0%"]
     page.get_by_label("Show").select_option(label="steady")
     page.wait_for_function("() => document.querySelector('[data-chart]').data[0].y.every((y) => y === 0.001)")
+    page.wait_for_function("() => document.querySelector('[data-chart]').layout.yaxis.range[1] < 0.002")
     box = page.locator(".history .point").last.bounding_box()
     page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
     page.wait_for_url("**/commits/410*.html")
@@ -58,6 +60,18 @@ def test_every_commit_of_a_long_history_is_on_a_page_that_the_latest_links_to(da
     parts = [latest.parent / name for name in re.findall(r'history/([^"]+)"', latest.read_text())]
     commits = [set(re.findall(r"commits/(\w+)", file.read_text())) for file in (latest, *parts)]
     assert (len(commits[0]), len(parts), len(commits[1] | commits[2])) == (100, 2, 120)
+
+
+def test_an_estimate_is_marked_wherever_it_is_listed_and_the_history_tells_of_a_tripped_gate(daisy):
+    counts = Counts(unit="instructions", source="emulator", hertz=1e6, target="m7")
+    gate = Gate(name="memory", value=2, unit="B", max=1, tripped=True)
+    with Store(Home(daisy.home)) as store:
+        record(store, [1], counts=counts, metrics={"instructions": Metric("", 1e4, [1e4])}, gates=[gate])
+        publish(store)
+    site = daisy.home / "site/repositories/p"
+    [history], [badge] = site.glob(f"history/main-b-{'?' * 12}.html"), site.glob("badges/*")
+    assert ["est. 10.0 ms" in page.read_text() for page in (site / "index.html", history, badge)] == [True] * 3
+    assert "the gate on memory tripped" in history.read_text()
 
 
 def test_the_waterfall_leads_to_the_new_layer(daisy, tmp_path, page):
