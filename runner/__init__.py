@@ -1,4 +1,4 @@
-"""Self-hosted CI benchmarking for ONNX models and commands, layer by layer."""
+"""Self-hosted CI benchmarking for ONNX and TFLite models and commands, layer by layer."""
 
 from typing import TYPE_CHECKING
 

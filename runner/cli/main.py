@@ -44,7 +44,7 @@ _COMMANDS = {
 def _app(arguments: list[str]) -> typer.Typer:
     """Only with the command that is asked for, if any is: reading the options of all takes a tenth of a second."""
     app = typer.Typer(
-        help="Self-hosted CI benchmarking for ONNX models and commands, layer by layer.",
+        help="Self-hosted CI benchmarking for ONNX and TFLite models and commands, layer by layer.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -92,7 +92,8 @@ def _describe(error: Exception) -> str:
     if isinstance(error, UnicodeError):
         return "An argument or a file name is not UTF-8. Rename it."
     if isinstance(error, OSError) and error.filename:
-        return f"{error.filename2 or error.filename}: {error.strerror}."
+        remedy = " Change its permissions, or use another path." if isinstance(error, PermissionError) else ""
+        return f"{error.filename2 or error.filename}: {error.strerror}.{remedy}"
     return str(error)
 
 

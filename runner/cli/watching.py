@@ -1,6 +1,7 @@
 """`daisy watch`, `daisy serve` and `daisy demo`."""
 
 import contextlib
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -85,6 +86,8 @@ def demo(
         watcher = Watcher(printer.scheduler(), printer)
         play(folder, watcher, printer.aside)
         printer.finish()
+        home = shlex.quote(str(store.home.root))
+        say(f"The demo has a home of its own. To try commands on it: export DAISY_HOME={home}", stderr=as_json)
         say(f"Open {store.home.site / 'index.html'} in a browser.", "bold", stderr=as_json)
         # The pull request is meant to be blocked, so only what could not be measured is a failure.
         jobs = [job for run in printer.runs for job in store.results.of(run).jobs]

@@ -66,7 +66,7 @@ class OnnxRuntime(SessionRuntime):
         spec = self._spec
         if set(spec.providers) - {CPU}:
             return None
-        self._side.progress(f"{spec.name}: measuring the partition's peak, once")
+        self._side.progress(f"{spec.name}: measuring the partition's peak")
         best: dict[str, float] = {}
         with contextlib.closing(start_probe(self._side, spec, "onnx-peak", self._side.environment(spec))) as probe:
             for yardstick in self._analyst.call("yardsticks", list[Yardstick], folder=str(self._model.folder)):

@@ -67,6 +67,6 @@ def why_inconclusive(judgement: Judgement, plan: Plan, count: int, stop: Stop, *
         return f'The change is too close to {threshold} to tell in {count} rounds. {more}, or change "threshold".'
     threads = " Several threads, or a device, are noisier than one thread on the CPU." if shaky else ""
     return (
-        f"After {count} rounds the ratio is known only to within {margin:.1%}, too little for {threshold}. "
+        f"After {count} rounds the interval still reaches to both sides of {threshold}. "
         f'{more}; or use a quieter machine or a higher "threshold".{threads}'
     )

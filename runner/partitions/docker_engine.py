@@ -43,10 +43,10 @@ class Engine:
             self.api = docker.APIClient(f"unix://{host.reach_socket(path)}", version="auto", timeout=ANSWER_SECONDS)
         except (DockerException, OSError):
             host.check_link()
-            forwarding = "" if host.is_here else ", and that its sshd allows forwarding"
+            forwarding = "" if host.is_here else ". Its sshd must also allow forwarding"
             raise UnreachableError(
                 f"Partition {partition.name}: Docker does not answer at {path}{'' if host.is_here else ' on the board'}"
-                f". Check that it is installed and running, that the user is in the group docker{forwarding}."
+                f". Check that it is installed and running, and that the user is in the group docker{forwarding}."
             ) from None
 
     @contextlib.contextmanager

@@ -98,7 +98,9 @@ def where(benchmark: Benchmark, quote: Callable[[str], str] = str) -> list[str]:
         )
     elif found.exclude and benchmark.quantization:
         names = json.dumps(found.exclude, ensure_ascii=False)
-        sentences.append(f'For less error, leave those in float: add {quote(names)} to "exclude" under "quantize".')
+        sentences.append(
+            f'For less error, leave the worst in float: add {quote(names)} to the "exclude" of "quantize".'
+        )
     elif found.first and found.exclude:
         sentences.append(f"Check the scales of {listed(map(quote, found.exclude), 3)}, or keep more precision there.")
     return sentences

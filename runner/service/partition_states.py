@@ -14,7 +14,7 @@ from runner.config.boards import board_of
 from runner.config.home import Home
 from runner.config.settings import LOCAL, Fleet, Partition, Settings
 from runner.deadline import Deadline
-from runner.errors import DaisyError, InputError
+from runner.errors import DaisyError, InputError, require_extra
 from runner.locks import is_locked
 from runner.partitions.host import Launch, Visit
 from runner.partitions.registry import open_host
@@ -109,6 +109,7 @@ def _look_at_machine(state: PartitionState, visit: Visit) -> None:
     with contextlib.closing(open_host(visit)) as host:
         state.hardware = msgspec.convert(host.ask(hardware.describe), Hardware)
         if partition.kind == "mcu":
+            require_extra("mcu", "aidge_core", "A microcontroller")
             state.hardware = board_of(partition).hardware
         if partition.image or partition.containers == "run":
             from runner.partitions.docker_engine import Engine

@@ -182,7 +182,10 @@ def test_too_many_values_are_refused_before_they_are_built(monkeypatch):
 
 @pytest.mark.parametrize(
     ("on", "is_valid"),
-    [("pussh", False), ("{pull-request: }", False), ("[push, pul_request]", True), ("workflow_dispatch", True)],
+    [
+        *((on, False) for on in ("pussh", "{pull-request: }", "schedul", "schedule")),
+        *((on, True) for on in ("[push, pul_request]", "workflow_dispatch", "{pull_request_target: }")),
+    ],
 )
 def test_a_typo_that_leaves_no_event_is_an_error(on, is_valid):
     file = parse(f"on: {on}\nsteps: {{run: {{a: {{command: x}}}}}}")
