@@ -18,6 +18,13 @@ WANTED_SAMPLES, LEAST_SAMPLES = 3000, 10
 _PERF_FRAME = re.compile(r"\s+[0-9a-f]+ (.*) \((.*)\)$")
 _PYTHON_FRAME = re.compile(r"(.*) \(([^()]*)\)")
 _BEFORE_MAIN = re.compile(r"_start|__libc_start\w*|_{0,2}(GI___)?clone3?|start_thread")
+# py-spy ends, and kills its child, as soon as no Python runs. This one outlasts the command, and notes its status.
+_PARENT = """import os, signal, sys
+child = os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+with open(sys.argv[1], "w") as file:
+    print(status if status >= 0 else 128 - status, file=file)
+"""
 
 
 def profile_command(run: ExtraRun, command: str, cpu_seconds: float, *, is_measured: bool) -> Profile:
@@ -80,12 +87,12 @@ def read_perf(lines: Iterable[str]) -> Stacks:
 def _py_spy(run: ExtraRun, command: str, rate: int) -> Stacks:
     """Its own status says nothing: it may fail as the command ends, and is 0 when the command fails."""
     start = f"{_py_spy_program(run)} record --format raw --nolineno --subprocesses --rate {rate}"
-    noting = shlex.quote(f'"$@"; echo $? >{run.path("status")}')
-    spied = f"{start} --output {run.path('stacks')} -- /bin/sh -c {noting} sh"
+    parent = shlex.join([run.side.python(run.spec) or "python3", "-ISc", _PARENT, f"{run.folder}/status"])
+    spied = f"{start} --output {run.path('stacks')} -- {parent}"
     run.command_under("py-spy", f'_spy() {{ {spied} "$@" || :; return "$(cat {run.path("status")})"; }}; _spy', command)
     run.require("touch stacks", "touch")
     with run.side.reading(f"{run.folder}/stacks") as lines:
-        return read_folded(lines)
+        return read_folded(line for line in lines if '";process ' in line)  # The others are the parent's own.
 
 
 def read_folded(lines: Iterable[str]) -> Stacks:

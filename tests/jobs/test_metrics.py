@@ -78,12 +78,22 @@ def test_the_function_that_grew_is_in_the_comment(daisy, project):
     project.write("work.py", PROGRAM.format(1))
     project.workflow({"it": {"command": "python work.py", "profiler": "py-spy", "measurements": 6, "threshold": 0.2}})
     project.commit()
-    project.write("work.py", PROGRAM.format(50_000_000))
+    project.write("work.py", PROGRAM.format(20_000_000))
     [found] = daisy.job(project, "--base", "HEAD", status=1)["benchmarks"]
     assert found["comparison"]["functions"][0]["name"] == "grown"
     assert {frame["base_seconds"] for frame in found["profile"]["frames"] if frame["name"] == "grown"} == {0}
     [stored] = daisy.home.glob("results/1/*.json")
     assert "| `grown`" in markdown.comment([msgspec.json.decode(stored.read_bytes(), type=JobResult)], None)
+
+
+def test_py_spy_follows_one_python_after_another(daisy, project):
+    for name in ("first", "second"):
+        project.write(f"{name}.py", f"def {name}():\n    for _ in range(10_000_000): pass\n{name}()")
+    project.workflow(
+        {"it": {"command": "python first.py; sleep 0.5; python second.py; sleep 0.5", "profiler": "py-spy"}}
+    )
+    [found] = daisy.job(project)["benchmarks"]
+    assert {function["name"] for function in found["profile"]["functions"][:2]} == {"first", "second"}
 
 
 def test_perf_sees_only_the_enabled_stretches(daisy, project):
