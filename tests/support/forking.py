@@ -45,9 +45,10 @@ def _at_start(env):
 
 @functools.cache
 def _server():
-    pipe = subprocess.PIPE
-    server = subprocess.Popen([sys.executable, "-P", __file__], stdin=pipe, stdout=pipe, text=True)
-    server.at_start = _at_start(os.environ)
+    """It keeps nothing of the test that happens to start it, which may look for processes that name its folder."""
+    pipe, env = subprocess.PIPE, _at_start(os.environ)
+    server = subprocess.Popen([sys.executable, "-P", __file__], stdin=pipe, stdout=pipe, text=True, env=env)
+    server.at_start = env
     atexit.register(server.communicate)
     return server
 
