@@ -11,8 +11,6 @@ from runner.results.comparison import MetricChange
 from runner.stats.verdict import Judgement, judge, judge_count, judge_differences
 from runner.workflow.spec import EVERY_CUSTOM, BenchmarkSpec
 
-_LOWER_IS_BETTER = {"slower": "worse", "faster": "better"}
-
 
 def metric_changes(
     base: Mapping[str, Metric], head: Mapping[str, Metric], rules: BenchmarkSpec, comparisons: int
@@ -26,7 +24,7 @@ def metric_changes(
         higher = name in (*rules.higher_is_better, "memory_bandwidth")
         higher |= EVERY_CUSTOM in rules.higher_is_better and ours.source == reported.SOURCE and name != "energy"
         found = _judge(theirs, scale, ours, rules, comparisons)
-        words: dict[str, Any] = {"slower": "better", "faster": "worse"} if higher else _LOWER_IS_BETTER
+        words: dict[str, Any] = {"slower": "better" if higher else "worse", "faster": "worse" if higher else "better"}
         changes[name] = MetricChange(
             verdict=words.get(found.verdict, found.verdict),
             base=theirs.median * scale,
