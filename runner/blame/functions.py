@@ -2,7 +2,7 @@
 
 import math
 
-from runner.results.profile import Frame, FunctionChange, Profile
+from runner.results.profile import UNSEEN, Frame, FunctionChange, Profile
 
 STANDARD_ERRORS = 3
 LEAST_SHARE, LEAST_OWN_SHARE = 0.01, 0.05
@@ -15,7 +15,7 @@ def changed_functions(base: Profile, head: Profile) -> list[FunctionChange]:
     changes = []
     for name, module in after | before:
         old, new = before.get((name, module), 0.0), after.get((name, module), 0.0)
-        noise = STANDARD_ERRORS * math.hypot(_error(old, base), _error(new, head))
+        noise = STANDARD_ERRORS * math.hypot(_error(name, old, base), _error(name, new, head))
         if abs(new - old) > max(noise, LEAST_SHARE * base.seconds, LEAST_OWN_SHARE * old):
             changes.append(
                 FunctionChange(name=name, module=module, base_seconds=old, head_seconds=new, delta_seconds=new - old)
@@ -39,8 +39,12 @@ def _own_seconds(profile: Profile) -> dict[tuple[str, str], float]:
     return seconds
 
 
-def _error(seconds: float, profile: Profile) -> float:
-    """Binomial, and never less than one sample."""
+def _error(name: str, seconds: float, profile: Profile) -> float:
+    """Never less than one sample. perf's counts are binomial; py-spy's are Poisson, as it waits for random times."""
+    if profile.profiler == "py-spy":
+        seen = profile.seconds - sum(each.seconds for each in profile.functions if each.name == UNSEEN)
+        one = max(0.0, seen) / profile.samples
+        return math.sqrt(one * max(one, seen if name == UNSEEN else seconds))
     share = min(1.0, seconds / profile.seconds) if profile.seconds else 0.0
     return profile.seconds * math.sqrt(max(1.0, profile.samples * share * (1 - share))) / profile.samples
 

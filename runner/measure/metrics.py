@@ -43,6 +43,7 @@ def complete(
 def unavailable_notes(result: Benchmark) -> list[str]:
     names = defaultdict(list)
     for name, why in result.unavailable.items():
-        names[why].append("the profile" if name == "profile" else f'"{name}"')
-    notes = (f"Unavailable on this partition: {listed(each, 20)}, because {why}" for why, each in names.items())
+        where = "" if name in ("profile", *result.lost) else " on this partition"
+        names[where, why].append("the profile" if name == "profile" else f'"{name}"')
+    notes = (f"Unavailable{where}: {listed(each, 20)}, because {why}" for (where, why), each in names.items())
     return [note if note.endswith(".") or "\n" in note else f"{note}." for note in notes]

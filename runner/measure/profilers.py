@@ -4,12 +4,12 @@ import re
 import shlex
 import sysconfig
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from runner.errors import DaisyError
 from runner.measure.extra_run import ExtraRun
-from runner.measure.stacks import Call, Stacks, summarise
+from runner.measure.stacks import UNSEEN_STACK, Call, Stacks, summarise, taken
 from runner.partitions.running import how_it_ended, quoted
 from runner.probe.counters import FORBIDDEN
 from runner.results.profile import Profile
@@ -17,13 +17,19 @@ from runner.results.profile import Profile
 WANTED_SAMPLES, LEAST_SAMPLES = 3000, 10
 _PERF_FRAME = re.compile(r"\s+[0-9a-f]+ (.*) \((.*)\)$")
 _PYTHON_FRAME = re.compile(r"(.*) \(([^()]*)\)")
+_RECORD = re.compile(r'process \d+:"')
 _BEFORE_MAIN = re.compile(r"_start|__libc_start\w*|_{0,2}(GI___)?clone3?|start_thread")
-# py-spy ends, and kills its child, as soon as no Python runs. This one outlasts the command, and notes its status.
+# py-spy ends, and kills its child, as soon as no Python runs. This one outlasts the command, gives it back its stdout,
+# and notes its status and its CPU time in microseconds.
 _PARENT = """import os, signal, sys
+os.dup2(9, 1)
+os.close(9)
 child = os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
-status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-with open(sys.argv[1], "w") as file:
-    print(status if status >= 0 else 128 - status, file=file)
+_, ending, usage = os.wait4(child, 0)
+status, cpu = os.waitstatus_to_exitcode(ending), round(1e6 * (usage.ru_utime + usage.ru_stime))
+for name, value in (("status", status if status >= 0 else 128 - status), ("cpu", cpu)):
+    with open(os.path.join(sys.argv[1], name), "w") as file:
+        print(value, file=file)
 """
 
 
@@ -34,7 +40,7 @@ def profile_command(run: ExtraRun, command: str, cpu_seconds: float, *, is_measu
     # An odd rate does not keep step with a program's own timers.
     rate = int(min(fastest, max(5, WANTED_SAMPLES / max(cpu_seconds, 1e-3)))) | 1
     stacks = record(run, command, rate)
-    if stacks.total() < LEAST_SAMPLES:
+    if taken(stacks) < LEAST_SAMPLES:
         why = ", or it runs no Python" if name == "py-spy" else ""
         raise DaisyError(f"{name} took too few samples: the command computes for too short a time{why}")
     covers = "the enabled stretches" if (name, run.spec.mode) == ("perf", "control") else "the whole command"
@@ -87,12 +93,28 @@ def read_perf(lines: Iterable[str]) -> Stacks:
 def _py_spy(run: ExtraRun, command: str, rate: int) -> Stacks:
     """Its own status says nothing: it may fail as the command ends, and is 0 when the command fails."""
     start = f"{_py_spy_program(run)} record --format raw --nolineno --subprocesses --rate {rate}"
-    parent = shlex.join([run.side.python(run.spec) or "python3", "-ISc", _PARENT, f"{run.folder}/status"])
+    parent = shlex.join([run.side.python(run.spec) or "python3", "-ISc", _PARENT, run.folder])
     spied = f"{start} --output {run.path('stacks')} -- {parent}"
-    run.command_under("py-spy", f'_spy() {{ {spied} "$@" || :; return "$(cat {run.path("status")})"; }}; _spy', command)
-    run.require("touch stacks", "touch")
+    before = f'_spy() {{ {spied} "$@" 9>&1 >/dev/null || :; return "$(cat {run.path("status")})"; }}; _spy'
+    # Without a trap, the shell would become its last program, under an id that py-spy has given up on.
+    run.command_under("py-spy", before, f"trap : EXIT; {command}")
+    cpu = run.require("touch stacks; cat cpu", "cat").strip()[:15]
     with run.side.reading(f"{run.folder}/stacks") as lines:
-        return read_folded(line for line in lines if '";process ' in line)  # The others are the parent's own.
+        stacks = read_folded(_of_children(lines))
+    due = round(int(cpu) * rate / 1e6) if cpu.isdecimal() else 0
+    return stacks + Counter({UNSEEN_STACK: due - stacks.total()})
+
+
+def _of_children(lines: Iterable[str]) -> Iterator[str]:
+    """The last line of each record that is not the parent's own. Command lines in a record keep their line breaks."""
+    last = ""
+    for line in lines:
+        if _RECORD.match(line):
+            yield last
+            last = ""
+        if last or '";process ' in line:
+            last = line
+    yield last
 
 
 def read_folded(lines: Iterable[str]) -> Stacks:

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from runner.errors import one_line
-from runner.results.profile import Frame, Function, Profile
+from runner.results.profile import UNSEEN, Frame, Function, Profile
 
 MOST_FUNCTIONS, MOST_FRAMES, DEEPEST = 100, 400, 60
 LONGEST_NAME = 120
@@ -19,6 +19,13 @@ class Call(NamedTuple):
 
 Stacks = Counter[tuple[Call, ...]]
 """How many samples had each stack, from its outermost call."""
+
+UNSEEN_STACK = (Call(UNSEEN, ""),)
+"""Its count is of the samples that its time would have given."""
+
+
+def taken(stacks: Stacks) -> int:
+    return stacks.total() - stacks[UNSEEN_STACK]
 
 
 def summarise(stacks: Stacks, profiler: str, covers: str, seconds: float) -> Profile:
@@ -44,7 +51,7 @@ def summarise(stacks: Stacks, profiler: str, covers: str, seconds: float) -> Pro
     place = {path: index for index, path in enumerate(kept)}
     frames = [Frame(name=path[-1], parent=place.get(path[:-1]), seconds=time(paths[path])) for path in kept]
     return Profile(
-        profiler=profiler, samples=samples, seconds=seconds, covers=covers, functions=functions, frames=frames
+        profiler=profiler, samples=taken(stacks), seconds=seconds, covers=covers, functions=functions, frames=frames
     )
 
 

@@ -2,6 +2,9 @@
 
 from runner.results.record import Record
 
+UNSEEN = "[not Python, or not sampled]"
+"""Stands as a function for the CPU time of which py-spy has no sample."""
+
 
 class Function(Record, kw_only=True):
     name: str
@@ -24,10 +27,11 @@ class Frame(Record, kw_only=True):
 
 
 class Profile(Record, kw_only=True):
-    """Times are shares of the samples, multiplied by `seconds`."""
+    """Times are shares of `seconds`."""
 
     profiler: str
     samples: int
+    """Those that were really taken."""
     seconds: float
     covers: str
     functions: list[Function]

@@ -104,13 +104,21 @@ def _take_unpushed_submodules(git: Git, git_folder: Path) -> None:
     for entry in entries.split("\0")[:-1]:
         key, _, path = entry.partition("\n")
         name = key.removeprefix("submodule.").removesuffix(".path")
-        copy = replace(git, folder=git_folder / "modules" / name)
         sha = git.maybe("rev-parse", "--quiet", "--verify", f"HEAD:{path}")
-        if sha and copy.maybe("for-each-ref", "--count=1", "--contains", sha, "refs/remotes/") == "":
+        if sha and (copy := _copy_with_unpushed(git, git_folder, name, sha)):
             _step("fetch the submodules", git, "submodule", "--quiet", "init", "--", path)
             part = replace(git, folder=git.folder / path)
             _check_out_commit(part, str(copy.folder), sha, git.text("config", f"submodule.{name}.url"))
             _take_unpushed_submodules(part, copy.folder)
+
+
+def _copy_with_unpushed(git: Git, git_folder: Path, submodule: str, sha: str) -> Git | None:
+    """Each linked worktree has a copy of its own."""
+    for folder in (git_folder, *sorted(git_folder.glob("worktrees/*"))):
+        copy = replace(git, folder=folder / "modules" / submodule)
+        if copy.maybe("for-each-ref", "--count=1", "--contains", sha, "refs/remotes/") == "":
+            return copy
+    return None
 
 
 def _fetch_large_files(git: Git, source: CommitSource) -> list[str]:

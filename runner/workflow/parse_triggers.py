@@ -37,7 +37,7 @@ def parse_triggers(document: Document) -> Triggers:
     schedule = [entry["cron"] for entry in events.get("schedule") or []]
     for index, cron in enumerate(schedule):
         _check_cron(document, ("on", "schedule", index, "cron"), cron)
-    if not events:
+    if not (push or pull_request or schedule):
         _report_no_event(document)
     return Triggers(push=push, pull_request=pull_request, schedule=schedule)
 

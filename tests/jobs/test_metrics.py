@@ -1,15 +1,19 @@
 """Counters, energy, profiles and variants."""
 
 import time
+from collections import Counter
 
 import msgspec
 import psutil
 import pytest
 
+from runner.blame.functions import changed_functions
 from runner.measure.metric_changes import metric_changes
+from runner.measure.stacks import UNSEEN_STACK, Call, summarise
 from runner.probe.meters import Meters
 from runner.report import markdown
 from runner.results.benchmark import Metric
+from runner.results.profile import UNSEEN
 from runner.results.run import JobResult
 from runner.workflow.spec import BenchmarkSpec
 from tests.support import graphs, needs
@@ -17,7 +21,7 @@ from tests.support import graphs, needs
 COUNTING = "awk 'BEGIN {{ for (i = 0; i < {}; i++) sum += i }}'"
 THREADED = "int main() { pthread_t t; pthread_create(&t, 0, f, 0); return pthread_join(t, 0); }"
 PROGRAM = """
-    def steady(): sum(i * i for i in range(1_500_000))
+    def steady(): sum(i * i for i in range(6_000_000))
     def grown():
         for _ in range({}): pass
     steady(); grown()
@@ -78,7 +82,7 @@ def test_the_function_that_grew_is_in_the_comment(daisy, project):
     project.write("work.py", PROGRAM.format(1))
     project.workflow({"it": {"command": "python work.py", "profiler": "py-spy", "measurements": 6, "threshold": 0.2}})
     project.commit()
-    project.write("work.py", PROGRAM.format(20_000_000))
+    project.write("work.py", PROGRAM.format(50_000_000))
     [found] = daisy.job(project, "--base", "HEAD", status=1)["benchmarks"]
     assert found["comparison"]["functions"][0]["name"] == "grown"
     assert {frame["base_seconds"] for frame in found["profile"]["frames"] if frame["name"] == "grown"} == {0}
@@ -86,14 +90,42 @@ def test_the_function_that_grew_is_in_the_comment(daisy, project):
     assert "| `grown`" in markdown.comment([msgspec.json.decode(stored.read_bytes(), type=JobResult)], None)
 
 
-def test_py_spy_follows_one_python_after_another(daisy, project):
+@pytest.mark.parametrize("then", ["sleep 0.5; python second.py", "python -c '\nimport second\n'"])
+def test_py_spy_follows_one_python_after_another(daisy, project, then):
     for name in ("first", "second"):
-        project.write(f"{name}.py", f"def {name}():\n    for _ in range(10_000_000): pass\n{name}()")
-    project.workflow(
-        {"it": {"command": "python first.py; sleep 0.5; python second.py; sleep 0.5", "profiler": "py-spy"}}
-    )
+        project.write(f"{name}.py", f"def {name}():\n    for _ in range(30_000_000): pass\n{name}()")
+    project.workflow({"it": {"command": f"python first.py; {then}", "profiler": "py-spy", "measurements": 1}})
     [found] = daisy.job(project)["benchmarks"]
-    assert {function["name"] for function in found["profile"]["functions"][:2]} == {"first", "second"}
+    names = [function["name"] for function in found["profile"]["functions"] if function["name"] != UNSEEN]
+    assert set(names[:2]) == {"first", "second"}
+
+
+def test_other_programs_are_not_counted_as_python(daisy, project):
+    project.write("work.py", PROGRAM.format(1))
+    command = f"python work.py; {COUNTING.format(60_000_000)}"
+    project.workflow({"it": {"command": command, "profiler": "py-spy", "measurements": 1}})
+    [found] = daisy.job(project)["benchmarks"]
+    assert found["profile"]["functions"][0]["name"] == UNSEEN
+
+
+@pytest.mark.parametrize(
+    ("python", "unseen", "grown"), [(75, 75, [UNSEEN]), (75, 10, []), (60, 15, []), (150, 0, ["work"])]
+)
+def test_growth_that_py_spy_did_not_see_is_not_blamed_on_a_function(python, unseen, grown):
+    def profile(python, unseen):
+        stacks = +Counter({(Call("work", "work.py"),): python, UNSEEN_STACK: unseen})
+        return summarise(stacks, "py-spy", "", stacks.total() / 249)
+
+    head = profile(python, unseen)
+    assert (head.samples, [each.name for each in changed_functions(profile(75, 0), head)]) == (python, grown)
+
+
+def test_a_command_that_fails_under_py_spy_is_quoted_and_the_partition_is_not_blamed(daisy, project):
+    command = "if test -e ran; then echo no second time; exit 7; fi; touch ran"
+    project.workflow({"it": {"command": command, "profiler": "py-spy", "measurements": 1}})
+    [note] = [note for note in daisy.job(project)["benchmarks"][0]["notes"] if "py-spy" in note]
+    assert note.startswith("Unavailable: the profile, because under py-spy, the command exited with status 7.")
+    assert ("no second time" in note, "py-spy>" in note) == (True, False)
 
 
 def test_perf_sees_only_the_enabled_stretches(daisy, project):

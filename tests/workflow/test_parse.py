@@ -184,7 +184,10 @@ def test_too_many_values_are_refused_before_they_are_built(monkeypatch):
     ("on", "is_valid"),
     [
         *((on, False) for on in ("pussh", "{pull-request: }", "schedul", "schedule")),
-        *((on, True) for on in ("[push, pul_request]", "workflow_dispatch", "{pull_request_target: }")),
+        *(
+            (on, True)
+            for on in ("[push, pul_request]", "workflow_dispatch", "{pull_request_target: }", "{schedule: []}")
+        ),
     ],
 )
 def test_a_typo_that_leaves_no_event_is_an_error(on, is_valid):
