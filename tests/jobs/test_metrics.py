@@ -101,8 +101,8 @@ def test_py_spy_follows_one_python_after_another(daisy, project, then):
 
 
 def test_other_programs_are_not_counted_as_python(daisy, project):
-    project.write("work.py", PROGRAM.format(1))
-    command = f"python work.py; {COUNTING.format(60_000_000)}"
+    project.write("work.py", "from time import monotonic as now\nend = now() + 0.4\nwhile now() < end: pass")
+    command = f"python work.py; {COUNTING.format(100_000_000)}"
     project.workflow({"it": {"command": command, "profiler": "py-spy", "measurements": 1}})
     [found] = daisy.job(project)["benchmarks"]
     assert found["profile"]["functions"][0]["name"] == UNSEEN
