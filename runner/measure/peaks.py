@@ -42,16 +42,21 @@ class Peaks:
         kept = None
         with contextlib.suppress(OSError, msgspec.MsgspecError):
             kept = msgspec.json.decode(file.read_bytes(), type=Peak)
-        if kept and not _is_outrun(kept, result):
-            return kept
-        peak = calibrate()
-        if peak and kept:
-            peak.ops_per_second = max(peak.ops_per_second, kept.ops_per_second)
-            peak.int8_ops_per_second = max(peak.int8_ops_per_second, kept.int8_ops_per_second)
-            peak.bytes_per_second = max(peak.bytes_per_second or 0, kept.bytes_per_second or 0) or None
-        if peak and self.trusted:
+        peak = kept or calibrate()
+        if peak and _is_outrun(peak, result) and (again := calibrate()):
+            peak = _higher(peak, again)
+        if peak and peak != kept and self.trusted:
             write_file(file, to_json(peak))
         return peak
+
+
+def _higher(one: Peak, other: Peak) -> Peak:
+    return Peak(
+        source=one.source,
+        ops_per_second=max(one.ops_per_second, other.ops_per_second),
+        int8_ops_per_second=max(one.int8_ops_per_second, other.int8_ops_per_second),
+        bytes_per_second=max(one.bytes_per_second or 0, other.bytes_per_second or 0) or None,
+    )
 
 
 def _is_outrun(peak: Peak, result: Benchmark) -> bool:

@@ -74,3 +74,12 @@ def test_the_peak_is_measured_once_for_each_thread_count_and_again_when_outrun(t
     ]
     readings += [peak(1), peak(2)]
     assert [ask(3, 0, trusted=False), ask(3, 0)] == [1, 2]
+
+
+@pytest.mark.parametrize(("second", "expected"), [(90e9, 90e9), (5e9, 10e9)])
+def test_a_first_peak_that_is_outrun_is_measured_again_at_once(tmp_path, second, expected):
+    readings = [peak(10e9), peak(second)]
+    peaks = Peaks(tmp_path, Partition(name="p"), HARDWARE, trusted=True)
+    for macs in (40e9, 1):
+        assert peaks.for_benchmark(benchmark(layer("a", 1, macs=macs)), lambda: readings.pop(0)) == peak(expected)
+        assert readings == []
