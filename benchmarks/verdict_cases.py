@@ -2,10 +2,13 @@
 
 import functools
 import random
+import statistics
 from dataclasses import dataclass, field
 
 import onnx
 
+from benchmarks import true_ratio
+from benchmarks.alternating import summary
 from runner.models.architectures import squeezenet
 from tests.support import graphs, planting
 from tests.support.needs import minilm
@@ -34,14 +37,33 @@ def equal(work, folder):
 
 
 def three_percent(work, folder):
-    """103 parts for 100; or a new layer in SqueezeNet, with 3.5% of its MACs."""
+    """103 parts for 100; or a wider layer in SqueezeNet."""
     if work == "command":
         return Case(LOOP.format(1_000_000), LOOP.format(1_030_000), ("--command",))
     if work == "small model":
         return Case(*saved(folder, chain(100), chain(103)), touched=["conv100", "conv101", "conv102"])
-    head = squeezenet()
-    touched = planting.insert_conv(head, "fire2/squeeze")
-    return Case(*saved(folder, squeezenet(), head), touched=touched)
+    return widened(channels_for_three_percent(folder), folder)
+
+
+def widened(channels, folder):
+    head, name, reader = squeezenet(), "fire8/expand3x3", "fire9/squeeze"
+    planting.widen_conv(head, name, [], 256 + channels)
+    planting.resize(head, f"{reader}.weight", 1, 512 + channels)
+    return Case(*saved(folder, squeezenet(), head), touched=[name, "fire8/concat", reader])
+
+
+@functools.cache
+def channels_for_three_percent(folder):
+    """By the clock, since what a share of the MACs costs depends on the processor. Kernels work on blocks of 16."""
+
+    def ratios(channels):
+        case = widened(channels, folder)
+        return true_ratio.ratios(case.base, case.head)
+
+    block = (statistics.median(ratios(16 * 16)) - 1) / 16
+    channels = 16 * round(0.03 / block)
+    print(f"SqueezeNet with {channels} more channels, in a bare loop: {summary(ratios(channels))}", flush=True)
+    return channels
 
 
 def planted(architecture, seed, folder):
