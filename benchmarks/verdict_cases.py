@@ -1,6 +1,7 @@
 """The work of the verdict trial: pairs of sides whose true relation is known."""
 
 import functools
+import json
 import random
 import statistics
 from dataclasses import dataclass, field
@@ -60,9 +61,13 @@ def channels_for_three_percent(folder):
         case = widened(channels, folder)
         return true_ratio.ratios(case.base, case.head)
 
-    block = (statistics.median(ratios(16 * 16)) - 1) / 16
-    channels = 16 * round(0.03 / block)
-    print(f"SqueezeNet with {channels} more channels, in a bare loop: {summary(ratios(channels))}", flush=True)
+    saved_as = folder / "channels.json"  # A trial that goes on must keep its slowdown.
+    if not saved_as.exists():
+        block = (statistics.median(ratios(16 * 16)) - 1) / 16
+        channels = 16 * round(0.03 / block)
+        saved_as.write_text(json.dumps([channels, summary(ratios(channels))]))
+    channels, ratio = json.loads(saved_as.read_text())
+    print(f"SqueezeNet with {channels} more channels, in a bare loop: {ratio}", flush=True)
     return channels
 
 
