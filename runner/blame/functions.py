@@ -16,6 +16,8 @@ def changed_functions(base: Profile, head: Profile) -> list[FunctionChange]:
     for name, module in after | before:
         old, new = before.get((name, module), 0.0), after.get((name, module), 0.0)
         noise = STANDARD_ERRORS * math.hypot(_error(name, old, base), _error(name, new, head))
+        if (base.crowded or head.crowded) and not _share_moved(name, old, new, base, head):
+            continue
         if abs(new - old) > max(noise, LEAST_SHARE * base.seconds, LEAST_OWN_SHARE * old):
             changes.append(
                 FunctionChange(name=name, module=module, base_seconds=old, head_seconds=new, delta_seconds=new - old)
@@ -39,11 +41,24 @@ def _own_seconds(profile: Profile) -> dict[tuple[str, str], float]:
     return seconds
 
 
+def _share_moved(name: str, old: float, new: float, base: Profile, head: Profile) -> bool:
+    """All that a crowded profile tells is how Python's functions stand to each other."""
+    if name == UNSEEN or not _seen(base):
+        return False
+    scale = _seen(head) / _seen(base)
+    noise = STANDARD_ERRORS * math.hypot(scale * _error(name, old, base), _error(name, new, head))
+    return math.copysign(1, new - old) * (new - scale * old) > noise
+
+
+def _seen(profile: Profile) -> float:
+    return max(0.0, profile.seconds - sum(each.seconds for each in profile.functions if each.name == UNSEEN))
+
+
 def _error(name: str, seconds: float, profile: Profile) -> float:
     """Never less than one sample. perf's counts are binomial; py-spy's are Poisson, as it waits for random times."""
     if profile.profiler == "py-spy":
-        seen = profile.seconds - sum(each.seconds for each in profile.functions if each.name == UNSEEN)
-        one = max(0.0, seen) / profile.samples
+        seen = _seen(profile)
+        one = seen / profile.samples
         return math.sqrt(one * max(one, seen if name == UNSEEN else seconds))
     share = min(1.0, seconds / profile.seconds) if profile.seconds else 0.0
     return profile.seconds * math.sqrt(max(1.0, profile.samples * share * (1 - share))) / profile.samples

@@ -21,6 +21,10 @@ NEVER_ENABLED = (
     'or leave "mode" out to time all of it.'
 )
 NO_DURATION = "The command reported no duration_time, so the time is that of its whole run, with all its measurements."
+CROWDED_PROFILE = (
+    "Python waited for a core while it was profiled, so the profile may count other programs as Python. For exact "
+    "shares, use a quiet machine and no more Python processes than cores."
+)
 
 
 class CommandSampler:
@@ -145,3 +149,5 @@ class CommandSubject:
         seconds = statistics.median(on_cpu if is_measured else [outcome.seconds for outcome in outcomes])
         with extra_run(self._side, spec, self.result, "profile") as run:
             self.result.profile = profile_command(run, self._command, seconds, is_measured=is_measured)
+            if self.result.profile.crowded:
+                self.result.notes.append(CROWDED_PROFILE)

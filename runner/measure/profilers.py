@@ -1,5 +1,6 @@
 """`profiler: perf` and `py-spy`: one more run of a command, for its call stacks."""
 
+import math
 import re
 import shlex
 import sysconfig
@@ -15,6 +16,10 @@ from runner.probe.counters import FORBIDDEN
 from runner.results.profile import Profile
 
 WANTED_SAMPLES, LEAST_SAMPLES = 3000, 10
+CROWDED = 1.1
+"""Samples over those that the CPU time explains, besides three standard errors of their count."""
+Recording = tuple[Stacks, int | None]
+"""With the number of samples that the run's CPU time would give, if the profiler does not see all of it."""
 _PERF_FRAME = re.compile(r"\s+[0-9a-f]+ (.*) \((.*)\)$")
 _PYTHON_FRAME = re.compile(r"(.*) \(([^()]*)\)")
 _RECORD = re.compile(r'process \d+:"')
@@ -39,16 +44,20 @@ def profile_command(run: ExtraRun, command: str, cpu_seconds: float, *, is_measu
     record, fastest = _PROFILERS[name]
     # An odd rate does not keep step with a program's own timers.
     rate = int(min(fastest, max(5, WANTED_SAMPLES / max(cpu_seconds, 1e-3)))) | 1
-    stacks = record(run, command, rate)
+    stacks, due = record(run, command, rate)
+    if due is not None:
+        stacks += Counter({UNSEEN_STACK: max(0, due - stacks.total())})
     if taken(stacks) < LEAST_SAMPLES:
         why = ", or it runs no Python" if name == "py-spy" else ""
         raise DaisyError(f"{name} took too few samples: the command computes for too short a time{why}")
     covers = "the enabled stretches" if (name, run.spec.mode) == ("perf", "control") else "the whole command"
     covers += ", outside the kernel" * (name == "perf")
-    return summarise(stacks, name, covers, cpu_seconds if is_measured else stacks.total() / rate)
+    profile = summarise(stacks, name, covers, cpu_seconds if is_measured else stacks.total() / rate)
+    profile.crowded = due is not None and profile.samples > CROWDED * due + 3 * math.sqrt(due)
+    return profile
 
 
-def _perf(run: ExtraRun, command: str, rate: int) -> Stacks:
+def _perf(run: ExtraRun, command: str, rate: int) -> Recording:
     """The software clock is on every machine, and makes a sample a fixed time. User space needs no privilege."""
     if not run.has("perf"):
         raise DaisyError('perf is not installed where the steps run. On Debian, its package is "linux-perf"')
@@ -69,7 +78,7 @@ def _perf(run: ExtraRun, command: str, rate: int) -> Stacks:
     # Without the variable, perf would ask the distribution's server for symbols.
     run.require("DEBUGINFOD_URLS= perf script -f -i perf.data --no-inline -F comm,ip,sym,dso >stacks", "perf script")
     with run.side.reading(f"{run.folder}/stacks") as lines:
-        return read_perf(lines)
+        return read_perf(lines), None
 
 
 def read_perf(lines: Iterable[str]) -> Stacks:
@@ -90,7 +99,7 @@ def read_perf(lines: Iterable[str]) -> Stacks:
     return stacks
 
 
-def _py_spy(run: ExtraRun, command: str, rate: int) -> Stacks:
+def _py_spy(run: ExtraRun, command: str, rate: int) -> Recording:
     """Its own status says nothing: it may fail as the command ends, and is 0 when the command fails."""
     start = f"{_py_spy_program(run)} record --format raw --nolineno --subprocesses --rate {rate}"
     parent = shlex.join([run.side.python(run.spec) or "python3", "-ISc", _PARENT, run.folder])
@@ -98,11 +107,12 @@ def _py_spy(run: ExtraRun, command: str, rate: int) -> Stacks:
     before = f'_spy() {{ {spied} "$@" 9>&1 >/dev/null || :; return "$(cat {run.path("status")})"; }}; _spy'
     # Without a trap, the shell would become its last program, under an id that py-spy has given up on.
     run.command_under("py-spy", before, f"trap : EXIT; {command}")
-    cpu = run.require("touch stacks; cat cpu", "cat").strip()[:15]
+    run.require("touch stacks", "touch")
+    with run.side.reading(f"{run.folder}/cpu") as file:
+        if not (cpu := file.read(15).strip()).isdecimal():
+            raise DaisyError("the CPU time of py-spy's run was not recorded")
     with run.side.reading(f"{run.folder}/stacks") as lines:
-        stacks = read_folded(_of_children(lines))
-    due = round(int(cpu) * rate / 1e6) if cpu.isdecimal() else 0
-    return stacks + Counter({UNSEEN_STACK: due - stacks.total()})
+        return read_folded(_of_children(lines)), round(int(cpu) * rate / 1e6)
 
 
 def _of_children(lines: Iterable[str]) -> Iterator[str]:
@@ -140,7 +150,7 @@ def _py_spy_program(run: ExtraRun) -> str:
     raise DaisyError('py-spy is not installed where the steps run. Add "pip install py-spy" to "build"')
 
 
-_PROFILERS: dict[str, tuple[Callable[[ExtraRun, str, int], Stacks], int]] = {
+_PROFILERS: dict[str, tuple[Callable[[ExtraRun, str, int], Recording], int]] = {
     "perf": (_perf, 1999),
     "py-spy": (_py_spy, 249),
 }

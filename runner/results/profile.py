@@ -37,6 +37,8 @@ class Profile(Record, kw_only=True):
     functions: list[Function]
     """The most time of its own first."""
     frames: list[Frame]
+    crowded: bool = False
+    """py-spy sampled Python that waited for a core, so other programs' time may be counted as Python's."""
 
 
 class FunctionChange(Record, kw_only=True):

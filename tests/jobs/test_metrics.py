@@ -100,10 +100,11 @@ def test_py_spy_follows_one_python_after_another(daisy, project, then):
     assert set(names[:2]) == {"first", "second"}
 
 
-def test_other_programs_are_not_counted_as_python(daisy, project):
+@pytest.mark.parametrize("env", [{}, {"LD_PRELOAD": "which/makes/every/program/complain.so"}])
+def test_other_programs_are_not_counted_as_python(daisy, project, env):
     project.write("work.py", "from time import monotonic as now\nend = now() + 0.4\nwhile now() < end: pass")
     command = f"python work.py; {COUNTING.format(100_000_000)}"
-    project.workflow({"it": {"command": command, "profiler": "py-spy", "measurements": 1}})
+    project.workflow({"it": {"command": command, "profiler": "py-spy", "measurements": 1, "env": env}})
     [found] = daisy.job(project)["benchmarks"]
     assert found["profile"]["functions"][0]["name"] == UNSEEN
 
@@ -118,6 +119,28 @@ def test_growth_that_py_spy_did_not_see_is_not_blamed_on_a_function(python, unse
 
     head = profile(python, unseen)
     assert (head.samples, [each.name for each in changed_functions(profile(75, 0), head)]) == (python, grown)
+
+
+def test_a_profile_with_more_samples_than_cpu_time_says_so(daisy, project):
+    """Waiting for a core depends on the machine's load. A child that nobody waits for gives the same surplus."""
+    child = "from time import monotonic as now\nend = now() + 1.5\nwhile now() < end: pass"
+    parent = "import signal, subprocess\nsignal.signal(signal.SIGCHLD, signal.SIG_IGN)\n"
+    project.write("work.py", f"{parent}subprocess.run(['python', '-c', {child!r}])")
+    project.workflow({"it": {"command": "python work.py", "profiler": "py-spy", "measurements": 1}})
+    [found] = daisy.job(project)["benchmarks"]
+    assert found["profile"]["crowded"]
+    assert any("waited for a core" in note for note in found["notes"])
+
+
+@pytest.mark.parametrize(("first", "second", "grown"), [(1000, 1000, []), (1000, 2333, ["second"])])
+@pytest.mark.parametrize("unseen_in_base", [0, 1000])
+def test_a_crowded_profile_blames_only_a_function_that_outgrew_the_rest(first, second, grown, unseen_in_base):
+    def profile(first, second, unseen, seconds):
+        counts = {(Call("first", ""),): first, (Call("second", ""),): second, UNSEEN_STACK: unseen}
+        return msgspec.structs.replace(summarise(+Counter(counts), "py-spy", "", seconds), crowded=not unseen)
+
+    changes = changed_functions(profile(1000, 1000, unseen_in_base, 3), profile(first, second, 0, 5))
+    assert [each.name for each in changes] == grown
 
 
 def test_a_command_that_fails_under_py_spy_is_quoted_and_the_partition_is_not_blamed(daisy, project):
