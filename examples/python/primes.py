@@ -5,7 +5,7 @@ import math
 import os
 import time
 
-BELOW = 150_000
+BELOW = 250_000
 
 
 def is_prime(number):

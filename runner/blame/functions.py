@@ -7,6 +7,8 @@ from runner.results.profile import UNSEEN, Frame, FunctionChange, Profile
 STANDARD_ERRORS = 3
 LEAST_SHARE, LEAST_OWN_SHARE = 0.01, 0.05
 MOST_CHANGES = 20
+UNTIL_FOUND = 0.1
+"""py-spy looks for new processes at this interval, in seconds."""
 
 
 def changed_functions(base: Profile, head: Profile) -> list[FunctionChange]:
@@ -16,6 +18,7 @@ def changed_functions(base: Profile, head: Profile) -> list[FunctionChange]:
     for name, module in after | before:
         old, new = before.get((name, module), 0.0), after.get((name, module), 0.0)
         noise = STANDARD_ERRORS * math.hypot(_error(name, old, base), _error(name, new, head))
+        noise += _found_sooner_or_later(name, new - old, base, head)
         if (base.crowded or head.crowded) and not _share_moved(name, old, new, base, head):
             continue
         if abs(new - old) > max(noise, LEAST_SHARE * base.seconds, LEAST_OWN_SHARE * old):
@@ -48,6 +51,15 @@ def _share_moved(name: str, old: float, new: float, base: Profile, head: Profile
     scale = _seen(head) / _seen(base)
     noise = STANDARD_ERRORS * math.hypot(scale * _error(name, old, base), _error(name, new, head))
     return math.copysign(1, new - old) * (new - scale * old) > noise
+
+
+def _found_sooner_or_later(name: str, change: float, base: Profile, head: Profile) -> float:
+    """How much of a change may only have moved between Python's functions and the time that py-spy did not see."""
+    if head.profiler != "py-spy":
+        return 0.0
+    seen = _seen(head) - _seen(base)
+    other = seen if name == UNSEEN else head.seconds - base.seconds - seen
+    return min(UNTIL_FOUND, abs(other)) if change * other < 0 else 0.0
 
 
 def _seen(profile: Profile) -> float:

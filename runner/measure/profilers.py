@@ -25,8 +25,10 @@ _PYTHON_FRAME = re.compile(r"(.*) \(([^()]*)\)")
 _RECORD = re.compile(r'process \d+:"')
 _BEFORE_MAIN = re.compile(r"_start|__libc_start\w*|_{0,2}(GI___)?clone3?|start_thread")
 # py-spy ends, and kills its child, as soon as no Python runs. This one outlasts the command, gives it back its stdout,
-# and notes its status and its CPU time in microseconds.
-_PARENT = """import os, signal, sys
+# and notes its status and its CPU time in microseconds. py-spy looks for new processes as it finds this one and every
+# 0.1 s from then, so the command starts shortly before the second look and not just after the first.
+_PARENT = """import os, signal, sys, time
+time.sleep(0.08)
 os.dup2(9, 1)
 os.close(9)
 child = os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))

@@ -34,8 +34,8 @@ def test_python(example):
     assert found["whole"]["profile"]["functions"][0]["name"] == "is_prime"
     assert [each["mode"] for each in found.values()] == ["automatic", "control", "manual"]
     timed = found["self-timed"]
-    assert len(timed["latency"]["samples"]) == 5
-    assert timed["metrics"]["throughput"]["median"] == pytest.approx(150_000 / timed["latency"]["median"])
+    assert len(timed["latency"]["samples"]) == 3
+    assert timed["metrics"]["throughput"]["median"] == pytest.approx(250_000 / timed["latency"]["median"])
 
 
 def test_onnx(example):

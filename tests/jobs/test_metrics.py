@@ -109,16 +109,25 @@ def test_other_programs_are_not_counted_as_python(daisy, project, env):
     assert found["profile"]["functions"][0]["name"] == UNSEEN
 
 
+def spied(python, unseen):
+    stacks = +Counter({(Call("work", "work.py"),): python, UNSEEN_STACK: unseen})
+    return summarise(stacks, "py-spy", "", stacks.total() / 249)
+
+
 @pytest.mark.parametrize(
     ("python", "unseen", "grown"), [(75, 75, [UNSEEN]), (75, 10, []), (60, 15, []), (150, 0, ["work"])]
 )
 def test_growth_that_py_spy_did_not_see_is_not_blamed_on_a_function(python, unseen, grown):
-    def profile(python, unseen):
-        stacks = +Counter({(Call("work", "work.py"),): python, UNSEEN_STACK: unseen})
-        return summarise(stacks, "py-spy", "", stacks.total() / 249)
+    head = spied(python, unseen)
+    assert (head.samples, [each.name for each in changed_functions(spied(75, 0), head)]) == (python, grown)
 
-    head = profile(python, unseen)
-    assert (head.samples, [each.name for each in changed_functions(profile(75, 0), head)]) == (python, grown)
+
+@pytest.mark.parametrize(
+    ("base", "head", "changed"),
+    [((30, 0), (6, 24), set()), ((6, 24), (30, 0), set()), ((300, 0), (30, 270), {"work", UNSEEN})],
+)
+def test_the_time_until_py_spy_finds_a_process_is_no_change(base, head, changed):
+    assert {each.name for each in changed_functions(spied(*base), spied(*head))} == changed
 
 
 def test_a_profile_with_more_samples_than_cpu_time_says_so(daisy, project):
