@@ -7,8 +7,6 @@ from runner.results.profile import UNSEEN, Frame, FunctionChange, Profile
 STANDARD_ERRORS = 3
 LEAST_SHARE, LEAST_OWN_SHARE = 0.01, 0.05
 MOST_CHANGES = 20
-UNTIL_FOUND = 0.1
-"""py-spy looks for new processes at this interval, in seconds."""
 
 
 def changed_functions(base: Profile, head: Profile) -> list[FunctionChange]:
@@ -54,12 +52,15 @@ def _share_moved(name: str, old: float, new: float, base: Profile, head: Profile
 
 
 def _found_sooner_or_later(name: str, change: float, base: Profile, head: Profile) -> float:
-    """How much of a change may only have moved between Python's functions and the time that py-spy did not see."""
+    """How much of a change may only have moved between Python's functions and the time that py-spy did not see.
+
+    It misses up to 0.1 s at each process's start. Nothing tells whose time that is, so every function is allowed all.
+    """
     if head.profiler != "py-spy":
         return 0.0
     seen = _seen(head) - _seen(base)
     other = seen if name == UNSEEN else head.seconds - base.seconds - seen
-    return min(UNTIL_FOUND, abs(other)) if change * other < 0 else 0.0
+    return abs(other) if change * other < 0 else 0.0
 
 
 def _seen(profile: Profile) -> float:

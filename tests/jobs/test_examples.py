@@ -34,7 +34,7 @@ def test_python(example):
     assert found["whole"]["profile"]["functions"][0]["name"] == "is_prime"
     assert [each["mode"] for each in found.values()] == ["automatic", "control", "manual"]
     timed = found["self-timed"]
-    assert len(timed["latency"]["samples"]) == 3
+    assert len(timed["latency"]["samples"]) == 5
     assert timed["metrics"]["throughput"]["median"] == pytest.approx(250_000 / timed["latency"]["median"])
 
 

@@ -124,7 +124,12 @@ def test_growth_that_py_spy_did_not_see_is_not_blamed_on_a_function(python, unse
 
 @pytest.mark.parametrize(
     ("base", "head", "changed"),
-    [((30, 0), (6, 24), set()), ((6, 24), (30, 0), set()), ((300, 0), (30, 270), {"work", UNSEEN})],
+    [
+        ((30, 0), (6, 24), set()),
+        ((6, 24), (30, 0), set()),
+        ((24, 96), (120, 0), set()),
+        ((100, 24), (300, 0), {"work"}),
+    ],
 )
 def test_the_time_until_py_spy_finds_a_process_is_no_change(base, head, changed):
     assert {each.name for each in changed_functions(spied(*base), spied(*head))} == changed

@@ -3,15 +3,15 @@ steps:
   run:
     whole:
       command: python primes.py
-      measurements: 3
+      measurements: 5
       profiler: py-spy
     region:
       command: python primes.py
-      measurements: 3
+      measurements: 5
       mode: control
     self-timed:
       command: python primes.py
-      measurements: 3
+      measurements: 5
       mode: manual
       higher_is_better: throughput
       gate: [latency, throughput]
