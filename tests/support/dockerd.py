@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import socket
 import subprocess
 import sys
 import tarfile
@@ -34,7 +35,9 @@ class Dockerd:
         self.api = docker.APIClient(f"unix://{self.socket}", version="1.41")
         wait_until(lambda: self._server.poll() is not None or self._answers())
         if self._server.poll() is not None:
-            needs.lacking(f"dockerd does not start here: {(folder / 'log').read_text()[-300:]}")
+            said = (folder / "log").read_text()[-300:]
+            self.close()
+            needs.lacking(f"dockerd does not start here: {said}")
         self.add_image(BUSYBOX, busybox_layer())
         self.add_image(PYTHON, busybox_layer(), f"ENV PATH={Path(sys.executable).parent}:/usr/bin:/bin")
 
@@ -61,8 +64,11 @@ class Dockerd:
         subprocess.run([*self._sudo, "rm", "-rf", self._folder])
 
     def _answers(self):
-        with contextlib.suppress(OSError, docker.errors.DockerException):
-            return os.path.exists(self.socket) and self.api.ping()
+        """The SDK leaves its socket open when it is refused, and the warning of that fails whichever test is next."""
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(self.socket)
+            connection.sendall(b"GET /_ping HTTP/1.0\r\n\r\n")
+            return b" 200 " in connection.recv(100)
 
 
 def busybox_layer(*, shell=True):
