@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from runner.results.comparison import BaselineRatio, Comparison, Creep, Gate, Verdict
+from runner.results.comparison import BaselineRatio, Comparison, Creep, Gate, Unpaired, Verdict
 from runner.results.correctness import Accuracy, Agreement, Quantization
 from runner.results.model import Layer, Model
 from runner.results.profile import Profile
@@ -82,6 +82,11 @@ class Finding(Record, kw_only=True):
     """Those with the most at stake first."""
 
 
+class FormerName(Record):
+    workflow: str
+    name: str
+
+
 class Benchmark(Record, kw_only=True):
     name: str
     kind: Literal["model", "command"]
@@ -129,7 +134,10 @@ class Benchmark(Record, kw_only=True):
     """The hardware was emulated. Without `counts`, no time here says anything of the chip."""
     counts: Counts | None = None
     comparison: Comparison | None = None
-    """None without a base, or when the base could not be measured; a note then says why."""
+    unpaired: Unpaired | None = None
+    """Why there is no comparison."""
+    formerly: FormerName | None = None
+    """What the base calls it, if it was renamed, was moved to this workflow, or became a variant."""
     gates: list[Gate] = []
     """One that blocks fails the job. The benchmark's own status only says whether it was measured."""
     creep: Creep | None = None

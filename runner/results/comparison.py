@@ -8,6 +8,12 @@ from runner.results.record import Record
 
 Verdict = Literal["slower", "faster", "unchanged", "inconclusive"]
 Change = Literal["added", "removed", "reshaped", "fused", "changed", "same"]
+GateKind = Literal["slowdown", "metric", "limit", "measured", "finite", "base_outputs", "agreement", "score"]
+"""The last four are about a model's outputs. `measured`: the benchmark must not vanish."""
+Doubt = Literal["unmeasured", "uncompared", "noisy"]
+UnpairedKind = Literal[
+    "not_asked", "new", "same_commit", "never_worked", "base_failed", "unlike", "removed", "unmergeable"
+]
 
 
 class Difference(Record):
@@ -60,6 +66,23 @@ class BaselineRatio(Record, kw_only=True):
     rounds: int
 
 
+class Unpaired(Record):
+    """Why a benchmark was not compared with a base."""
+
+    kind: UnpairedKind
+    detail: str = ""
+    """A clause for people, which can follow "because"."""
+
+
+class OtherBase(Record, kw_only=True):
+    """The commit that one benchmark was compared with, where that is not its job's base."""
+
+    sha: str
+    depth: int
+    why: Literal["broken", "added"]
+    """The benchmark fails on the job's base; or the target added it since, so it ran on the merge with the target."""
+
+
 class Comparison(Record, kw_only=True):
     verdict: Verdict
     ratio: float | None
@@ -71,6 +94,9 @@ class Comparison(Record, kw_only=True):
     """Why it is inconclusive, and what would help."""
     identical: bool = False
     """Both sides have the same files, inputs, options and runtime, so they were not paired."""
+    unlike: Literal["inputs", "command"] | None = None
+    """The base could not be given the head's work, so each side did its own."""
+    other_base: OtherBase | None = None
     rounds: list[float] = []
     """Each round's ratio."""
     standard_error: float | None = None
@@ -96,24 +122,34 @@ class Acceptance(Record, kw_only=True):
     time: float
     run: int
     """The run for which it was given."""
+    label: bool = False
+    """It was given by the pull request's label."""
 
 
 class Gate(Record, kw_only=True):
     name: str
-    """`slowdown`; `worse METRIC`, whose value is also a ratio to the base; or the name of a limit."""
+    """`slowdown`; `worse METRIC`, whose value is also a ratio to the base; a limit's name; or a name for its kind."""
+    kind: GateKind = "limit"
     metric: str | None = None
     """Only for `worse METRIC`."""
     value: float | None
-    """None if it was not measured; such a gate trips unless the partition is the reason."""
+    """None if it was not measured."""
     unit: str
     min: float | None = None
     max: float | None = None
     tripped: bool
+    doubt: Doubt | None = None
+    """Why it could not be checked. That trips it, unless there is rightly no base."""
     accepted: Acceptance | None = None
+
+    def __post_init__(self) -> None:
+        """Results that were stored without a kind tell it by these."""
+        if self.kind == "limit" and (self.metric or self.name == "slowdown"):
+            self.kind = "metric" if self.metric else "slowdown"
 
     @property
     def is_limit(self) -> bool:
-        return self.metric is None and self.name != "slowdown"
+        return self.kind == "limit"
 
     @property
     def blocks(self) -> bool:

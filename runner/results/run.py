@@ -1,5 +1,6 @@
 """Events, runs and the results of their jobs."""
 
+import re
 from typing import Literal
 
 from runner.results.benchmark import Benchmark
@@ -8,6 +9,7 @@ from runner.results.model import StoredFile
 from runner.results.record import FORMAT, Record, Status, overall
 
 EventKind = Literal["push", "pull_request", "schedule", "manual"]
+_MERGE_QUEUE = re.compile(r"refs/heads/gh-readonly-queue/(.+)/(?:pr-([0-9]{1,9})-([0-9a-f]{40})|[^/]+)")
 
 
 class Commit(Record, kw_only=True):
@@ -18,6 +20,15 @@ class Commit(Record, kw_only=True):
     time: float | None = None
     depth: int = 0
     """How many commits its history has, itself included; so it is larger than any ancestor's."""
+
+
+class MergeQueueEntry(Record):
+    """What the name of a branch of GitHub's merge queue tells."""
+
+    target: str
+    pull_request: int | None
+    base: str | None
+    """The commit that the pull request was merged onto: the target's tip, or the entry ahead."""
 
 
 class Event(Record, kw_only=True):
@@ -31,7 +42,7 @@ class Event(Record, kw_only=True):
     action: str | None = None
     """What happened to the pull request: opened, synchronize, ..."""
     target: str | None = None
-    """The branch that the pull request would be merged into."""
+    """The branch that the pull request, or the merge queue's entry, would be merged into. Its gates apply."""
     source: str | None = None
     """The branch that it comes from, if that is known and is not a fork's."""
     fork: bool = False
@@ -44,11 +55,18 @@ class Event(Record, kw_only=True):
     """The commit that the workflow was taken from, if not the measured one."""
     ci: str | None = None
     """The CI system in which `daisy run` found this event."""
+    labels: list[str] = []
+    """The pull request's, as that CI system told them."""
 
     @property
     def is_watched(self) -> bool:
         """It was found by watching, rather than by a command that does its runs at once."""
         return self.kind != "manual" and self.ci is None
+
+    @property
+    def merge_queue(self) -> MergeQueueEntry | None:
+        found = _MERGE_QUEUE.fullmatch(self.ref)
+        return MergeQueueEntry(found[1], int(found[2]) if found[2] else None, found[3]) if found else None
 
     @property
     def ref_name(self) -> str:
@@ -88,7 +106,7 @@ class Base(Record, kw_only=True):
     """What a job was compared with."""
 
     commit: Commit
-    chosen_as: Literal["merge base", "previous tip", "first parent", "given"]
+    chosen_as: Literal["merge base", "previous tip", "first parent", "given", "target's tip", "last working commit"]
 
 
 class JobResult(Record, kw_only=True):
@@ -118,7 +136,8 @@ class JobResult(Record, kw_only=True):
     def settle(self) -> None:
         """Set the status of a job that ran to its end, from its benchmarks and their gates."""
         blocked = any(benchmark.is_blocked for benchmark in self.benchmarks)
-        self.status = "failed" if blocked else overall([benchmark.status for benchmark in self.benchmarks])
+        statuses: list[Status] = ["ok" if each.status == "skipped" else each.status for each in self.benchmarks]
+        self.status = "failed" if blocked else overall(statuses)
 
 
 class Headline(Record):

@@ -40,6 +40,13 @@ def accept(store: Store, run_id: int, reason: str, names: list[str], by: str | N
     return list(dict.fromkeys(names or blocked))
 
 
+def apply_acceptances(store: Store, result: JobResult) -> None:
+    """Give a job that has just ended the acceptances that already hold for it."""
+    event = result.run.event if result.run else None
+    if event and event.is_watched and (repository := store.repositories.find(event.repository)):
+        carry_acceptances(store, store.mirror(repository).git, result)
+
+
 def carry_acceptances(store: Store, git: Git, result: JobResult) -> None:
     """What was accepted for a commit holds when that is run again, built upon or merged, if it is no worse."""
     if result.run is None or result.base is None:

@@ -24,6 +24,7 @@ class Ci:
     target: str | None = None
     target_sha: str | None = None
     """A commit of the target that has the merge base in its history. The clone's remote may be a fork without it."""
+    labels: tuple[str, ...] = ()
 
 
 class _End(Record):

@@ -14,6 +14,12 @@ from runner.store.mirror import FETCH_SECONDS, HEADS
 _STEPS = ("--deepen=20", "--deepen=500", "--unshallow")
 
 
+def target_tip(git: Git, event: Event, ci: Ci) -> str | None:
+    """The newest commit of the event's target, whose gates apply. Call it after `base_in_ci`."""
+    commit = git.commit(ci.target_sha or f"refs/remotes/origin/{event.target}") if event.target else None
+    return commit.sha if commit else None
+
+
 def base_in_ci(git: Git, event: Event, ci: Ci) -> Base | str:
     """A base that cannot be fetched is an error: without one, every change would pass."""
     git = replace(git, deadline=answer_within(FETCH_SECONDS))

@@ -91,7 +91,7 @@ def _as_in(ci: Ci, event: Event) -> Event:
     if not event.commit.sha:
         return event
     about = {"before": ci.before, "pull_request": ci.pull_request, "target": ci.target}
-    return replace(event, ci=ci.name, kind=ci.kind, ref=ci.ref or event.ref, **about)
+    return replace(event, ci=ci.name, kind=ci.kind, ref=ci.ref or event.ref, labels=list(ci.labels), **about)
 
 
 def _working_tree(root: Path, name: str) -> _Subject:

@@ -19,7 +19,7 @@ from runner.partitions.machine_lock import machine_of
 from runner.report.wording import run_title
 from runner.results.run import Event, JobResult, Run, RunInfo
 from runner.service import elsewhere
-from runner.service.accepting import carry_acceptances
+from runner.service.accepting import apply_acceptances
 from runner.service.events import add_run
 from runner.service.fleet.routing import execute_anywhere
 from runner.service.publishing import publish
@@ -54,7 +54,8 @@ class Scheduler:
             job = plan(info, partition)
             job.partitions = len(run.jobs)
             result = self.execute(job, self._context(run, position, check_stop))
-            self._set_against_the_past(result, info.event)
+            notice_creep(store, result)
+            apply_acceptances(store, result)
             if result.status != "ok":
                 check_stop()  # The signal may have reached its processes too, and that is no failure of theirs.
         except FAILURES as error:
@@ -130,8 +131,3 @@ class Scheduler:
                 return
             self.progress("waiting for pull requests and pushes, which go first")
             time.sleep(2 * POLL_SECONDS)
-
-    def _set_against_the_past(self, result: JobResult, event: Event) -> None:
-        notice_creep(self.store, result)
-        if event.is_watched and (repository := self.store.repositories.find(event.repository)):
-            carry_acceptances(self.store, self.store.mirror(repository).git, result)

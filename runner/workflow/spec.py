@@ -12,7 +12,7 @@ COMMAND_BUDGET_SECONDS = 120.0
 DEFAULT_THRESHOLD = 0.02
 MANUAL_MEASUREMENTS = 5
 LATENCY, EVERY_CUSTOM = "latency", "*"
-OF_CORRECTNESS = {"accuracy": "share", "accuracy_drop": "share", "sqnr": "dB"}
+OF_CORRECTNESS = {"accuracy": "share", "accuracy_drop": "share", "sqnr": "dB", "base_sqnr": "dB"}
 UNITS = {"latency": "s", "memory": "B", "macs": "", "size": "B", "offloaded": "share", **OF_CORRECTNESS}
 """Of the limits."""
 QUANTIZE_TYPES = {
