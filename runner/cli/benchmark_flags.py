@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from runner.errors import InputError
+
 if TYPE_CHECKING:
     from runner.workflow.spec import BenchmarkSpec, Inputs
 
@@ -35,13 +37,18 @@ def _inputs(path: str | None, recipe: dict[str, str]) -> "Inputs | None":
     return benchmark_from("", {"model": "-", "inputs": values | {"path": path}}).inputs
 
 
-def _not_negative(value: float | None) -> float | None:
-    if value is not None and not 0 <= value < float("inf"):
-        raise typer.BadParameter("must be 0 or more; 0.02 is 2%.")
-    return value
+def _threshold(text: str) -> float:
+    from runner.workflow.amounts import parse_threshold
+
+    try:
+        return parse_threshold(text)
+    except InputError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
-Measurements = Annotated[int | None, typer.Option(min=1, help="Rounds. Default: as many as it takes.")]
+Measurements = Annotated[
+    int | None, typer.Option(min=1, help="Rounds; to compare, the least number. Default: as many as it takes.")
+]
 Warmup = Annotated[int | None, typer.Option(min=0, help="Untimed runs first.")]
 Threads = Annotated[int, typer.Option(min=1, max=1024, help="Threads for the model's operators.")]
 Shapes = Annotated[
@@ -69,7 +76,7 @@ Options = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A
 Metrics = Annotated[list[str] | None, typer.Option(metavar="NAME", help="A metric, such as instructions or energy.")]
 Profiler = Annotated[str | None, typer.Option(metavar="NAME", help="With --command: perf or py-spy.")]
 Threshold = Annotated[
-    float | None, typer.Option(metavar="X", callback=_not_negative, help="The change that counts. Default: 0.02.")
+    float | None, typer.Option(metavar="X", parser=_threshold, help="The change that counts: 5% or 0.05. Default: 2%.")
 ]
 Budget = Annotated[
     float | None,

@@ -5,6 +5,7 @@ import functools
 import json
 import math
 import re
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jsonschema
@@ -15,6 +16,8 @@ from runner.errors import did_you_mean, listed
 from runner.resources import resource_folder
 
 Schema = dict[str, Any]
+ExplainSlip = Callable[[Key, object, Collection[str]], str | None]
+"""From an unknown key, its value and the keys known there, to a message if that key must not be ignored."""
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _KINDS = {
@@ -39,20 +42,20 @@ def load_schema(name: str) -> Schema:
     return schema
 
 
-def check_document(document: Document, schema_name: str) -> None:
+def check_document(document: Document, schema_name: str, explain_slip: ExplainSlip = lambda *_: None) -> None:
     """Type `document.value` in place and add what is wrong with it to its problems.
 
     Unknown keys are taken out. They are warnings, but errors where the schema has `x-strict`, because ignoring one
-    might expose or remove data, or change what is measured. The schemas keep to `type`, `properties`, `items` and
-    `$ref` (no `oneOf`), so each value has one schema and one plain message.
+    might expose or remove data, or change what is measured; so are slips. The schemas keep to `type`, `properties`,
+    `items` and `$ref` (no `oneOf`), so each value has one schema and one plain message.
     """
     schema = load_schema(schema_name)
-    document.value = _typed(document.value, schema, (), document, schema)
+    document.value = _typed(document.value, schema, (), document, schema, explain_slip)
     for error in jsonschema.Draft202012Validator(schema).iter_errors(document.value):
         document.report(tuple(error.absolute_path), _explain(error))
 
 
-def _typed(value: Any, schema: Schema, key: Key, document: Document, root: Schema) -> Any:
+def _typed(value: Any, schema: Schema, key: Key, document: Document, root: Schema, explain_slip: ExplainSlip) -> Any:
     while "$ref" in schema:
         target = root["$defs"][schema["$ref"].rpartition("/")[2]]
         schema = target | {name: part for name, part in schema.items() if name != "$ref"}
@@ -60,19 +63,22 @@ def _typed(value: Any, schema: Schema, key: Key, document: Document, root: Schem
         return value.lower() if value.lower() in schema.get("enum", ()) else _scalar(value, _types(schema))
     if isinstance(value, list):
         items = schema.get("items", {})
-        return [_typed(item, items, (*key, index), document, root) for index, item in enumerate(value)]
+        return [_typed(item, items, (*key, index), document, root, explain_slip) for index, item in enumerate(value)]
     if not isinstance(value, dict):
         return value
     known, others = schema.get("properties", {}), schema.get("additionalProperties", {})
     typed = {}
     for name, item in value.items():
         if name in known or others is not False:
-            typed[name] = _typed(item, known.get(name, others), (*key, name), document, root)
+            typed[name] = _typed(item, known.get(name, others), (*key, name), document, root, explain_slip)
         elif not any(re.search(pattern, name) for pattern in schema.get("patternProperties", {})):
-            strict = schema.get("x-strict") or root.get("x-strict")
+            slip = explain_slip((*key, name), item, known)
+            strict = slip or schema.get("x-strict") or root.get("x-strict")
             effect = "" if strict else ", which is ignored"
             hint = did_you_mean(name, known) or f"{effect}. Known: {listed(known, 30)}."
-            document.report(key, f'unknown key "{name}"{hint}', "error" if strict else "warning", at=(*key, name))
+            document.report(
+                key, slip or f'unknown key "{name}"{hint}', "error" if strict else "warning", at=(*key, name)
+            )
     return typed
 
 

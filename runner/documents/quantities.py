@@ -6,6 +6,7 @@ import re
 from runner.documents.problems import Key
 from runner.documents.reading import Document
 
+_NUMBER = r"(?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _PREFIXES = {prefix: 1000.0**power for power, prefix in enumerate(["", "k", "m", "g", "t"])}
 _SCALES: dict[str, dict[str, float]] = {
     "s": {"": 1, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ns": 1e-9, "min": 60},
@@ -28,8 +29,13 @@ def quantity(document: Document, key: Key, text: object, unit: str) -> float | N
     return value
 
 
+def is_bare(text: str) -> bool:
+    """Whether it is a number with no unit or prefix."""
+    return re.fullmatch(_NUMBER, text.strip().lower()) is not None
+
+
 def read_quantity(text: object, unit: str) -> float | None:
-    found = re.fullmatch(r"((?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(\S*)", str(text).strip().lower())
+    found = re.fullmatch(rf"({_NUMBER})\s*(\S*)", str(text).strip().lower())
     if not found or found[2] not in _SCALES[unit]:
         return None
     value = float(f"{float(found[1].replace('_', '')) * _SCALES[unit][found[2]]:.15g}")

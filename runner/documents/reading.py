@@ -6,6 +6,7 @@ version `3.10` into 3.1; the schema says later which texts are numbers.
 
 import codecs
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,13 +53,16 @@ class _RefusedError(Exception):
         self.problem = Problem(line, "error", message)
 
 
-def read_document(content: bytes) -> Document:
-    """Never raises: what cannot be read becomes a problem, and the value None."""
+def read_document(content: bytes, must_be_unique: Callable[[Key], bool] = lambda _: False) -> Document:
+    """Never raises: what cannot be read becomes a problem, and the value None.
+
+    A repeated key is a warning, but an error if it `must_be_unique` and its values differ.
+    """
     document = Document()
     try:
         root = _compose(_decode(content))
         if root is not None:
-            document.value = _Converter(document).convert(root, ())
+            document.value = _Converter(document, must_be_unique).convert(root, ())
     except _RefusedError as refusal:
         document.problems.append(refusal.problem)
     return document
@@ -112,8 +116,9 @@ def _compose(text: str) -> yaml.Node | None:
 
 
 class _Converter:
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: Document, must_be_unique: Callable[[Key], bool]) -> None:
         self.document = document
+        self.must_be_unique = must_be_unique
         self.count = 0
 
     def convert(self, node: yaml.Node, key: Key) -> Any:
@@ -152,10 +157,18 @@ class _Converter:
             if not isinstance(name, yaml.ScalarNode):
                 raise _RefusedError(_line(name), f"{dotted(key)}: a key must be plain text. Put it in quotes.")
             if name.value in own:
-                message = f"{dotted((*key, name.value))}: also set on line {_line(own[name.value][0])}"
-                self.document.problems.append(Problem(_line(name), "warning", f"{message}, which is ignored."))
+                self._report_repeat((*key, name.value), own[name.value], (name, value))
             own[_text(name)] = name, value
         return merged | own
+
+    def _report_repeat(self, key: Key, first: tuple[yaml.Node, yaml.Node], second: tuple[yaml.Node, yaml.Node]) -> None:
+        line, message = _line(second[0]), f"{dotted(key)}: also set on line {_line(first[0])}"
+        if self.must_be_unique(key) and self.convert(first[1], key) != self.convert(second[1], key):
+            problem = Problem(line, "error", f"{message}, which would be lost. Join the two, or rename or remove one.")
+        else:
+            problem = Problem(line, "warning", f"{message}, which is ignored.")
+        if problem not in self.document.problems:
+            self.document.problems.append(problem)
 
 
 def _text(node: yaml.Node) -> str:

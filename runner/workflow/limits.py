@@ -5,34 +5,49 @@ from typing import Any
 from runner.documents.problems import Key
 from runner.documents.quantities import EXAMPLES, quantity, read_quantity
 from runner.documents.reading import Document
-from runner.errors import did_you_mean, listed
-from runner.workflow.metrics import ASKED_FOR, usual_name
+from runner.errors import unknown
+from runner.workflow.amounts import ambiguity
+from runner.workflow.metrics import ASKED_FOR, units_of, usual_name
 from runner.workflow.spec import OF_CORRECTNESS, UNITS, Limit
 
 _MODEL_ONLY = ("macs", "size", "offloaded", *OF_CORRECTNESS)
+_MODEL_UNITS = units_of([], model=True)
 
 
 def parse_limits(
     document: Document, key: Key, section: dict[str, Any], metrics: dict[str, str], *, custom: bool
-) -> tuple[dict[str, Limit], list[str]]:
-    """The limits that are checked, and a note for each that is not. `metrics` are the units of those it may get."""
-    limits, notes, units = {}, [], UNITS | metrics
+) -> dict[str, Limit]:
+    """`metrics` are the units of those that it may get. A limit that cannot be measured is kept, so that it trips."""
+    limits: dict[str, Limit] = {}
+    spellings: dict[str, str] = {}
+    units = UNITS | metrics | (units_of(["energy"], model=False) if custom else {})
     for written, bounds in section.get("limits", {}).items():
-        name = written.lower() if written.lower() in UNITS else usual_name(written)
+        name, at = written.lower() if written.lower() in UNITS else usual_name(written), (*key, written)
+        unit: str | None
         if custom and (name in _MODEL_ONLY or name not in units):
-            limits[usual_name(written)] = _limit(document, (*key, written), bounds, _unit_written(bounds))
-        elif name in _MODEL_ONLY and "model" not in section:
-            notes.append(f'"limits.{name}" is not acted on: it applies to models.')
-        elif name in ("accuracy", "accuracy_drop") and "labels" not in section:
-            notes.append(f'"limits.{name}" is not acted on: it needs "inputs" and "labels".')
-        elif name in ASKED_FOR and name not in units:
-            document.report((*key, written), f'is not measured. Add "{name}" to "metrics".')
-        elif name not in units:
-            hint = did_you_mean(name, units) or f", which is not checked. Known: {listed(units, 12)}."
-            document.report(key, f'unknown limit "{written}"{hint}', "warning", at=(*key, written))
+            name, unit = usual_name(written), _unit_written(bounds)
+        elif name in units or name in _MODEL_UNITS:
+            unit = (_MODEL_UNITS | units)[name]
+            if need := _unmet_need(name, section, units):
+                document.report(at, f"will fail the check, because it needs {need}. Add that, or remove it.", "warning")
+        elif name in ASKED_FOR:
+            document.report(at, f'is not measured. Add "{name}" to "metrics".')
+            continue
         else:
-            limits[name] = _limit(document, (*key, written), bounds, units[name])
-    return limits, notes
+            document.report(key, unknown("limit", written, units), at=at)
+            continue
+        if at in document.lines and spellings.setdefault(name, written) != written:
+            document.report(at, f'is the same limit as "{spellings[name]}". Keep one of them.')
+        limits[name] = _limit(document, at, bounds, unit)
+    return limits
+
+
+def _unmet_need(name: str, section: dict[str, Any], units: dict[str, str]) -> str | None:
+    if name not in units and name == "gpu_energy":
+        return '"energy: true"'
+    if name not in units or (name in _MODEL_ONLY and "model" not in section):
+        return 'a "model"'
+    return '"labels"' if name in ("accuracy", "accuracy_drop") and "labels" not in section else None
 
 
 def _limit(document: Document, key: Key, bounds: dict[str, Any], unit: str | None) -> Limit:
@@ -40,6 +55,9 @@ def _limit(document: Document, key: Key, bounds: dict[str, Any], unit: str | Non
         if end not in bounds:
             return None
         text = str(bounds[end]).strip().removesuffix("%" * (unit is None))
+        if unit and (message := ambiguity(text, unit, is_max=end == "max")):
+            document.report((*key, end), message)
+            return None
         sign = -1 if unit is None and text.startswith("-") else 1
         value = quantity(document, (*key, end), text[sign < 0 :], unit or "")
         return value and sign * value
@@ -49,7 +67,7 @@ def _limit(document: Document, key: Key, bounds: dict[str, Any], unit: str | Non
         example = EXAMPLES[unit or ""].split()[0]
         document.report(key, f'needs a "max", or a "min" below it. For example: {{max: {example}}}')
     if unit == "share" and max(limit.min or 0, limit.max or 0) > 1:
-        document.report(key, "is a share, so it is at most 1. For one point write 0.01 or 1%.")
+        document.report(key, "is a share, so it is at most 100%. For one point write 0.01 or 1%.")
     return limit
 
 

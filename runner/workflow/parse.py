@@ -13,7 +13,7 @@ from runner.errors import InputError
 from runner.files import as_text
 from runner.probe.protocol import runs_probe
 from runner.results.record import Record
-from runner.workflow import unsupported
+from runner.workflow import slips, unsupported
 from runner.workflow.parse_benchmarks import parse_benchmarks
 from runner.workflow.parse_triggers import parse_triggers
 from runner.workflow.spec import DEFAULT_TIMEOUT_MINUTES, BenchmarkSpec, Triggers, Workflow
@@ -40,10 +40,10 @@ class WorkflowFile(Record, kw_only=True):
 
 
 def parse_workflow(path: str, content: bytes) -> WorkflowFile:
-    document = read_document(content)
+    document = read_document(content, slips.must_be_unique)
     if document.value is None:
         return WorkflowFile(path=path, problems=document.problems)
-    check_document(document, "workflow")
+    check_document(document, "workflow", slips.explain_slip)
     well_formed = document.valid
     triggers = _triggers(document)
     workflow = _workflow(path, document, triggers or Triggers()) if well_formed else None

@@ -10,10 +10,19 @@ from runner.documents.problems import Key
 from runner.documents.reading import Document
 from runner.errors import InputError, did_you_mean
 from runner.workflow import unsupported
+from runner.workflow.amounts import parse_threshold
 from runner.workflow.limits import parse_limits
 from runner.workflow.metrics import parse_gate, parse_higher, parse_metrics, units_of
 from runner.workflow.shapes import parse_shape
-from runner.workflow.spec import LATENCY, QUANTIZE_TYPES, BenchmarkSpec, Inputs, Quantize, default_runtime
+from runner.workflow.spec import (
+    DEFAULT_THRESHOLD,
+    LATENCY,
+    QUANTIZE_TYPES,
+    BenchmarkSpec,
+    Inputs,
+    Quantize,
+    default_runtime,
+)
 
 _MERGED = ("env", "tags", "shapes", "options", "limits", "quantize")
 _PLAIN = (
@@ -22,7 +31,6 @@ _PLAIN = (
     "measurements",
     "warmup",
     "budget",
-    "threshold",
     "timeout",
     "cwd",
     "python",
@@ -83,7 +91,7 @@ def _benchmark(document: Document, name: str, key: Key, section: dict[str, Any])
     custom = mode == "manual"
     metrics = parse_metrics(document, key, section, custom=custom)
     units = units_of(metrics, model=is_model)
-    limits, unchecked = parse_limits(document, (*key, "limits"), section, units, custom=custom)
+    limits = parse_limits(document, (*key, "limits"), section, units, custom=custom)
     gated = parse_gate(document, (*key, "gate"), section.get("gate", True), units, custom=custom)
     if is_model and labelled and "inputs" not in section:
         document.report((*key, "labels"), 'they need "inputs": the samples that they belong to.')
@@ -99,6 +107,7 @@ def _benchmark(document: Document, name: str, key: Key, section: dict[str, Any])
         profiler=None if "profiler" in ignored else section.get("profiler"),
         metrics=metrics,
         higher_is_better=parse_higher(section.get("higher_is_better")),
+        threshold=_threshold(document, (*key, "threshold"), section.get("threshold")),
         gate=bool(gated),
         gated=gated or [LATENCY],
         options=_texts(section, "options"),
@@ -106,9 +115,17 @@ def _benchmark(document: Document, name: str, key: Key, section: dict[str, Any])
         shapes=_shapes(document, (*key, "shapes"), section.get("shapes", {})),
         ignored=ignored,
         limits=limits,
-        notes=notes + unchecked,
+        notes=notes,
         **{field: section[field] for field in _PLAIN if field in section},
     )
+
+
+def _threshold(document: Document, key: Key, given: str | None) -> float:
+    try:
+        return DEFAULT_THRESHOLD if given is None else parse_threshold(given)
+    except InputError as error:
+        document.report(key, str(error))
+        return DEFAULT_THRESHOLD
 
 
 def _inputs(given: str | dict[str, Any] | None) -> Inputs | None:

@@ -8,8 +8,9 @@ from cronsim import CronSim, CronSimError
 from runner.documents.checking import as_list
 from runner.documents.problems import Key
 from runner.documents.reading import Document
-from runner.errors import InputError, did_you_mean, unknown
+from runner.errors import InputError, unknown
 from runner.workflow.patterns import compile_pattern
+from runner.workflow.slips import EVENTS, near_miss
 from runner.workflow.spec import (
     DEFAULT_PULL_REQUEST_TYPES,
     Filter,
@@ -17,8 +18,6 @@ from runner.workflow.spec import (
     PushTrigger,
     Triggers,
 )
-
-_EVENTS = ("push", "pull_request", "schedule")
 
 
 def parse_triggers(document: Document) -> Triggers:
@@ -37,8 +36,9 @@ def parse_triggers(document: Document) -> Triggers:
     schedule = [entry["cron"] for entry in events.get("schedule") or []]
     for index, cron in enumerate(schedule):
         _check_cron(document, ("on", "schedule", index, "cron"), cron)
-    if not (push or pull_request or schedule):
-        _report_no_event(document)
+    if not (push or pull_request or schedule) and document.valid:
+        message = 'no event starts this workflow, so only "daisy run" does. Add "on: [push, pull_request]".'
+        document.report((), message, "warning", at=("on",))
     return Triggers(push=push, pull_request=pull_request, schedule=schedule)
 
 
@@ -49,22 +49,9 @@ def _events(document: Document) -> dict[str, Any]:
     for name in as_list(on):
         if name == "schedule":
             document.report(("on",), 'a schedule needs its times. For example: on: {schedule: [{cron: "0 3 * * *"}]}')
-        elif name not in _EVENTS:
-            document.report(("on",), unknown("event", name, _EVENTS), "warning")
-    return {name: None for name in as_list(on) if name in _EVENTS}
-
-
-def _report_no_event(document: Document) -> None:
-    """As a mere warning, a typo in the only event would switch the workflow off, and no report would say so."""
-    on = document.value.get("on")
-    written = [str(key[1]) for key in document.lines if key[:-1] == ("on",)] if isinstance(on, dict) else as_list(on)
-    # Such as pull_request_target, which are events of GitHub's.
-    others = (name for name in written if not name.startswith("pull_request_"))
-    if typos := [name for name in others if name not in _EVENTS and did_you_mean(name, _EVENTS)]:
-        document.report(("on",), f'nothing would start this workflow. Correct "{typos[0]}".')
-    elif document.valid:
-        message = 'no event starts this workflow, so only "daisy run" does. Add "on: [push, pull_request]".'
-        document.report((), message, "warning", at=("on",))
+        elif name not in EVENTS:
+            document.report(("on",), unknown("event", name, EVENTS), "error" if near_miss(name, EVENTS) else "warning")
+    return {name: None for name in as_list(on) if name in EVENTS}
 
 
 def _filter(document: Document, key: Key, section: dict[str, Any], name: str) -> Filter | None:

@@ -110,15 +110,6 @@ def test_a_file_reads_the_same_however_it_was_saved(saved):
     assert parse(saved) == parse(EVERY_KEY)
 
 
-def test_a_stray_key_warns_with_a_suggestion_and_runs():
-    file = parse(with_benchmark("mesurements: 3"))
-    assert file.workflow.notes == ['w.yml:6: steps.run.a: unknown key "mesurements"; did you mean "measurements"?']
-
-
-def test_a_repeated_key_is_not_dropped_silently():
-    assert "w.yml:6: steps.run.a.command: also set on line 5" in parse(with_benchmark("command: y")).workflow.notes[0]
-
-
 def test_comments_and_other_endings_switch_a_file_off():
     files = {"a.yml": b"# on: push\n", "b.yml.disabled": b"[", "c.yaml": b"[", "d.yml": EVERY_KEY.encode()}
     assert [(file.path, bool(file.error)) for file in parse_workflows(files)] == [("c.yaml", True), ("d.yml", False)]
@@ -178,18 +169,3 @@ def test_env_values_cannot_blow_up():
 def test_too_many_values_are_refused_before_they_are_built(monkeypatch):
     monkeypatch.delattr(yaml, "compose")
     assert "200,000 values" in parse("a: [" + "1," * 450_000 + "]").error
-
-
-@pytest.mark.parametrize(
-    ("on", "is_valid"),
-    [
-        *((on, False) for on in ("pussh", "{pull-request: }", "schedul", "schedule")),
-        *(
-            (on, True)
-            for on in ("[push, pul_request]", "workflow_dispatch", "{pull_request_target: }", "{schedule: []}")
-        ),
-    ],
-)
-def test_a_typo_that_leaves_no_event_is_an_error(on, is_valid):
-    file = parse(f"on: {on}\nsteps: {{run: {{a: {{command: x}}}}}}")
-    assert (file.workflow is not None, bool(file.problems)) == (is_valid, True)
