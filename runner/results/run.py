@@ -57,6 +57,10 @@ class Event(Record, kw_only=True):
     """The CI system in which `daisy run` found this event."""
     labels: list[str] = []
     """The pull request's, as that CI system told them."""
+    tags: dict[str, str] = {}
+    """Only the benchmarks with all of these were run."""
+    given_base: str | None = None
+    """The commit that `daisy run --base` named."""
 
     @property
     def is_watched(self) -> bool:
@@ -165,7 +169,7 @@ class Run(Record):
     page: str
     """The name of its commit's page."""
     replaced: bool
-    """A later run did the same workflow for the same commit, event and ref."""
+    """A later run did all of its work again, for the same commit, event and ref."""
 
 
 class RunResults(Record):

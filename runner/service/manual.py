@@ -52,11 +52,12 @@ def run_now(
     if tags and not (files := {name: kept for name, file in files.items() if (kept := _with_tags(file, tags))}):
         wanted = listed(f"{name}={value}" for name, value in tags.items())
         raise InputError(f'No benchmark has the tag{"s" * (len(tags) > 1)} {wanted}. Check their "tags".')
-    event = _as_in(ci, subject.event) if ci else subject.event
+    event = replace(_as_in(ci, subject.event) if ci else subject.event, tags=dict(tags or {}))
     origin = of_clone(store, root) if base is not None or event.kind != "manual" else None
     chosen: Base | str | None = None
     if origin and base is not None:
         chosen = Base(commit=origin.commit(base), chosen_as="given")
+        event = replace(event, given_base=chosen.commit.sha)
     elif origin and ci:
         chosen = base_in_ci(origin.git, event, ci)
 
