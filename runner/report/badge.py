@@ -1,14 +1,22 @@
-"""A benchmark's latest time on a branch, as a small picture."""
+"""How a benchmark fares at a branch's tip, as a small picture."""
 
 from dataclasses import dataclass
 
 from runner.errors import one_line
 from runner.report import units, verdicts
-from runner.results.history import Point
+from runner.results.gate_words import GONE, why_tripped
+from runner.results.history import Outcome, Standing
 
-_COLOURS = {"slower": "#b8261e", "faster": "#14733b"}
-_NEUTRAL, _UNKNOWN = "#1d5bc4", "#6b7585"
-LONGEST_LABEL = 40
+_BAD, _GOOD, _ACCEPTED, _NEUTRAL, _UNKNOWN = "#b8261e", "#14733b", "#8a5a00", "#1d5bc4", "#6b7585"
+_COLOURS = {"slower": _BAD, "faster": _GOOD}
+_NO_TIME: dict[Outcome, str] = {
+    "failed": "failed",
+    "timeout": "timed out",
+    "cancelled": "cancelled",
+    "invalid": "invalid workflow",
+    "gone": GONE,
+}
+LONGEST_LABEL, LONGEST_VALUE = 40, 60
 
 
 @dataclass(frozen=True)
@@ -18,18 +26,30 @@ class Badge:
     colour: str
 
     @classmethod
-    def of(cls, benchmark: str, point: Point | None) -> "Badge":
-        label = one_line(benchmark, LONGEST_LABEL)  # XML has no control characters.
-        if point is None:
-            return cls(label, "not measured", _UNKNOWN)
-        change = f", {verdicts.amount(point.ratio)}" if point.verdict in _COLOURS else ""
-        time = units.latency(point.seconds, point.estimated)
-        return cls(label, time + change, _COLOURS.get(point.verdict or "", _NEUTRAL))
+    def of(cls, benchmark: str, standing: Standing | None) -> "Badge":
+        value, colour = _state(standing) if standing else ("not measured", _UNKNOWN)
+        # XML has no control characters.
+        return cls(one_line(benchmark, LONGEST_LABEL), one_line(value, LONGEST_VALUE), colour)
 
     @property
     def widths(self) -> tuple[int, int]:
         """Estimates, in pixels. The text is fitted to them, since the reader's font is not known."""
         return _width(self.label), _width(self.value)
+
+
+def _state(standing: Standing) -> tuple[str, str]:
+    """Its words and its colour."""
+    if (point := standing.point) is None:
+        return _NO_TIME[standing.outcome], _BAD if standing.is_failure else _UNKNOWN
+    time = units.latency(point.seconds, point.estimated)
+    words = [time, *([verdicts.amount(point.ratio)] if point.verdict in _COLOURS else [])]
+    if blocking := [gate for gate in standing.tripped if gate.blocks]:
+        others = [gate for gate in blocking if gate.kind != "slowdown" or point.verdict != "slower"]
+        return ", ".join([time, why_tripped(others[0])] if others else words), _BAD
+    if standing.tripped:
+        slower = point.verdict == "slower"
+        return ", ".join([*(words if slower else [time, why_tripped(standing.tripped[0])]), "accepted"]), _ACCEPTED
+    return ", ".join(words), _COLOURS.get(point.verdict or "", _NEUTRAL)
 
 
 def _width(text: str) -> int:

@@ -3,9 +3,19 @@
 import functools
 from dataclasses import dataclass
 
-from runner.report import units, verdicts
-from runner.results.history import Point, Series
+from runner.report import units, verdicts, wording
+from runner.results.comparison import Gate
+from runner.results.gate_words import GONE, why_tripped
+from runner.results.history import Outcome, Point, Series, Standing
 from runner.stats.trend import Trend
+
+_NO_TIME: dict[Outcome, str] = {
+    "failed": "failed at {}.",
+    "timeout": "timed out at {}.",
+    "cancelled": "was cancelled at {}.",
+    "invalid": "has an invalid workflow at {}.",
+    "gone": f"is {GONE} on this branch.",
+}
 
 
 @dataclass(frozen=True)
@@ -15,23 +25,36 @@ class Row:
     marks: list[str]
 
     @property
+    def is_blocked(self) -> bool:
+        return any(gate.blocks for gate in self.point.gates)
+
+    @property
     def remarks(self) -> list[str]:
         return [
             *([f"step: {verdicts.amount(self.step)}"] if self.step else []),
-            *(f"the gate on {name} tripped" for name in self.point.tripped),
+            *map(_tripped, self.point.tripped),
             *(f"{mark} changed" for mark in self.marks),
             *([f"creep: {verdicts.amount(self.point.creep.ratio)}"] if self.point.creep else []),
         ]
 
 
 class HistoryView:
-    def __init__(self, series: Series, trend: Trend, dropped: list[Point]) -> None:
-        """`dropped` are the points that a force push took off the branch."""
-        self.series, self.dropped = series, dropped
+    def __init__(self, series: Series, trend: Trend, dropped: list[Point], standing: Standing | None = None) -> None:
+        """`dropped` are the points that a force push took off the branch. With no `standing`, the last point tells."""
+        if standing is None and trend.points:
+            last = trend.points[-1]
+            standing = Standing(outcome="measured", sha=last.sha, point=last, tripped=last.gates)
+        self.series, self.dropped, self.standing = series, dropped, standing
         self._trend = trend
         steps = trend.steps()
         self.rows = [Row(point, steps.get(at), trend.marks(at)) for at, point in enumerate(trend.points)]
         self.creep = trend.creep()
+
+    @property
+    def former_names(self) -> list[str]:
+        own = self.series.workflow
+        names = (f.benchmark + (f" in {f.workflow}" if f.workflow != own else "") for f in self.series.former)
+        return list(dict.fromkeys(names))
 
     @property
     def layers(self) -> list[str]:
@@ -49,17 +72,34 @@ class HistoryView:
         return [own[0] if own and own[1] == unit else None for own, unit in found]
 
     @property
+    def problems(self) -> list[tuple[str, str]]:
+        """What is wrong at the tip; each with its kind, failed or accepted."""
+        if (standing := self.standing) is None:
+            return []
+        found = [("failed", wording.first_line(standing.error))] if standing.error and standing.is_failure else []
+        for gate in standing.tripped:
+            what = "Fails the check" if gate.blocks else "Accepted"
+            found.append(("failed" if gate.blocks else "accepted", f"{what}: {why_tripped(gate)}."))
+        return found
+
+    @property
     def answer(self) -> str:
-        if not self.rows:
+        if (standing := self.standing) is None:
             return "has no measured commit that is still on this branch."
+        if standing.point:
+            now = f"took {_time_at(standing.point)}."
+        else:
+            now = _NO_TIME[standing.outcome].format((standing.sha or "")[:10])
+            now += f" It last took {_time_at(self.rows[-1].point)}." if self.rows else ""
+        if not self.rows:
+            return now
         among = f"the {units.count(len(self.rows), 'commit')} shown"
         steps = [row for row in self.rows if row.step]
         found = f"There is no lasting step in {among}"
         if steps:
             last = f"{verdicts.amount(steps[-1].step)} at {steps[-1].point.sha[:10]}"
             found = f"{units.count(len(steps), 'step')} in {among}, {'the last ' * (len(steps) > 1)}{last}"
-        newest = self.rows[-1].point
-        return f"took {units.latency(newest.seconds, newest.estimated)} at {newest.sha[:10]}. {found}."
+        return f"{now} {found}."
 
     def page_data(self) -> dict[str, object]:
         """A layer's times are in µs and start at its first commit, which keeps the page small."""
@@ -71,6 +111,7 @@ class HistoryView:
                 "level": float(f"{level:.4g}"),
                 "step": row.step and units.signed(row.step),
                 "marks": row.marks,
+                "blocked": row.is_blocked,
                 "metrics": self.values(row),
                 "remarks": row.remarks,
             }
@@ -82,3 +123,13 @@ class HistoryView:
                 times[name][at] = round(seconds * 1e6) if seconds >= 1e-4 else round(seconds * 1e6, 1)
         spans = [[min(own), [own.get(at) for at in range(min(own), max(own) + 1)]] for own in times.values()]
         return {"commits": commits, "spans": spans, "units": list(self.metrics.values())}
+
+
+def _time_at(point: Point) -> str:
+    return f"{units.latency(point.seconds, point.estimated)} at {point.sha[:10]}"
+
+
+def _tripped(gate: Gate | str) -> str:
+    if isinstance(gate, str):
+        return f"the gate on {gate} tripped"
+    return why_tripped(gate) + ("" if gate.blocks else " (accepted)")

@@ -1,11 +1,12 @@
-"""Runs arranged for the lists of commits and pull requests."""
+"""Runs arranged for the lists of commits, branches and pull requests."""
 
-from collections import defaultdict
+import functools
 from dataclasses import dataclass
 
 from runner.report import wording
+from runner.results import coverage
 from runner.results.history import Series
-from runner.results.record import Status, overall
+from runner.results.record import WORST_FIRST, Status, overall
 from runner.results.run import Event, Headline, Run
 
 
@@ -21,8 +22,12 @@ class Entry:
 
     @property
     def deciding(self) -> list[Run]:
-        """Somebody's own try, perhaps with other data, does not change what a push or pull request found."""
-        return [run for run in self.runs if run.info.event.is_watched] or self.runs
+        return coverage.deciding(self.runs)
+
+    @property
+    def is_past(self) -> bool:
+        """Whether only a backfill or a bisection came to it."""
+        return all(run.info.event.purpose for run in self.runs)
 
     @property
     def status(self) -> Status:
@@ -30,7 +35,7 @@ class Entry:
 
     @property
     def events(self) -> list[str]:
-        return list(dict.fromkeys(wording.event_title(run.info.event) for run in reversed(self.runs)))
+        return list(dict.fromkeys(_event_title(run.info.event) for run in reversed(self.runs)))
 
     @property
     def headlines(self) -> list[tuple[str, Headline]]:
@@ -45,22 +50,34 @@ class Entry:
         return wording.first_line(next(errors, ""))
 
 
+@dataclass(frozen=True)
+class Tip:
+    """The commit at which a branch or a pull request is, and the runs that tell how it fares."""
+
+    name: str
+    sha: str
+    runs: list[Run]
+    """Its own, and of each workflow that it did not run the last one before it."""
+
+    @functools.cached_property
+    def deciding(self) -> Entry | None:
+        """The commit whose status is the tip's: the one that fared worst, and of equals the tip itself."""
+        counted = {run.info.id for run in coverage.deciding(self.runs)}
+        entries = [entry for entry in by_commit(self.runs) if any(run.info.id in counted for run in entry.runs)]
+        return min(
+            entries, key=lambda each: (WORST_FIRST.index(each.status), each.runs[0].page != self.sha), default=None
+        )
+
+
 def by_commit(runs: list[Run]) -> list[Entry]:
-    """Newest commit first; a retry does not move its commit up."""
+    """Newest commit first; a retry does not move its commit up, and a backfill or a bisection puts none on top."""
     pages: dict[str, list[Run]] = {run.page: [] for run in reversed(runs)}
     for run in runs:
         if not run.replaced:
             pages[run.page].append(run)
-    return [Entry(group) for group in reversed(pages.values())]
-
-
-def by_pull_request(runs: list[Run]) -> list[Entry]:
-    """The latest commit of each pull request."""
-    pulls = defaultdict(list)
-    for run in runs:
-        if run.info.event.pull_request is not None:
-            pulls[run.info.event.pull_request].append(run)
-    return [by_commit(group)[0] for group in pulls.values()]
+    entries = [Entry(group) for group in reversed(pages.values())]
+    past = sorted((entry for entry in entries if entry.is_past), key=lambda entry: -(entry.event.commit.time or 0))
+    return [entry for entry in entries if not entry.is_past] + past
 
 
 def by_branch(series: list[Series]) -> dict[str, list[tuple[str, Series]]]:
@@ -71,3 +88,8 @@ def by_branch(series: list[Series]) -> dict[str, list[tuple[str, Series]]]:
         label = each.benchmark + f" on {each.partition}" * (len(partitions) > 1)
         branches[each.branch].append((label + f" ({each.workflow.rpartition('/')[2]})" * (len(workflows) > 1), each))
     return branches
+
+
+def _event_title(event: Event) -> str:
+    tags = " ".join(f"{name}={value}" for name, value in event.tags.items())
+    return wording.event_title(event) + (f" (only {tags})" if tags else "")

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 import jinja2
@@ -64,30 +64,42 @@ class Site:
                 copy_file(source, copy)
 
     def write_index(
-        self, watched: Mapping[str, Repository], latest: Mapping[str, list[Run]], counts: Mapping[str, int]
+        self, watched: Mapping[str, Repository], tips: Mapping[str, listing.Tip], counts: Mapping[str, int]
     ) -> None:
-        entries = {name: listing.by_commit(runs)[0] for name, runs in latest.items()}
-        names = sorted({*watched, *latest})
-        self._render("index.html", "index.html", names=names, watched=watched, entries=entries, counts=counts)
+        names = sorted({*watched, *tips})
+        self._render("index.html", "index.html", names=names, watched=watched, tips=tips, counts=counts)
 
-    def write_repository(self, name: str, runs: list[Run], count: int, series: list[Series]) -> None:
+    def write_repository(
+        self,
+        name: str,
+        runs: list[Run],
+        count: int,
+        series: list[Series],
+        branch: listing.Tip | None,
+        pulls: list[listing.Tip],
+    ) -> None:
         older = (count - COMMITS_PER_LIST - 1) // COMMITS_PER_LIST
-        self._list(f"repositories/{name}/index.html", name, runs, older, listing.by_pull_request(runs), series)
+        self._list(f"repositories/{name}/index.html", name, runs, older, series, branch, pulls)
 
     def has_repository(self, name: str) -> bool:
         return (self._root / f"repositories/{name}/index.html").exists()
 
-    def write_history(self, view: HistoryView, part: int | None, parts: list[int]) -> None:
-        """`part` is None for the latest commits. `parts` are those to link to."""
-        path = history_page(view.series, part)
-        self._render("history.html", path, view=view, part=part, parts_before=parts, depths=DEPTHS_PER_PART)
-        if part is None:
-            badge = Badge.of(view.series.benchmark, view.rows[-1].point if view.rows else None)
-            self._render("badge.svg", badge_path(view.series), badge=badge)
+    def write_history(self, address: Series, view: HistoryView, parts: Mapping[int, Series]) -> None:
+        """The latest commits and the badge. `address` is the view's series or a former name; `parts` are linked to."""
+        path = history_page(address)
+        self._render("history.html", path, view=view, part=None, parts_before=parts, depths=DEPTHS_PER_PART)
+        self._render("badge.svg", badge_path(address), badge=Badge.of(view.series.benchmark, view.standing))
+
+    def write_history_part(self, view: HistoryView, part: int) -> None:
+        self._render("history.html", history_page(view.series, part), view=view, part=part, parts_before={})
+
+    def has_badge(self, address: Series, badge: Badge) -> bool:
+        file = self._root / badge_path(address)
+        return file.exists() and file.read_bytes() == render("badge.svg", badge_path(address), badge=badge)
 
     def write_older(self, name: str, part: int, runs: list[Run]) -> None:
         """Parts are counted from the oldest commit, so a new commit changes only the last."""
-        self._list(f"repositories/{name}/commits-{part + 1}.html", name, runs, part - 1, pulls=[], series=[])
+        self._list(f"repositories/{name}/commits-{part + 1}.html", name, runs, part - 1, series=[])
 
     def write_commit(self, current: list[RunResults], replaced: list[Run]) -> None:
         self._runs_page(current, replaced=replaced)
@@ -106,7 +118,14 @@ class Site:
         return self._render("profile.html", f"{name}.html", job=result, files=files)
 
     def _list(
-        self, path: str, name: str, runs: list[Run], older: int, pulls: list[listing.Entry], series: list[Series]
+        self,
+        path: str,
+        name: str,
+        runs: list[Run],
+        older: int,
+        series: list[Series],
+        branch: listing.Tip | None = None,
+        pulls: Sequence[listing.Tip] = (),
     ) -> None:
         older_page = f"commits-{older + 1}.html" if older >= 0 else None
         commits = listing.by_commit(runs)
@@ -115,6 +134,7 @@ class Site:
             path,
             name=name,
             commits=commits,
+            branch=branch,
             pulls=pulls,
             older=older_page,
             series=listing.by_branch(series),

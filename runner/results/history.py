@@ -3,13 +3,28 @@
 import hashlib
 import math
 import re
+from typing import Literal
+
+from msgspec.structs import replace
 
 from runner.results.benchmark import Benchmark
-from runner.results.comparison import Creep, Verdict
+from runner.results.comparison import Creep, Gate, Verdict
 from runner.results.record import Record, to_json
-from runner.results.run import Hardware, JobResult
+from runner.results.run import Event, Hardware, JobResult
 
 _HEADS = "refs/heads/"
+
+Outcome = Literal["measured", "failed", "timeout", "cancelled", "invalid", "gone"]
+"""`invalid`: the workflow is. `gone`: the benchmark, its partition or its workflow is not run any more."""
+
+
+class Rename(Record, kw_only=True):
+    """What a benchmark was called until a commit."""
+
+    workflow: str
+    benchmark: str
+    depth: int
+    """Of the first commit with the new name."""
 
 
 class Series(Record, kw_only=True):
@@ -18,18 +33,28 @@ class Series(Record, kw_only=True):
     workflow: str
     partition: str
     benchmark: str
+    renames: list[Rename] = []
+    """Those that led to this name, as far as the index knows them."""
 
     @property
     def name(self) -> str:
         """Safe as a file name, and unique."""
-        words = re.sub(r"[^a-z0-9]+", "-", f"{self.branch[:20]} {self.benchmark[:30]}".lower()).strip("-")
+        words = _words(f"{self.branch[:20]} {self.benchmark[:30]}")
         key = (self.repository, self.branch, self.workflow, self.partition, self.benchmark)
         return f"{words}-{hashlib.sha256(to_json(key)).hexdigest()[:12]}".lstrip("-")
+
+    @property
+    def former(self) -> "list[Series]":
+        return [self.before(rename) for rename in self.renames]
+
+    def before(self, rename: Rename) -> "Series":
+        return replace(self, workflow=rename.workflow, benchmark=rename.benchmark, renames=[])
 
 
 class Point(Record, kw_only=True):
     sha: str
     depth: int
+    run: int | None = None
     subject: str = ""
     seconds: float
     estimated: bool = False
@@ -47,21 +72,62 @@ class Point(Record, kw_only=True):
     metrics: dict[str, tuple[float, str]] = {}
     """Each with its unit."""
     creep: Creep | None = None
-    tripped: list[str] = []
-    """The limits and metrics whose gates tripped."""
+    tripped: list[Gate | str] = []
+    """The gates that tripped. An older index has only the names of their limits and metrics."""
+
+    @property
+    def gates(self) -> list[Gate]:
+        return [gate for gate in self.tripped if isinstance(gate, Gate)]
+
+
+class Standing(Record, kw_only=True):
+    """How a benchmark fares at the tip of its branch."""
+
+    outcome: Outcome
+    sha: str | None = None
+    """The commit that tells: the tip, or the last one before it that the workflow ran for."""
+    depth: int = 0
+    named: bool = False
+    """That commit's result has a benchmark of this name."""
+    error: str | None = None
+    point: Point | None = None
+    tripped: list[Gate] = []
+
+    @property
+    def is_failure(self) -> bool:
+        return self.outcome in ("failed", "timeout", "invalid") or any(gate.blocks for gate in self.tripped)
+
+
+def name_prefix(branch: str) -> str:
+    """What the names of all of a branch's series begin with."""
+    return _words(branch[:20])
+
+
+def branch_of(event: Event) -> str | None:
+    """The branch in whose history it belongs. Somebody's own try may have had other data, so it is in none."""
+    counts = (event.is_watched or event.purpose == "backfill") and event.merge_queue is None
+    return event.ref_name if counts and event.ref.startswith(_HEADS) else None
+
+
+def place_of(job: JobResult, benchmark: str) -> Series | None:
+    """The series of that name, whether or not the job has a point for it."""
+    if job.run is None or (branch := branch_of(job.run.event)) is None:
+        return None
+    place = {"repository": job.run.event.repository, "branch": branch, "workflow": job.run.workflow}
+    return Series(**place, partition=job.partition, benchmark=benchmark, renames=[])
+
+
+def rename_of(job: JobResult, benchmark: Benchmark) -> Rename | None:
+    if job.run is None or (former := benchmark.formerly) is None:
+        return None
+    return Rename(workflow=former.workflow, benchmark=former.name, depth=job.run.event.commit.depth)
 
 
 def series_of(job: JobResult, benchmark: Benchmark) -> Series | None:
-    """Only a watched branch's runs and backfills count: somebody's own try may have had other data."""
-    if job.run is None or benchmark.status != "ok" or benchmark.latency is None or benchmark.latency.median <= 0:
+    """The series to which it gives a point."""
+    if benchmark.status != "ok" or benchmark.latency is None or benchmark.latency.median <= 0:
         return None
-    event = job.run.event
-    if not benchmark.has_times or not (
-        event.ref.startswith(_HEADS) and (event.is_watched or event.purpose == "backfill")
-    ):
-        return None
-    place = {"repository": event.repository, "branch": event.ref_name, "workflow": job.run.workflow}
-    return Series(**place, partition=job.partition, benchmark=benchmark.name)
+    return place_of(job, benchmark.name) if benchmark.has_times else None
 
 
 def entry_of(job: JobResult, benchmark: Benchmark) -> tuple[Series, Point] | None:
@@ -72,6 +138,7 @@ def entry_of(job: JobResult, benchmark: Benchmark) -> tuple[Series, Point] | Non
     point = Point(
         sha=commit.sha,
         depth=commit.depth,
+        run=job.run.id,
         subject=commit.message.partition("\n")[0][:100],
         seconds=benchmark.latency.median,
         estimated=benchmark.is_estimated,
@@ -79,13 +146,35 @@ def entry_of(job: JobResult, benchmark: Benchmark) -> tuple[Series, Point] | Non
         layers={layer.id: float(f"{layer.time:.3g}") for layer in benchmark.layers if layer.seconds is not None},
         metrics={name: (float(f"{each.median:.6g}"), each.unit) for name, each in benchmark.metrics.items()},
         creep=benchmark.creep,
-        tripped=[gate.metric or gate.name for gate in benchmark.gates if gate.tripped and gate.name != "slowdown"],
+        tripped=[gate for gate in benchmark.gates if gate.tripped],
     )
-    if job.base and (comparison := benchmark.comparison):
-        point.base_sha, point.base_depth = job.base.commit.sha, job.base.commit.depth
+    comparison = benchmark.comparison
+    if comparison and (base := comparison.other_base or (job.base and job.base.commit)):
+        point.base_sha, point.base_depth = base.sha, base.depth
         point.verdict, point.ratio, point.interval = comparison.verdict, comparison.ratio, comparison.interval
         point.error, point.threshold = 0.0 if comparison.identical else comparison.standard_error, comparison.threshold
     return series, point
+
+
+def standing_in(job: JobResult, name: str) -> Standing | None:
+    """What a job that has ended says of a benchmark. None if its result was lost."""
+    if job.run is None or (not job.benchmarks and job.status == "ok"):
+        return None
+    commit, benchmark = job.run.event.commit, next((each for each in job.benchmarks if each.name == name), None)
+    standing = Standing(outcome="gone", sha=commit.sha, depth=commit.depth, named=benchmark is not None)
+    standing.tripped = [gate for gate in benchmark.gates if gate.tripped] if benchmark else []
+    if benchmark and (entry := entry_of(job, benchmark)):
+        standing.outcome, standing.point = "measured", entry[1]
+    elif (benchmark or not job.benchmarks) and all(gate.kind != "measured" for gate in standing.tripped):
+        cause = benchmark if benchmark and benchmark.status != "skipped" else job
+        if cause.status in ("failed", "timeout", "cancelled"):
+            standing.outcome = "invalid" if cause.status == "failed" and not job.partition else cause.status
+            standing.error = cause.error
+    return standing
+
+
+def _words(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
 
 
 def _setting(job: JobResult, benchmark: Benchmark) -> dict[str, str]:

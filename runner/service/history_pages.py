@@ -1,11 +1,16 @@
 """Keeping the pages of each benchmark's history in step with the store."""
 
+import functools
+from collections import defaultdict
 from collections.abc import Iterable
 
+from runner.report.badge import Badge
 from runner.report.history_view import HistoryView
 from runner.report.site import DEPTHS_PER_PART, Site
-from runner.results.history import Series, series_of
-from runner.results.run import JobResult
+from runner.results.history import Series, branch_of, place_of, rename_of, series_of
+from runner.results.record import UNFINISHED
+from runner.results.run import Run
+from runner.service.standings import Standings
 from runner.service.trends import trend_of
 from runner.stats.trend import LEVEL_POINTS
 from runner.store.store import Store
@@ -13,24 +18,72 @@ from runner.store.store import Store
 LATEST_POINTS = 100
 
 
-def write_histories_of(store: Store, site: Site, jobs: Iterable[JobResult]) -> None:
-    changed: dict[str, tuple[Series, set[int]]] = {}
-    for job in jobs:
-        for series in filter(None, (series_of(job, benchmark) for benchmark in job.benchmarks)):
-            depth = job.run.event.commit.depth if job.run else 0
-            changed.setdefault(series.name, (series, set()))[1].add(depth // DEPTHS_PER_PART)
-    for series, parts in changed.values():
-        write_history(store, site, series, parts)
+def write_histories_of(store: Store, site: Site, runs: Iterable[Run]) -> None:
+    """Also of the benchmarks that these runs lack or have no time for, since that is news too."""
+    by_branch = defaultdict(list)
+    for run in runs:
+        if (branch := branch_of(run.info.event)) and any(job.status not in UNFINISHED for job in run.jobs):
+            by_branch[run.info.event.repository, branch].append(run)
+    for (name, branch), own in by_branch.items():
+        _BranchPages(store, site, Standings(store, name, branch)).update(own)
 
 
-def write_history(store: Store, site: Site, series: Series, only_parts: set[int] | None = None) -> None:
-    """Older points are on pages by their commit's depth, so a new or backfilled one changes only its own."""
-    history = store.history
-    parts, points = history.parts(series, DEPTHS_PER_PART), history.latest(series, LATEST_POINTS + 1)
-    view = HistoryView(series, *trend_of(store, series, points[-LATEST_POINTS:]))
-    site.write_history(view, None, parts if len(points) > LATEST_POINTS else [])
-    for part in parts if only_parts is None else only_parts:
-        first = part * DEPTHS_PER_PART
-        points = history.latest(series, LEVEL_POINTS, below_depth=first)  # So that a step at the edge is seen.
-        points += history.latest(series, 2 * DEPTHS_PER_PART, from_depth=first, below_depth=first + DEPTHS_PER_PART)
-        site.write_history(HistoryView(series, *trend_of(store, series, points)), part, [])
+def write_all_histories(store: Store, site: Site, name: str) -> None:
+    for branch in {series.branch for series in store.history.series(name)}:
+        _BranchPages(store, site, Standings(store, name, branch)).write_all()
+
+
+class _BranchPages:
+    def __init__(self, store: Store, site: Site, standings: Standings) -> None:
+        self._store, self._site, self._standings = store, site, standings
+        self._parts = functools.cache(lambda name: store.history.parts(standings.series[name], DEPTHS_PER_PART))
+        self._latest = functools.cache(self._read_latest)
+
+    def update(self, runs: list[Run]) -> None:
+        standings, changed = self._standings, self._changed_parts(runs)
+        workflows = {run.info.workflow for run in runs}
+        for address in standings.series.values():
+            series = standings.current(address)
+            standing = standings.of(series)
+            is_measured = series.workflow in workflows and (standing is None or standing.outcome != "gone")
+            is_news = standing and not self._site.has_badge(address, Badge.of(series.benchmark, standing))
+            if is_measured or is_news or series.name in changed:
+                self._site.write_history(address, *self._latest(series.name))
+            self._write_parts(address, changed.get(address.name, ()))
+
+    def write_all(self) -> None:
+        for address in self._standings.series.values():
+            self._site.write_history(address, *self._latest(self._standings.current(address).name))
+            self._write_parts(address, self._parts(address.name))
+
+    def _changed_parts(self, runs: list[Run]) -> dict[str, set[int]]:
+        """By series. Older points are on pages by their commit's depth, so a new one changes only its own."""
+        standings = self._standings
+        changed: dict[str, set[int]] = defaultdict(set)
+        for run in runs:
+            for job in self._store.results.of(run).jobs:
+                for benchmark in job.benchmarks:
+                    depths = [run.info.event.commit.depth] if series_of(job, benchmark) else []
+                    if rename_of(job, benchmark):
+                        depths += [rename.depth for each in standings.series.values() for rename in each.renames]
+                    if depths and (place := place_of(job, benchmark.name)):
+                        for series in standings.later_names(place):
+                            changed[series.name] |= {depth // DEPTHS_PER_PART for depth in depths}
+        return changed
+
+    def _read_latest(self, name: str) -> tuple[HistoryView, dict[int, Series]]:
+        series = self._standings.series[name]
+        points = self._store.history.latest(series, LATEST_POINTS + 1)
+        trend, dropped = trend_of(self._store, series, points[-LATEST_POINTS:])
+        view = HistoryView(series, trend, dropped, self._standings.of(series))
+        return view, self._parts(name) if len(points) > LATEST_POINTS else {}
+
+    def _write_parts(self, series: Series, parts: Iterable[int]) -> None:
+        """Those from before a rename stay under the name of that time."""
+        history = self._store.history
+        for part in parts:
+            if (owner := self._parts(series.name).get(part)) and owner.name == series.name:
+                first, end = part * DEPTHS_PER_PART, (part + 1) * DEPTHS_PER_PART
+                points = history.latest(series, LEVEL_POINTS, below_depth=first)  # So that a step at the edge is seen.
+                points += history.latest(series, 2 * DEPTHS_PER_PART, from_depth=first, below_depth=end)
+                self._site.write_history_part(HistoryView(series, *trend_of(self._store, series, points)), part)

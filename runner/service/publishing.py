@@ -4,10 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from runner.config.settings import Publishing
+from runner.report.listing import Tip, by_commit
 from runner.report.redacting import without_logs
 from runner.report.site import COMMITS_PER_LIST, Site
-from runner.results.run import Run, RunResults
-from runner.service.history_pages import write_histories_of, write_history
+from runner.results.run import Repository, Run, RunResults
+from runner.service.history_pages import write_all_histories, write_histories_of
+from runner.service.standings import without_former_names
+from runner.service.tips import Tips
 from runner.store.store import Store
 
 LISTED_SERIES = 200
@@ -44,13 +47,13 @@ class Edition:
     def update(self, run_ids: Iterable[int]) -> None:
         store = self.store
         runs = [run for run in map(store.runs.get, run_ids) if self._shows(run.info.event.repository)]
-        write_histories_of(store, self.site, (job for run in runs for job in store.results.of(run).jobs))
+        write_histories_of(store, self.site, runs)
         self._write({(run.info.event.repository, store.runs.page_number(run)) for run in runs}, everything=False)
 
     def write_all(self) -> None:
         counts = self._page_counts()
-        for series in (series for name in counts for series in self.store.history.series(name)):
-            write_history(self.store, self.site, series)
+        for name in counts:
+            write_all_histories(self.store, self.site, name)
         self._write({(name, n + 1) for name, count in counts.items() for n in range(count)}, everything=True)
 
     def _write(self, pages: set[tuple[str, int]], *, everything: bool) -> None:
@@ -70,15 +73,25 @@ class Edition:
             site.write_older(name, part, self._on_pages(name, first, first + COMMITS_PER_LIST - 1))
         watched = {each.name: each for each in store.repositories.all() if self._shows(each.name)}
         new = {name for name in watched.keys() - counts.keys() if everything or not site.has_repository(name)}
+        tips = {name: self._tips(name, watched.get(name)) for name in {*counts, *new}}
+        branches = {name: each.of_default_branch() for name, each in tips.items()}
         for name in {name for name, _ in pages} | new:
             count = counts.get(name, 0)
             runs = self._on_pages(name, count - COMMITS_PER_LIST + 1, count)
-            site.write_repository(name, runs, count, store.history.series(name, LISTED_SERIES))
-        latest = {
-            name: self._on_pages(name, count, count) or self._on_pages(name, count - COMMITS_PER_LIST + 1, count)
-            for name, count in counts.items()
-        }
-        site.write_index(watched, {name: runs for name, runs in latest.items() if runs}, counts)
+            series = without_former_names(store, name, store.history.series(name, LISTED_SERIES))
+            site.write_repository(name, runs, count, series, branches[name], tips[name].of_pull_requests(runs))
+        shown = {name: branches[name] or self._newest_commit(name, count) for name, count in counts.items()}
+        site.write_index(watched, {name: tip for name, tip in shown.items() if tip}, counts)
+
+    def _tips(self, name: str, watched: Repository | None) -> Tips:
+        return Tips(self.store, name, watched, with_tries=self.plan is None or watched is None)
+
+    def _newest_commit(self, name: str, count: int) -> Tip | None:
+        """For a repository of whose default branch nothing is known."""
+        entries = by_commit(self._on_pages(name, count, count))
+        if not entries or entries[0].is_past:
+            entries = by_commit(self._on_pages(name, count - COMMITS_PER_LIST + 1, count))
+        return Tip("", entries[0].runs[0].page, entries[0].runs) if entries else None
 
     def _on_pages(self, name: str, first: int, last: int) -> list[Run]:
         """What somebody only tried in a clone of a watched repository may never have been pushed, so it stays here."""

@@ -1,6 +1,6 @@
 """A benchmark's history as its branch now is."""
 
-from runner.results.history import Point, Series, entry_of
+from runner.results.history import Point, Series, entry_of, rename_of
 from runner.results.run import JobResult
 from runner.stats.trend import CREEP_COMMITS, LEVEL_POINTS, Trend
 from runner.store.store import Store
@@ -21,7 +21,9 @@ def notice_creep(store: Store, result: JobResult) -> None:
     for benchmark in result.benchmarks:
         if entry := entry_of(result, benchmark):
             series, point = entry
-            past = store.history.latest(series, CREEP_COMMITS + LEVEL_POINTS, below_depth=point.depth)
+            rename = rename_of(result, benchmark)  # The index learns of it only when the result is stored.
+            until_now = series.before(rename) if rename else series
+            past = store.history.latest(until_now, CREEP_COMMITS + LEVEL_POINTS, below_depth=point.depth)
             trend, _ = trend_of(store, series, [*past, point])
             if trend.points and trend.points[-1] is point and trend.still_creeping():
                 benchmark.creep = trend.creep()

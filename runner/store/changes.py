@@ -3,6 +3,7 @@
 The database enters them itself, in the transaction of the change, so no crash can leave a page or a status stale.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -28,6 +29,14 @@ class Changes:
     def again(self, reader: Reader, run: int) -> None:
         """For when something else that its reader looks at has changed."""
         self._database.query("REPLACE INTO changes (reader, run) VALUES (?, ?)", reader, run)
+
+    def moved(self, repository: str, refs: Iterable[str]) -> None:
+        """For refs that moved without getting a run. The pages that show their tips are then stale."""
+        statement = "SELECT max(id) FROM runs WHERE repository = ? AND ref = ? AND kind != 'manual'"
+        for ref in refs:
+            if run := self._database.query(statement, repository, ref)[0][0]:
+                self.again("site", run)
+                self.again("elsewhere", run)
 
     def done(self, changes: list[Change]) -> None:
         """A run that has changed again since stays pending."""

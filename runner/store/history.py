@@ -1,49 +1,116 @@
 """The index of each benchmark's results along each branch."""
 
+from collections import defaultdict
+
 import msgspec
 
-from runner.results.history import Point, Series, entry_of
+from runner.results.history import Point, Series, entry_of, name_prefix, place_of, rename_of
 from runner.results.record import to_json
-from runner.results.run import Commit, JobResult
+from runner.results.run import Commit, JobResult, RunInfo
 from runner.store.database import Database
+
+_ANY_DEPTH = 2**62
 
 
 class History:
+    """Points are kept under the name that they were measured by, and read together with those of former names."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def index(self, result: JobResult) -> None:
-        """A commit has one point: that of its latest run. A scheduled one gives way, since it may have no base."""
-        put = "INSERT OR IGNORE" if result.run and result.run.event.kind == "schedule" else "REPLACE"
-        for series, point in filter(None, (entry_of(result, benchmark) for benchmark in result.benchmarks)):
-            updated = result.run.id if result.run else 0
-            about = (series.name, series.repository, updated, to_json(series))
-            self._database.query("REPLACE INTO series VALUES (?, ?, ?, ?)", *about)
-            values = (series.name, point.depth, point.sha, to_json(point))
-            self._database.query(f"{put} INTO points VALUES (?, ?, ?, ?)", *values)
+        for benchmark in result.benchmarks:
+            entry, rename = entry_of(result, benchmark), rename_of(result, benchmark)
+            if result.run and (entry or rename) and (place := place_of(result, benchmark.name)):
+                series = self._stored(place)
+                if rename and rename not in series.renames:
+                    series.renames.append(rename)
+                self._save(series, result.run)
+                if entry:
+                    self._put(series, entry[1], result.run)
 
     def series(self, repository: str, most: int = -1) -> list[Series]:
-        """The most recently measured first."""
-        statement = "SELECT about FROM series WHERE repository = ? ORDER BY updated DESC, name LIMIT ?"
-        return [msgspec.json.decode(row[0], type=Series) for row in self._database.query(statement, repository, most)]
+        """The most recently measured first. A backfill does not count as recent."""
+        return self._select("repository = ? ORDER BY updated DESC, name LIMIT ?", repository, most)
+
+    def on_branch(self, repository: str, branch: str) -> list[Series]:
+        prefix = name_prefix(branch)
+        near = self._select("name BETWEEN ? AND ? AND +repository = ?", prefix, f"{prefix}~", repository)
+        return [series for series in near if series.branch == branch]
 
     def has(self, series: Series, commit: Commit) -> bool:
-        statement = "SELECT 1 FROM points WHERE (series, depth, sha) = (?, ?, ?)"
-        return bool(self._database.query(statement, series.name, commit.depth, commit.sha))
+        points = self.latest(series, _ANY_DEPTH, from_depth=commit.depth, below_depth=commit.depth + 1)
+        return any(point.sha == commit.sha for point in points)
 
-    def parts(self, series: Series, size: int) -> list[int]:
-        """Each n for which it has a point of a depth from n * size up to (n + 1) * size, oldest first."""
-        statement = "SELECT min(depth) FROM points WHERE series = ? AND depth >= ?"
-        parts: list[int] = []
-        depth = self._database.query(statement, series.name, 0)[0][0]
-        while depth is not None:
-            parts.append(depth // size)
-            depth = self._database.query(statement, series.name, (parts[-1] + 1) * size)[0][0]
-        return parts
+    def parts(self, series: Series, size: int) -> dict[int, Series]:
+        """Each n for which it has a point of a depth from n * size up to (n + 1) * size, oldest first.
 
-    def latest(self, series: Series, most: int, *, from_depth: int = 0, below_depth: int = 2**62) -> list[Point]:
+        With each is the latest of its names that has a point there.
+        """
+        statement = "SELECT min(depth) FROM points WHERE series = ? AND depth >= ? AND depth < ?"
+        parts: dict[int, Series] = {}
+        for source, below in self._sources(series):
+            first = 0
+            while (depth := self._database.query(statement, source.name, first, below)[0][0]) is not None:
+                parts.setdefault(depth // size, source)
+                first = (depth // size + 1) * size
+        return dict(sorted(parts.items()))
+
+    def latest(self, series: Series, most: int, *, from_depth: int = 0, below_depth: int = _ANY_DEPTH) -> list[Point]:
         """In commit order, oldest first."""
-        statement = "SELECT point FROM points WHERE series = ? AND depth >= ? AND depth < ?"
-        values = (series.name, from_depth, below_depth, most)
-        rows = self._database.query(f"{statement} ORDER BY depth DESC, sha DESC LIMIT ?", *values)
-        return [msgspec.json.decode(row[0], type=Point) for row in reversed(rows)]
+        statement = "SELECT depth, sha, point FROM points WHERE series = ? AND depth >= ? AND depth < ?"
+        found: dict[tuple[int, str], bytes] = {}
+        for source, below in self._sources(series):
+            values = (source.name, from_depth, min(below, below_depth), most)
+            for depth, sha, point in self._database.query(
+                f"{statement} ORDER BY depth DESC, sha DESC LIMIT ?", *values
+            ):
+                found.setdefault((depth, sha), point)
+        return [msgspec.json.decode(found[key], type=Point) for key in sorted(found)[-most:]]
+
+    def forget_empty(self) -> None:
+        """Remove the series without points. One that records a rename stays for as long as its branch has any."""
+        branches = defaultdict(list)
+        for series in self._select("name NOT IN (SELECT series FROM points)"):
+            branches[series.repository, series.branch].append(series)
+        for place, empty in branches.items():
+            has_points = len(self.on_branch(*place)) > len(empty)
+            for series in empty:
+                if not (series.renames and has_points):
+                    self._database.query("DELETE FROM series WHERE name = ?", series.name)
+
+    def _save(self, series: Series, run: RunInfo) -> None:
+        self._database.query(
+            "INSERT INTO series VALUES (?, ?, ?, ?) "
+            "ON CONFLICT (name) DO UPDATE SET updated = max(updated, excluded.updated), about = excluded.about",
+            *(series.name, series.repository, run.id if run.event.is_watched else 0, to_json(series)),
+        )
+
+    def _put(self, series: Series, point: Point, run: RunInfo) -> None:
+        """A commit has one point: that of its latest run. A scheduled one gives way, since it may have no base."""
+        key = series.name, point.depth, point.sha
+        for (stored,) in self._database.query("SELECT point FROM points WHERE (series, depth, sha) = (?, ?, ?)", *key):
+            old = msgspec.json.decode(stored, type=Point)
+            if run.event.kind == "schedule" and old.run != run.id:
+                return
+            if run.event.purpose == "backfill":  # It has no gates, so it clears none.
+                point.tripped = old.tripped
+        self._database.query("REPLACE INTO points VALUES (?, ?, ?, ?)", *key, to_json(point))
+
+    def _sources(self, series: Series) -> list[tuple[Series, int]]:
+        """The series and then its former names, each with the depth below which its points count."""
+        sources = [(series, _ANY_DEPTH)]
+        for source, below in sources:  # It grows meanwhile.
+            for rename in sorted(self._stored(source).renames, key=lambda rename: -rename.depth):
+                former = source.before(rename)
+                is_known = any(each.name == former.name and rename.depth <= bound for each, bound in sources)
+                if rename.depth < below and not is_known:
+                    sources.append((former, rename.depth))
+        return sources
+
+    def _stored(self, series: Series) -> Series:
+        return next(iter(self._select("name = ?", series.name)), series)
+
+    def _select(self, condition: str, *values: object) -> list[Series]:
+        rows = self._database.query(f"SELECT about FROM series WHERE {condition}", *values)
+        return [msgspec.json.decode(row[0], type=Series) for row in rows]

@@ -66,7 +66,7 @@ def forget(store: Store, pages: dict[Page, list[int]], before: float) -> None:
         query("DELETE FROM pages WHERE repository = ? AND page = ?", name, page)
     query("DELETE FROM points WHERE (SELECT repository, sha FROM series WHERE name = series) NOT IN "
           "(SELECT repository, page FROM pages)")  # fmt: skip
-    query("DELETE FROM series WHERE name NOT IN (SELECT series FROM points)")
+    store.history.forget_empty()
     for name in {name for name, _ in pages}:
         left = query("SELECT page FROM pages WHERE repository = ? ORDER BY number", name)
         for number, (page,) in enumerate(left, start=1):

@@ -2,12 +2,14 @@
 
 import time
 from collections import defaultdict
+from typing import Literal
 
 import msgspec
 
 from runner.errors import NotFoundError, listed
 from runner.results.benchmark import Benchmark
-from runner.results.comparison import Gate
+from runner.results.coverage import replaces
+from runner.results.gate_words import why_tripped
 from runner.results.record import Status, overall, to_json
 from runner.results.run import Event, Headline, JobResult, JobState, Run, RunInfo
 from runner.store.acceptances import Acceptances
@@ -16,10 +18,35 @@ from runner.store.history import History
 from runner.store.results import Results
 
 MOST_HEADLINES = 3
+RECENT_RUNS = 500
+"""How many of a ref's runs are searched for its tip, where no poll has told it."""
 
-_REPLACED = """EXISTS (SELECT 1 FROM runs later WHERE later.id > runs.id
+_RUN_AGAIN = """EXISTS (SELECT 1 FROM runs later WHERE later.id > runs.id
     AND (later.repository, later.page, later.kind, later.ref, later.workflow)
       = (runs.repository, runs.page, runs.kind, runs.ref, runs.workflow))"""
+
+
+def _event(field: str, table: str = "runs") -> str:
+    return f"json_extract(CAST({table}.event AS TEXT), '$.{field}')"
+
+
+# A retry repeats an old event, so it does not tell where its ref is now.
+_NO_RETRY = f"""NOT EXISTS (SELECT 1 FROM runs earlier INDEXED BY runs_by_page WHERE earlier.id < runs.id
+    AND (earlier.repository, earlier.page, earlier.kind, earlier.ref, earlier.workflow)
+      = (runs.repository, runs.page, runs.kind, runs.ref, runs.workflow)
+    AND {_event("before", "earlier")} IS {_event("before")} AND {_event("ci", "earlier")} IS {_event("ci")})"""
+_WATCHED = f"kind != 'manual' AND {_event('ci')} IS NULL AND {_NO_RETRY}"
+_A_JOB = "EXISTS (SELECT 1 FROM jobs WHERE run = runs.id AND {})"
+_ENDED = "+status IN ('ok', 'failed', 'timeout', 'cancelled')"
+_NOT_SKIPPED = "+status != 'skipped'"
+
+Which = Literal["watched", "pushed", "scheduled", "tried"]
+_WHICH: dict[Which, str] = {
+    "watched": _WATCHED,
+    "pushed": f"kind = 'push' AND {_A_JOB.format(_NOT_SKIPPED)} AND {_WATCHED}",
+    "scheduled": f"kind = 'schedule' AND {_WATCHED}",
+    "tried": f"{_event('purpose')} IS NULL AND {_event('uncommitted')} IS NULL AND (kind = 'manual' OR {_NO_RETRY})",
+}
 
 
 class Runs:
@@ -68,8 +95,10 @@ class Runs:
 
     def of_commit(self, repository: str, sha: str) -> list[Run]:
         """Those that were found by watching, and that no later run replaced."""
-        runs = self._select("repository = ? AND page = ?", repository, sha)
-        return [run for run in runs if run.info.event.is_watched and not run.replaced]
+        return [run for run in self.on_page(repository, sha) if run.info.event.is_watched and not run.replaced]
+
+    def on_page(self, repository: str, page: str) -> list[Run]:
+        return self._select("repository = ? AND page = ?", repository, page)
 
     def on_pages(self, repository: str, first: int, last: int) -> list[Run]:
         """The runs on a repository's commit pages, which are numbered from 1 as they first appear."""
@@ -85,6 +114,50 @@ class Runs:
         values = (event.repository, info.workflow, event.ref, info.id, event.commit.sha)
         earlier = self._select(f"id IN ({recent} ORDER BY id DESC LIMIT 3)", *values)
         return sorted(of_sha, key=lambda run: run.info.event.ref != event.ref) + earlier
+
+    def has_ref(self, repository: str, ref: str) -> bool:
+        return bool(
+            self._database.query("SELECT 1 FROM runs WHERE repository = ? AND ref = ? LIMIT 1", repository, ref)
+        )
+
+    def last(self, repository: str, ref: str, workflow: str, which: Which, most: int) -> list[Run]:
+        """A workflow's latest runs on a ref, retries left out. `pushed` are those that no path filter skipped."""
+        newest = f"SELECT id FROM runs WHERE (repository, ref, workflow) = (?, ?, ?) AND {_WHICH[which]}"
+        return self._select(f"id IN ({newest} ORDER BY id DESC LIMIT ?)", repository, ref, workflow, most)
+
+    def last_of_each_workflow(self, repository: str, ref: str, which: Which) -> list[Run]:
+        """It steps from one workflow to the next, where grouping would read every run."""
+        of_ref = "FROM runs WHERE repository = ?1 AND ref = ?2"
+        names = (
+            f"WITH RECURSIVE names (name) AS (SELECT min(workflow) {of_ref} UNION ALL "
+            f"SELECT (SELECT min(workflow) {of_ref} AND workflow > name) FROM names WHERE name NOT NULL)"
+        )
+        own = f"SELECT id {of_ref} AND workflow = name"
+        recent = f"id > coalesce(({own} ORDER BY id DESC LIMIT 1 OFFSET {RECENT_RUNS}), 0)"
+        newest = f"{own} AND {recent} AND {_WHICH[which]} ORDER BY id DESC LIMIT 1"
+        return self._select(f"id IN ({names} SELECT ({newest}) FROM names)", repository, ref)
+
+    def last_ended(self, repository: str, ref: str, workflow: str, partition: str) -> str | None:
+        """The latest commit of a ref for which watching has a result of that workflow and partition."""
+        ended = _A_JOB.format(f"{_ENDED} AND partition IN (?, '')")
+        statement = f"SELECT page FROM runs WHERE (repository, ref, workflow) = (?, ?, ?) AND {_WATCHED} AND {ended}"
+        rows = self._database.query(f"{statement} ORDER BY id DESC LIMIT 1", repository, ref, workflow, partition)
+        return rows[0][0] if rows else None
+
+    def furthest_backfilled(self, repository: str, ref: str) -> tuple[int, str] | None:
+        """The depth and hash of the commit furthest along a branch for which a recent backfill has a result."""
+        recent = f"SELECT id FROM runs WHERE repository = ? AND ref = ? ORDER BY id DESC LIMIT {RECENT_RUNS}"
+        backfilled = f"id IN ({recent}) AND {_event('purpose')} = 'backfill' AND {_A_JOB.format(_ENDED)}"
+        statement = f"SELECT {_event('commit.depth')}, page FROM runs WHERE {backfilled} ORDER BY 1 DESC, id DESC"
+        return next(iter(self._database.query(f"{statement} LIMIT 1", repository, ref)), None)
+
+    def of_recent_pull_requests(self, repository: str, most: int) -> list[Run]:
+        """The last run of each."""
+        refs = " UNION ALL ".join(
+            f"SELECT max(id) AS last FROM runs WHERE repository = ?1 AND ref GLOB 'refs/{kind}/*' GROUP BY ref"
+            for kind in ("pull", "merge-requests")
+        )
+        return self._select(f"id IN ({refs} ORDER BY last DESC LIMIT ?2)", repository, most)
 
     def page_number(self, run: Run) -> int:
         statement = "SELECT number FROM pages WHERE repository = ? AND page = ?"
@@ -128,10 +201,19 @@ class Runs:
 
     def _select(self, condition: str, *values: object) -> list[Run]:
         """Newest first."""
+        runs = self._read(condition, *values)
+        pages = {(run.info.event.repository, run.page) for run in runs if run.replaced}
+        beside = {page: self._read("repository = ? AND page = ?", *page) for page in pages}
+        for run in (run for run in runs if run.replaced):
+            run.replaced = any(replaces(other, run) for other in beside[run.info.event.repository, run.page])
+        return runs
+
+    def _read(self, condition: str, *values: object) -> list[Run]:
+        """Here `replaced` says only that there is a later run of the same kind."""
         jobs = defaultdict(list)
         rows = {}
         for *row, partition, status, error, headlines in self._database.query(
-            f"SELECT id, page, workflow, event, created, {_REPLACED}, partition, status, error, headlines "
+            f"SELECT id, page, workflow, event, created, {_RUN_AGAIN}, partition, status, error, headlines "
             f"FROM runs JOIN jobs ON run = id WHERE {condition} ORDER BY id DESC, position",
             *values,
         ):
@@ -162,9 +244,4 @@ def _headlines(result: JobResult) -> list[Headline]:
 
 
 def _blocked(benchmark: Benchmark) -> str:
-    def words(gate: Gate) -> str:
-        if gate.is_limit:
-            return f"outside its limit on {gate.name}"
-        return f"worse than the base in {gate.metric}" if gate.metric else "slower than the base"
-
-    return listed(words(gate) for gate in benchmark.gates if gate.blocks)
+    return listed(dict.fromkeys(why_tripped(gate) for gate in benchmark.gates if gate.blocks))

@@ -17,7 +17,7 @@ FIGURES.history = ({ commits, spans, units }, width, section) => {
     x,
     y,
     line: { color: colour("line") },
-    marker: { color: colour("link"), size: commits.length > 60 ? 6 : 9 },
+    marker: { color: commits.map(({ blocked }) => colour(blocked ? "bad" : "link")), size: commits.length > 60 ? 6 : 9 },
     customdata: commits.map((commit) => `../commits/${commit.sha}.html`),
     hovertext: commits.map(describe),
     hoverinfo: "text",

@@ -3,7 +3,7 @@ import re
 import onnx
 
 from runner.config.home import Home
-from runner.results.benchmark import Counts, Metric
+from runner.results.benchmark import Counts, FormerName, Metric
 from runner.results.comparison import Comparison, Gate
 from runner.results.run import Base, Commit, Event, JobResult
 from runner.service.publishing import publish
@@ -62,6 +62,21 @@ def test_every_commit_of_a_long_history_is_on_a_page_that_the_latest_links_to(da
     assert (len(commits[0]), len(parts), len(commits[1] | commits[2])) == (100, 2, 120)
 
 
+def test_a_rename_in_a_long_history_rewrites_no_older_page_and_all_can_be_reached(daisy):
+    folder = daisy.home / "site/repositories/p/history"
+    with Store(Home(daisy.home)) as store:
+        record(store, [1] * 110, first_depth=150)
+        publish(store)
+        [older] = folder.glob("main-b-*-2.html")
+        written = older.stat().st_mtime_ns
+        record(store, [1], first_depth=260, name="c", formerly=FormerName("w.yml", "b"))
+        publish(store)
+    [latest] = folder.glob(f"main-c-{'?' * 12}.html")
+    parts = [folder / name for name in re.findall(r'history/([^"]+)"', latest.read_text())]
+    commits = {sha for part in parts for sha in re.findall(r"commits/(\w+)", part.read_text())}
+    assert (len(commits), parts[0], older.stat().st_mtime_ns) == (111, older, written)
+
+
 def test_an_estimate_is_marked_wherever_it_is_listed_and_the_history_tells_of_a_tripped_gate(daisy):
     counts = Counts(unit="instructions", source="emulator", hertz=1e6, target="m7")
     gate = Gate(name="memory", value=2, unit="B", max=1, tripped=True)
@@ -71,7 +86,7 @@ def test_an_estimate_is_marked_wherever_it_is_listed_and_the_history_tells_of_a_
     site = daisy.home / "site/repositories/p"
     [history], [badge] = site.glob(f"history/main-b-{'?' * 12}.html"), site.glob("badges/*")
     assert ["est. 10.0 ms" in page.read_text() for page in (site / "index.html", history, badge)] == [True] * 3
-    assert "the gate on memory tripped" in history.read_text()
+    assert "outside its limit on memory" in history.read_text()
 
 
 def test_the_waterfall_leads_to_the_new_layer(daisy, tmp_path, page):

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from runner.report.badge import Badge
 from runner.report.site import badge_path, render
 from runner.results.record import UNFINISHED
+from runner.service.tips import Tips
 from runner.service.web.context import Context
 from runner.service.web.replies import document, page
 
@@ -53,9 +54,9 @@ class Pages:
     def badge(self, request: Request) -> Response:
         """Of the default branch, and of the partition and workflow measured last, unless the query names others."""
         name, benchmark, asked = request.path_params["name"], request.path_params["benchmark"], request.query_params
-        repository = self._store.repositories.find(name)
-        branch = asked.get("branch") or (repository and repository.default_branch)
-        for series in self._store.history.series(name):
+        branch = asked.get("branch") or Tips(self._store, name, self._store.repositories.find(name)).default_branch()
+        known = self._store.history.series(name)
+        for series in (*known, *(former for each in known for former in each.former)):
             file = self._store.home.site / badge_path(series)
             if (
                 (series.benchmark, series.branch) == (benchmark, branch or series.branch)

@@ -1,0 +1,131 @@
+"""Where a repository's branches and pull requests are now, and which runs tell how they fare."""
+
+import functools
+from pathlib import Path
+
+from runner.forges.registry import PLAIN
+from runner.report.listing import Tip
+from runner.results.run import Repository, Run
+from runner.store.access import Access
+from runner.store.mirror import HEADS, Mirror
+from runner.store.store import Store
+
+RECENT_PULL_REQUESTS = 30
+RECENT_SCHEDULED_RUNS = 10
+
+
+class Tips:
+    """A poll tells where each ref is. For a repository that was never polled, its runs do."""
+
+    def __init__(self, store: Store, name: str, watched: Repository | None, *, with_tries: bool = True) -> None:
+        """Without `with_tries`, the only manual runs that count are those of a backfill."""
+        self._store, self._name, self._with_tries = store, name, with_tries
+        self._watched = watched
+        self._is_polled = bool(watched and watched.polled)
+        self._last_watched = functools.cache(functools.partial(store.runs.last_of_each_workflow, name, which="watched"))
+
+    def default_branch(self) -> str | None:
+        if self._watched and self._watched.default_branch:
+            return self._watched.default_branch
+        runs = self._store.runs
+        if usual := next((each for each in ("main", "master") if runs.has_ref(self._name, HEADS + each)), None):
+            return usual
+        for event in (run.info.event for run in reversed(runs.on_pages(self._name, 1, 1))):
+            if event.is_watched and (event.target or event.ref.startswith(HEADS)):
+                return event.target or event.ref_name  # A first poll begins with the default branch.
+        return None
+
+    def of_default_branch(self) -> Tip | None:
+        branch = self.default_branch()
+        return self.of_branch(branch) if branch else None
+
+    def of_branch(self, branch: str) -> Tip | None:
+        """A workflow that the tip did not run, for its path filter or its schedule, is told by its last run."""
+        ref = HEADS + branch
+        if (sha := self._sha(ref)) is None:
+            return None
+        runs = [run for run in self._on_page(sha) if run.info.event.ref == ref or not run.info.event.is_watched]
+        watched = [run for run in runs if run.info.event.is_watched]
+        ran = {(run.info.workflow, run.info.event.kind) for run in watched if run.status != "skipped"}
+        for workflow in sorted({run.info.workflow for run in watched if run.status == "skipped"}):
+            if (workflow, "push") not in ran:
+                runs += self._again(self._store.runs.last(self._name, ref, workflow, "pushed", 1))
+        for workflow in self._scheduled(branch):
+            if not ran & {(workflow, "push"), (workflow, "schedule")}:
+                runs += self._last_scheduled(branch, sha, workflow, runs)
+        return Tip(branch, sha, runs)
+
+    def of_pull_requests(self, listed: list[Run]) -> list[Tip]:
+        """The open ones that had a run, and those of the `listed` runs. Without an API, recent ones count as open."""
+        store, name = self._store, self._name
+        if self._is_polled and self._watched and self._watched.forge != PLAIN:
+            pulls = store.repositories.pull_requests(name).values()
+            refs = {pull.number: pull.ref for pull in pulls if store.runs.has_ref(name, pull.ref)}
+        else:
+            refs, listed = {}, [*listed, *store.runs.of_recent_pull_requests(name, RECENT_PULL_REQUESTS)]
+        newest_last = (run.info.event for run in sorted(listed, key=lambda run: run.info.id))
+        refs |= {event.pull_request: event.ref for event in newest_last if event.pull_request is not None}
+        tips = []
+        for number, ref in sorted(refs.items(), reverse=True):
+            if sha := self._sha(ref):
+                runs = [run for run in self._on_page(sha) if run.info.event.pull_request == number]
+                tips.append(Tip(f"#{number}", sha, runs))
+        return tips
+
+    def _sha(self, ref: str) -> str | None:
+        store, name = self._store, self._name
+        if self._is_polled and (sha := store.repositories.tip(name, ref)):
+            return sha
+        last = self._last_watched(ref)
+        if not last and self._with_tries:
+            last = store.runs.last_of_each_workflow(name, ref, which="tried")
+        if last:
+            return last[0].page
+        if (backfilled := store.runs.furthest_backfilled(name, ref)) is None:
+            return None
+        charted = store.history.on_branch(name, ref.removeprefix(HEADS))
+        points = [(point.depth, point.sha) for series in charted for point in store.history.latest(series, 1)]
+        return max([backfilled, *points], key=lambda commit: commit[0])[1]
+
+    def _on_page(self, sha: str) -> list[Run]:
+        runs = [run for run in self._store.runs.on_page(self._name, sha) if not run.replaced]
+        return [run for run in runs if self._with_tries or not _is_a_try(run)]
+
+    def _again(self, runs: list[Run]) -> list[Run]:
+        """Each run, or the retry that replaced it."""
+
+        def work(run: Run) -> tuple[object, ...]:
+            return run.info.workflow, run.info.event.kind, run.info.event.ref, run.info.event.is_watched
+
+        return [other for run in runs for other in self._on_page(run.page) if work(other) == work(run)]
+
+    def _scheduled(self, branch: str) -> list[str]:
+        """The workflows that run on it by the clock."""
+        if not self._is_polled:
+            return [
+                run.info.workflow for run in self._last_watched(HEADS + branch) if run.info.event.kind == "schedule"
+            ]
+        is_default = branch == self.default_branch()
+        return [schedule.workflow for schedule in self._store.schedules.of(self._name)] if is_default else []
+
+    def _last_scheduled(self, branch: str, tip: str, workflow: str, known: list[Run]) -> list[Run]:
+        """Nothing, if one of the `known` runs has measured a later push."""
+        pushes = (run for run in known if run.info.workflow == workflow and run.info.event.kind == "push")
+        least = max((run.info.event.commit.depth for run in pushes if run.status != "skipped"), default=0)
+        runs = self._store.runs.last(self._name, HEADS + branch, workflow, "scheduled", RECENT_SCHEDULED_RUNS)
+        runs = [run for run in runs if run.info.event.commit.depth >= least]
+        if self._watched and runs:
+            folder = self._store.mirror(self._watched).git.folder
+            dropped = _dropped(folder, branch, tip, tuple(run.page for run in runs))
+            runs = [run for run in runs if run.page not in dropped]
+        return self._again(runs[:1])
+
+
+def _is_a_try(run: Run) -> bool:
+    return run.info.event.kind == "manual" and run.info.event.purpose != "backfill"
+
+
+@functools.lru_cache(maxsize=1024)
+def _dropped(mirror: Path, branch: str, _tip: str, shas: tuple[str, ...]) -> set[str]:
+    """The index shows every repository, so git is asked only when one's tip or runs have changed."""
+    return Mirror(mirror, Access()).not_on(branch, list(shas))
