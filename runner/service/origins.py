@@ -58,7 +58,7 @@ def of_clone(store: Store, root: Path) -> Origin:
             f"A commit's workflows are those at the top of its repository, and {root} is below that. Give the top."
         )
     url = without_credentials(git.maybe("remote", "get-url", "origin") or str(root))  # Steps can read it.
-    return Origin(repository_name(store, root), git, folder, url, True, str(root))
+    return Origin(repository_name(store, root), git, folder, url, True, str(root), Access(clone=str(root)))
 
 
 def by_name_or_path(store: Store, given: str) -> Origin:

@@ -2,11 +2,14 @@
 
 import os
 import shlex
+from pathlib import Path
 
 from runner.addresses import is_web, split_remote
 from runner.config.credentials import from_environment
 from runner.results.record import Record
 from runner.results.run import Repository
+from runner.store.clone_access import clone_variables, over_the_web
+from runner.store.git import config_variables
 
 _HELPER = '!f() {{ test "$1" != get || printf "username={user}\\npassword=%s\\n" "$DAISY_GIT_TOKEN"; }}; f'
 
@@ -19,8 +22,12 @@ class Access(Record, kw_only=True):
     token_env: str | None = None
     ssh_key: str | None = None
     anonymous: bool = False
+    clone: str | None = None
+    """A folder whose own credentials are used instead. They are read when needed, so no record holds them."""
 
     def variables(self) -> dict[str, str]:
+        if self.clone:
+            return clone_variables(Path(self.clone))
         variables: dict[str, str] = {}
         settings = [("credential.helper", "")] if self.anonymous else []
         origin = split_remote(self.url)[0]
@@ -28,17 +35,13 @@ class Access(Record, kw_only=True):
             variables["DAISY_GIT_TOKEN"] = from_environment(self.token_env)
             # The empty helper switches off the user's own, which might store the token. Other hosts never get it.
             settings += [(f"credential.{origin}.helper", each) for each in ("", _HELPER.format(user=self.user))]
-            if is_web(self.url) and not self.ssh_key:  # Submodules are often named by their SSH address.
-                host = origin.partition("://")[2].partition(":")[0]
-                settings += [(f"url.{origin}/.insteadOf", each) for each in (f"git@{host}:", f"ssh://git@{host}/")]
+            if is_web(self.url) and not self.ssh_key:
+                settings += over_the_web(origin)
         if self.ssh_key or self.anonymous:
             key = f"-i {shlex.quote(self.ssh_key)}" if self.ssh_key else "-o PubkeyAuthentication=no"
             ssh = os.environ.get("GIT_SSH_COMMAND", "ssh")
             variables["GIT_SSH_COMMAND"] = f"{ssh} {key} -o IdentitiesOnly=yes -o BatchMode=yes"
-        first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-        for number, (name, value) in enumerate(settings, start=first):
-            variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
-        return variables | {"GIT_CONFIG_COUNT": str(first + len(settings))}
+        return variables | config_variables(settings)
 
 
 def access_to(repository: Repository) -> Access:

@@ -2,13 +2,14 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from runner.deadline import Deadline
 from runner.errors import DaisyError
-from runner.files import remove_tree
+from runner.files import as_text, remove_tree
 from runner.probe.host.shelf import Entry, build_tree
 from runner.results.record import Record
 from runner.store.access import Access
@@ -42,6 +43,10 @@ class ShelvedTree(Record, tag=True, kw_only=True):
 
 Source = CommitSource | WorkingTree | ShelvedTree
 _SIDE_FILES = (".bin", ".data", ".weights", "_data")
+_POINTER, _MAX_POINTER_BYTES = b"version https://git-lfs", 1024
+_PATHS_PER_COMMAND = 200
+# With no folder for hooks, Git LFS installs none in the user's clone.
+_WITH_LFS = ("filter.lfs.process=git-lfs filter-process", "filter.lfs.required=true", f"core.hooksPath={os.devnull}")
 
 
 def check_out(source: Source, folder: Path, deadline: Deadline, *, leave_out: Path, travels: bool = False) -> list[str]:
@@ -62,7 +67,8 @@ def check_out(source: Source, folder: Path, deadline: Deadline, *, leave_out: Pa
             _take_unpushed_submodules(git, Path(source.git_folder))
         rule = f"protocol.file.allow={'always' if source.local_submodules else 'never'}"
         _step("fetch the submodules", git, "-c", rule, "submodule", "--quiet", "update", "--init", "--recursive")
-    return _fetch_large_files(git, source)
+    _fetch_large_files(git, source)
+    return []
 
 
 def working_files(folder: Path) -> Iterator[str]:
@@ -121,13 +127,33 @@ def _copy_with_unpushed(git: Git, git_folder: Path, submodule: str, sha: str) ->
     return None
 
 
-def _fetch_large_files(git: Git, source: CommitSource) -> list[str]:
-    submodules = git.text("submodule", "--quiet", "foreach", "--recursive", 'echo "$displaypath"').splitlines()
-    for part in (replace(git, folder=git.folder / name) for name in (".", *submodules)):
-        if not part.output("ls-files", ":(attr:filter=lfs)"):
+def _repositories(git: Git) -> list[str]:
+    """The folder itself and the submodules that are checked out in it."""
+    found = git.maybe("submodule", "--quiet", "foreach", "--recursive", 'echo "$displaypath"') or ""
+    return [".", *(name for name in found.splitlines() if not name.startswith("../"))]
+
+
+def _pointers(git: Git) -> list[str]:
+    """The Git LFS files that are only pointers. Raises if git-lfs is missing: a pointer must not be measured."""
+
+    def is_pointer(file: Path) -> bool:
+        is_small = file.is_file() and not file.is_symlink() and file.stat().st_size < _MAX_POINTER_BYTES
+        return is_small and file.read_bytes().startswith(_POINTER)
+
+    tracked = dict.fromkeys(git.names("ls-files", "-z", ":(attr:filter=lfs)"))
+    pointers = [name for name in tracked if is_pointer(git.folder / name)]
+    if pointers and git.maybe("lfs", "version") is None:
+        raise DaisyError(
+            f"{as_text(pointers[0])} is in Git LFS, and git-lfs is not installed. Install it, for example "
+            '"sudo apt-get install git-lfs".'
+        )
+    return pointers
+
+
+def _fetch_large_files(git: Git, source: CommitSource) -> None:
+    for part in (replace(git, folder=git.folder / name) for name in _repositories(git)):
+        if not _pointers(part):
             continue
-        if part.maybe("lfs", "version") is None:
-            return ["The repository uses Git LFS, and git-lfs is not installed: those files are only pointers."]
         part.text("lfs", "install", "--local", "--skip-repo")
         # The source keeps the downloads. Setting lfs.storage instead would also redirect a local remote's.
         cache, link = Path(source.git_folder, "lfs"), Path(part.text("rev-parse", "--absolute-git-dir"), "lfs")
@@ -136,7 +162,23 @@ def _fetch_large_files(git: Git, source: CommitSource) -> list[str]:
         link.symlink_to(cache)
         _step("fetch the Git LFS files", part, "lfs", "pull")
         link.unlink()
-    return []
+
+
+def _replace_pointers(clone: Git, copy: Path) -> None:
+    """Put the real files into the copy of a working tree that was checked out without Git LFS, as in most CI jobs."""
+    if clone.maybe("rev-parse", "--is-inside-work-tree") != "true":
+        return
+    for name in _repositories(clone):
+        part = Git(clone.folder / name, clone.deadline, {"GIT_LFS_SKIP_SMUDGE": "0"}, _WITH_LFS)
+        pointers = _pointers(part)
+        # git puts the prefix before paths from the repository's top, which a working tree may lie below.
+        below = part.text("rev-parse", "--show-prefix")
+        with tempfile.TemporaryDirectory(dir=copy.parent) as fetched:
+            for start in range(0, len(pointers), _PATHS_PER_COMMAND):
+                paths = pointers[start : start + _PATHS_PER_COMMAND]
+                _step("fetch the Git LFS files", part, "checkout-index", f"--prefix={fetched}/", "--", *paths)
+            for path in pointers:
+                Path(fetched, below, path).replace(copy / name / path)
 
 
 def _copy_working_tree(source: WorkingTree, git: Git, leave_out: Path) -> list[str]:
@@ -152,6 +194,7 @@ def _copy_working_tree(source: WorkingTree, git: Git, leave_out: Path) -> list[s
         git.text("init", "--quiet")
         _fetch(git, str(root), head.sha)
         git.text("reset", "--quiet", "FETCH_HEAD")
+    _replace_pointers(Git(root, git.deadline), git.folder)
     return [f"{name} is ignored by git: it is here, but a pushed commit will not have it." for name in source.ignored]
 
 

@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,6 +25,8 @@ _WITH_LIFELINE = (
     'exec 3<&0 </dev/null; { read -r _ <&3; kill -s TERM 0; } >/dev/null 2>&1 & "$@" 3<&-; status=$?; '
     "kill $!; wait $! 2>/dev/null; exit $status"
 )
+
+Setting = tuple[str, str]
 
 
 class GitError(DaisyError):
@@ -116,7 +119,16 @@ def answer_within(seconds: float, cancelled: Callable[[], bool] = lambda: False)
     return Deadline(seconds, f"no answer within {seconds} s", cancelled)
 
 
+def config_variables(settings: Sequence[Setting]) -> dict[str, str]:
+    """The variables that add these settings to those in our own environment."""
+    first, variables = int(os.environ.get("GIT_CONFIG_COUNT") or 0), {}
+    for number, (name, value) in enumerate(settings, start=first):
+        variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables | {"GIT_CONFIG_COUNT": str(first + len(settings))}
+
+
 def _reason(errors: str) -> str:
+    errors = re.sub(r"(https?://)[^/\s]*@", r"\1", errors)  # Git LFS quotes a URL with its password.
     lines = [line.strip() for line in errors.splitlines() if line.strip()]
     last = next((index for index, line in enumerate(lines) if line.startswith("fatal:")), len(lines) - 1)
     return " ".join(line.removeprefix("fatal: ") for line in lines[max(0, last - 2) : last + 1])[:600] or "git failed"

@@ -1,3 +1,11 @@
+import os
+
+import pytest
+
+from runner.deadline import Deadline
+from runner.errors import DaisyError
+from runner.store.checkout import CommitSource, WorkingTree, check_out
+from tests.support import needs
 from tests.support.driving import Project
 
 
@@ -37,3 +45,42 @@ def test_unpushed_submodule_commits_are_found_in_a_linked_worktree(daisy, projec
         project.git("-C", str(folder), "commit", "-qam", "change")
     [run] = daisy.json("run", linked, "--ref", "HEAD")["runs"]
     assert "only in the worktree" in daisy.log(run["id"])
+
+
+@pytest.fixture
+def with_pointer(project, tmp_path):
+    """A clone in which a Git LFS file is only a pointer."""
+    needs.program("git-lfs")
+    project.git("lfs", "install", "--local")
+    project.git("lfs", "track", "*.bin")
+    project.write("models/weights.bin", "weights")
+    project.push()
+    project.git("clone", "-q", project.remote.as_uri(), str(tmp_path / "clone"))
+    return tmp_path / "clone"
+
+
+def checked_out(source, folder):
+    folder.mkdir()
+    check_out(source, folder, Deadline(60, "too slow"), leave_out=folder)
+    return folder
+
+
+@pytest.mark.parametrize("below", [".", "models"])
+def test_a_working_trees_pointer_is_fetched_into_the_copy_alone(with_pointer, tmp_path, below):
+    copy = checked_out(WorkingTree(folder=str(with_pointer / below)), tmp_path / "copy")
+    assert [file.read_text() for file in copy.rglob("*.bin")] == ["weights"]
+    assert (with_pointer / "models/weights.bin").read_text().startswith("version ")
+    assert not (with_pointer / ".git/hooks/pre-push").exists()
+
+
+def test_without_git_lfs_a_pointer_is_an_error_and_a_real_file_is_not(with_pointer, tmp_path, monkeypatch):
+    (tmp_path / "git-lfs").write_text("#!/bin/sh\nexit 127\n")
+    (tmp_path / "git-lfs").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    tree = WorkingTree(folder=str(with_pointer))
+    commit = CommitSource(git_folder=str(with_pointer / ".git"), sha="HEAD", url="unused", local_submodules=False)
+    for name, source in (("tree", tree), ("commit", commit)):
+        with pytest.raises(DaisyError, match=r"models/weights\.bin is in Git LFS, and git-lfs is not installed"):
+            checked_out(source, tmp_path / name)
+    (with_pointer / "models/weights.bin").write_text("edited")
+    assert (checked_out(tree, tmp_path / "copy") / "models/weights.bin").read_text() == "edited"
