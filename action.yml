@@ -10,6 +10,9 @@ inputs:
   python:
     description: The Python to install into a virtual environment with, 3.11 or later.
     default: python3
+  token:
+    description: Reads a pull request's labels in a merge queue and after a push. Benchmarks do not see it.
+    default: ${{ github.token }}
 outputs:
   site:
     description: The folder with the HTML reports, also after a failure.
@@ -30,6 +33,7 @@ runs:
       env:
         WORKFLOWS: ${{ inputs.path }}
         DATA: ${{ inputs.data }}
+        GITHUB_TOKEN: ${{ inputs.token }}
       run: |
         export DAISY_HOME="${DAISY_HOME:-$RUNNER_TEMP/daisy-home}"
         echo "site=$DAISY_HOME/site" >> "$GITHUB_OUTPUT"

@@ -1,14 +1,17 @@
 """What GitHub Actions and GitLab CI tell a job about its event."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 
+from runner.addresses import is_web, split_remote
 from runner.errors import InputError
 from runner.results.record import Record
-from runner.results.run import EventKind
+from runner.results.run import Commit, Event, EventKind
+from runner.service.ci_labels import Label, github_labels, gitlab_labels
+from runner.store.git import Git
 from runner.store.mirror import HEADS
 
 
@@ -17,27 +20,37 @@ class Ci:
     name: str
     kind: EventKind
     ref: str
-    workspace: str | None
     summary: Path | None
     before: str | None = None
     pull_request: int | None = None
     target: str | None = None
     target_sha: str | None = None
-    """A commit of the target that has the merge base in its history. The clone's remote may be a fork without it."""
+    """A commit of the target that has the merge base in its history, and is in the head's. It need not be the tip."""
+    target_remote: str = "origin"
+    """Where the target is: a URL, if the clone is of a fork."""
     labels: tuple[str, ...] = ()
+
+
+class _Repository(Record):
+    full_name: str = ""
+    clone_url: str | None = None
 
 
 class _End(Record):
     ref: str | None = None
+    repo: _Repository | None = None
 
 
 class _Pull(Record):
     number: int | None = None
+    head: _End | None = None
     base: _End | None = None
+    labels: list[Label] = []
 
 
 class _MergeGroup(Record):
     base_sha: str
+    base_ref: str = ""
 
 
 class _Payload(Record):
@@ -49,51 +62,87 @@ class _Payload(Record):
 
 def detect(env: Mapping[str, str], root: Path) -> Ci | None:
     """None also when `root` is not what the job checked out, since the event is then not about it."""
-    found = None
     if env.get("GITHUB_ACTIONS") == "true":
-        found = _github(env)
-    elif env.get("GITLAB_CI") == "true":
-        found = _gitlab(env)
-    return found if found and root.is_relative_to(Path(found.workspace or root).resolve()) else None
+        return _github(env, root) if _is_within(root, env.get("GITHUB_WORKSPACE")) else None
+    if env.get("GITLAB_CI") == "true":
+        return _gitlab(env) if _is_within(root, env.get("CI_PROJECT_DIR")) else None
+    return None
 
 
-def _github(env: Mapping[str, str]) -> Ci:
+def _is_within(root: Path, workspace: str | None) -> bool:
+    return root.is_relative_to(Path(workspace or root).resolve())
+
+
+def _github(env: Mapping[str, str], root: Path) -> Ci:
     payload, event = _Payload(), env.get("GITHUB_EVENT_NAME", "")
     if path := env.get("GITHUB_EVENT_PATH"):
         try:
             payload = msgspec.json.decode(Path(path).read_bytes(), type=_Payload)
         except (OSError, msgspec.MsgspecError) as error:
             raise InputError(f"GITHUB_EVENT_PATH: {path} cannot be read ({error}). Give --ref and --base.") from None
-    pull = payload.pull_request or _Pull()
     kinds: dict[str, EventKind] = {"push": "push", "merge_group": "push", "schedule": "schedule"}
-    is_pull = event.startswith("pull_request")
-    return Ci(
+    ci = Ci(
         name="GitHub Actions",
-        kind="pull_request" if is_pull else kinds.get(event, "manual"),
+        kind=kinds.get(event, "manual"),
         ref=env.get("GITHUB_REF", ""),
-        workspace=env.get("GITHUB_WORKSPACE"),
         summary=Path(summary) if (summary := env.get("GITHUB_STEP_SUMMARY")) else None,
-        before=_commit(payload.merge_group.base_sha if payload.merge_group else payload.before),
-        pull_request=(pull.number or payload.number) if is_pull else None,
-        target=(env.get("GITHUB_BASE_REF") or (pull.base.ref if pull.base else None)) if is_pull else None,
+        before=_commit(payload.before),
     )
+    if event.startswith("pull_request"):
+        pull = payload.pull_request or _Pull()
+        return replace(
+            ci,
+            kind="pull_request",
+            pull_request=pull.number or payload.number,
+            target=env.get("GITHUB_BASE_REF") or (pull.base.ref if pull.base else None),
+            target_remote=_github_target_remote(pull, root),
+            labels=tuple(label.name for label in pull.labels),
+        )
+    if ci.kind != "push":
+        return ci
+    entry = Event(kind="push", repository="", commit=Commit(sha=""), ref=ci.ref).merge_queue
+    if entry:
+        ci = replace(ci, target=entry.target, before=entry.base or ci.before)
+    if group := payload.merge_group:
+        ci = replace(ci, target=group.base_ref.removeprefix(HEADS) or ci.target, before=_commit(group.base_sha))
+    return replace(ci, labels=github_labels(env, entry.pull_request if entry else None))
+
+
+def _github_target_remote(pull: _Pull, root: Path) -> str:
+    """The job checks out the target's repository, unless its workflow asks for the fork."""
+    head, base = (end.repo if end else None for end in (pull.head, pull.base))
+    if not (head and base and base.clone_url) or head == base:
+        return "origin"
+    cloned = split_remote(Git(root).maybe("remote", "get-url", "origin") or "")[1]
+    return base.clone_url if cloned.lower() == head.full_name.lower() else "origin"
 
 
 def _gitlab(env: Mapping[str, str]) -> Ci:
     number, tag = env.get("CI_MERGE_REQUEST_IID", ""), env.get("CI_COMMIT_TAG")
     kinds: dict[str, EventKind] = {"push": "push", "schedule": "schedule"}
+    kind: EventKind = "pull_request" if number else kinds.get(env.get("CI_PIPELINE_SOURCE", "push"), "manual")
     ref = f"refs/tags/{tag}" if tag else HEADS + (env.get("CI_COMMIT_BRANCH") or env.get("CI_COMMIT_REF_NAME", ""))
+    labels = tuple(filter(None, env.get("CI_MERGE_REQUEST_LABELS", "").split(",")))
     return Ci(
         name="GitLab CI",
-        kind="pull_request" if number else kinds.get(env.get("CI_PIPELINE_SOURCE", "push"), "manual"),
+        kind=kind,
         ref=f"refs/merge-requests/{number}/head" if number else ref,
-        workspace=env.get("CI_PROJECT_DIR"),
         summary=Path(env.get("CI_PROJECT_DIR", ""), "daisy-summary.md"),  # It has no summary but an artifact.
         before=_commit(env.get("CI_COMMIT_BEFORE_SHA")),
         pull_request=int(number) if number.isdecimal() else None,
         target=env.get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME"),
         target_sha=_commit(env.get("CI_MERGE_REQUEST_TARGET_BRANCH_SHA") or env.get("CI_MERGE_REQUEST_DIFF_BASE_SHA")),
+        target_remote=_gitlab_target_remote(env),
+        labels=gitlab_labels(env) if kind == "push" else labels,
     )
+
+
+def _gitlab_target_remote(env: Mapping[str, str]) -> str:
+    """A fork's merge request usually runs in the fork."""
+    project = env.get("CI_MERGE_REQUEST_PROJECT_URL")
+    if not project or project == env.get("CI_PROJECT_URL"):
+        return "origin"
+    return f"{project.removesuffix('.git')}.git" if is_web(project) else project
 
 
 def _commit(sha: str | None) -> str | None:

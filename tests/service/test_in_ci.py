@@ -1,6 +1,5 @@
 """`daisy run` in a CI job's shallow clone, and the files that are shipped for that and for a server."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -10,7 +9,13 @@ from pathlib import Path
 import pytest
 import yaml
 
+from runner.errors import DaisyError
+from runner.results.run import Event
+from runner.service.ci import detect
+from runner.service.deepening import MIN_ANCESTORS, base_in_ci, target_tip
+from runner.store.git import Git
 from tests.support import needs
+from tests.support.ci_jobs import github, merge_request
 from tests.support.needs import ROOT
 
 
@@ -18,10 +23,11 @@ from tests.support.needs import ROOT
 def forked_at(project):
     """Where "topic" left main. Both have moved on, further than a first deepening reaches."""
     project.workflow({"noop": {"command": "git remote -v", "gate": False}})
-    sha = project.push()
+    for number in range(40):
+        sha = project.commit(f"shared {number}")
     for branch in ("main", "topic"):
         project.git("checkout", "-q", "-B", branch, sha)
-        for number in range(24):
+        for number in range(36):
             project.git("commit", "-q", "--allow-empty", "-m", f"{branch} {number}")
         project.push(branch)
     return sha
@@ -33,24 +39,13 @@ def shallow_clone(project, branch):
     return clone
 
 
-def github(tmp_path, event, payload, **more):
-    (tmp_path / "event.json").write_text(json.dumps(payload))
-    places = {"EVENT_PATH": "event.json", "WORKSPACE": "clone", "STEP_SUMMARY": "summary.md", "OUTPUT": "output"}
-    given = {"ACTIONS": "true", "EVENT_NAME": event, **more} | {
-        key: str(tmp_path / name) for key, name in places.items()
-    }
-    return {f"GITHUB_{key}": value for key, value in given.items()}
-
-
 @pytest.mark.parametrize("system", ["github", "gitlab"])
 def test_a_pull_request_is_set_against_its_merge_base(daisy, project, forked_at, tmp_path, system):
     clone = shallow_clone(project, "topic")
     if system == "github":
         daisy.env = github(tmp_path, "pull_request", {"pull_request": {"number": 5}}, BASE_REF="main")
     else:
-        request = {"IID": "5", "TARGET_BRANCH_NAME": "main", "DIFF_BASE_SHA": forked_at, "TARGET_BRANCH_SHA": ""}
-        daisy.env = {"GITLAB_CI": "true", "CI_PROJECT_DIR": str(clone)}
-        daisy.env |= {f"CI_MERGE_REQUEST_{key}": value for key, value in request.items()}
+        daisy.env = merge_request(tmp_path, DIFF_BASE_SHA=forked_at)
     [run] = daisy.json("run", cwd=clone)["runs"]
     assert (run["event"], run["pull_request"], run["jobs"][0]["base"]["commit"]["sha"]) == (
         "pull_request",
@@ -61,10 +56,52 @@ def test_a_pull_request_is_set_against_its_merge_base(daisy, project, forked_at,
     assert f"against {forked_at[:10]}" in summary.read_text()
 
 
+def base_and_tip(clone, env):
+    """Each must have its ancestors in the clone."""
+    git, ci = Git(clone), detect(env, clone)
+    event = Event(kind=ci.kind, repository="", commit=git.commit("HEAD"), before=ci.before, target=ci.target)
+    found = base_in_ci(git, event, ci).commit.sha, target_tip(git, event, ci)
+    assert all(git.commit(f"{sha}~{MIN_ANCESTORS}") for sha in found if sha)
+    return found
+
+
+@pytest.mark.parametrize("system", ["github", "gitlab"])
+@pytest.mark.parametrize("is_fork", [False, True])
+def test_the_targets_newest_tip_is_fetched_also_into_a_reused_clone(project, forked_at, tmp_path, system, is_fork):
+    clone, target = shallow_clone(project, "topic"), project.remote.as_uri()
+    project.git("-C", str(clone), "update-ref", "refs/remotes/origin/main", "HEAD")
+    if is_fork:
+        project.git("clone", "-q", "--bare", "--single-branch", "--branch=topic", target, str(tmp_path / "fork.git"))
+        project.git("-C", str(clone), "remote", "set-url", "origin", (tmp_path / "fork.git").as_uri())
+    if system == "github":
+        head = {"repo": {"full_name": str(tmp_path / "fork").strip("/")}}
+        base = {"ref": "main", "repo": {"full_name": "team/models", "clone_url": target}}
+        env = github(tmp_path, "pull_request", {"pull_request": {"number": 5, "head": head, "base": base}})
+    else:
+        env = merge_request(tmp_path, DIFF_BASE_SHA=forked_at, PROJECT_URL=target if is_fork else "")
+    assert base_and_tip(clone, env) == (forked_at, project.git("rev-parse", "main"))
+    project.git("checkout", "-q", "main")
+    newer = project.push()
+    assert base_and_tip(clone, env) == (forked_at, newer)
+    project.remote.rename(tmp_path / "moved")
+    with pytest.raises(DaisyError, match='Could not fetch the target branch "main"'):
+        base_and_tip(clone, env)
+
+
+def test_a_merge_queues_entry_is_set_against_the_one_ahead_and_a_push_has_no_target(project, forked_at, tmp_path):
+    project.git("checkout", "-q", "main")
+    tip, ahead = project.git("rev-parse", "main"), project.commit()
+    queued = f"gh-readonly-queue/main/pr-5-{ahead}"
+    project.push(queued)
+    clone = shallow_clone(project, queued)
+    assert base_and_tip(clone, github(tmp_path, "push", {}, REF=f"refs/heads/{queued}")) == (ahead, tip)
+    assert base_and_tip(clone, github(tmp_path, "push", {"before": tip}, REF="refs/heads/other")) == (tip, None)
+
+
 def test_a_base_that_cannot_be_fetched_is_an_error_and_no_step_sees_the_jobs_token(daisy, project, forked_at, tmp_path):
     clone = shallow_clone(project, "topic")
     daisy.env = github(tmp_path, "pull_request", {"number": 5}, BASE_REF="gone")
-    assert "fetch-depth: 0" in daisy("run", cwd=clone, status=1).stderr
+    assert 'Could not fetch the target branch "gone"' in daisy("run", cwd=clone, status=1).stderr
     project.git("-C", str(clone), "remote", "set-url", "origin", "https://ci:job-token@example.invalid/a.git")
     daisy("run", "--ref", "HEAD", cwd=clone)
     assert "https://example.invalid/a.git" in daisy.log(1)
