@@ -121,10 +121,11 @@ def answer_within(seconds: float, cancelled: Callable[[], bool] = lambda: False)
 
 def config_variables(settings: Sequence[Setting]) -> dict[str, str]:
     """The variables that add these settings to those in our own environment."""
-    first, variables = int(os.environ.get("GIT_CONFIG_COUNT") or 0), {}
+    first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    variables = {"GIT_CONFIG_COUNT": str(first + len(settings))}
     for number, (name, value) in enumerate(settings, start=first):
         variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
-    return variables | {"GIT_CONFIG_COUNT": str(first + len(settings))}
+    return variables
 
 
 def _reason(errors: str) -> str:
