@@ -19,9 +19,8 @@ OTHER = ".daisy/other.yml"
 
 @pytest.fixture
 def ledger(daisy, project):
-    made = Ledger(daisy.home, project)
-    yield made
-    made.store.close()
+    with Ledger(daisy.home, project) as made:
+        yield made
 
 
 def untimed(status, **fields):

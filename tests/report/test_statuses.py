@@ -20,9 +20,8 @@ FIRST_PAGE = "repositories/p/index.html"
 
 @pytest.fixture
 def ledger(daisy, project):
-    made = Ledger(daisy.home, project)
-    yield made
-    made.store.close()
+    with Ledger(daisy.home, project) as made:
+        yield made
 
 
 def pull_requests(ledger):

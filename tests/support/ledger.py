@@ -31,8 +31,11 @@ class Ledger:
         self.store = Store(self.home)
         project.workflow()
 
-    def watch(self):
-        self.store.repositories.add(Repository(name="p", url=str(self.project.remote)))
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.store.close()
 
     def push(self, message, *refs, **result):
         """A commit whose runs all end with that result."""
@@ -46,8 +49,7 @@ class Ledger:
         self.poll(**result)
 
     def poll(self, by_workflow=None, pending=False, **result):
-        if not self.store.repositories.find("p"):
-            self.watch()
+        self.store.repositories.add(Repository(name="p", url=str(self.project.remote)))
         assert poll(self.store, Settings, "p", lambda: False, lambda: False).error is None
         for run in [] if pending else reversed(self.store.runs.unfinished()):
             self._finish(run.info.id, **(by_workflow or {}).get(run.info.workflow, result))
