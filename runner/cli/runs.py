@@ -89,7 +89,7 @@ def accept(
     benchmark: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Default: all that block.")] = None,
     by: Annotated[str | None, typer.Option(metavar="NAME", help="Who decided. Default: your login.")] = None,
 ) -> None:
-    """Let a run pass although it is slower, or outside a limit."""
+    """Let a run pass although a gate blocks it. The push of the same commit passes too."""
     from runner.report.terminal import say
     from runner.service import accepting
 

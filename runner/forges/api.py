@@ -43,6 +43,14 @@ class ForgeError(DaisyError):
         return self.status in (400, 410, 413, 422)
 
 
+class NotAllowedError(ForgeError):
+    """The token's user may not do that there, however often it asks."""
+
+    @property
+    def is_final(self) -> bool:
+        return True
+
+
 class RateLimitedError(ForgeError):
     def __init__(self, host: str, until: float) -> None:
         moment = time.strftime("%H:%M:%S UTC", time.gmtime(until))

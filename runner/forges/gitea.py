@@ -8,6 +8,7 @@ from runner.forges.github import GitHub
 
 class Gitea(GitHub):
     api_path = "/api/v1"
+    has_merge_queue = False
     _scheme, _write_gap = "token", 0.0
     _open = "state=open&limit=50"
 

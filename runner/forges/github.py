@@ -1,14 +1,14 @@
 """GitHub and GitHub Enterprise Server."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
 from runner.config.credentials import from_environment
 from runner.forges import webhooks
 from runner.forges.api import Api, ForgeError, plain
 from runner.forges.comments import Posted, User, keep_one
-from runner.results.feedback import Comment, CommitStatus, PullRequest
+from runner.results.feedback import Comment, CommitStatus, PullRequest, has_accept_label
 from runner.results.record import Record, Status
 from runner.results.run import Repository
 
@@ -35,15 +35,21 @@ class _End(Record):
     repo: _Project | None = None
 
 
+class _Label(Record):
+    name: str
+
+
 class _Pull(Record):
     number: int
     head: _End
     base: _End
     draft: bool = False
+    labels: list[_Label] | None = None
 
 
 class GitHub:
     api_path = "/api/v3"
+    requires_by_name, has_merge_queue = True, True
     _scheme, _write_gap = "Bearer", 1.0
     _open = "state=open&sort=created&direction=desc&per_page=100"
 
@@ -65,9 +71,13 @@ class GitHub:
                 source=None if self._is_fork(pull) else pull.head.ref,
                 fork=self._is_fork(pull),
                 draft=pull.draft,
+                has_label=has_accept_label(label.name for label in pull.labels or []),
             )
             for pull in self._api.pages(f"{self._project}/pulls?{self._open}", _Pull)
         ]
+
+    def pipelines(self, pulls: Iterable[PullRequest]) -> dict[int, str]:
+        return {}
 
     def set_status(self, status: CommitStatus) -> None:
         document = {"state": _STATES[status.status], "context": plain(status.context, 255)}

@@ -1,7 +1,7 @@
 """A remote with no API: all that is known of its pull requests is their refs."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,6 +12,8 @@ _PULL_REF = re.compile(r"refs/(?:pull|merge-requests)/([0-9]{1,9})/head")
 
 
 class PlainGit:
+    requires_by_name, has_merge_queue = True, False
+
     def read_webhook(self, headers: Mapping[str, str], body: bytes, secret: str) -> webhooks.Delivery | None:
         """Whichever forge hosts it may send them."""
         readers = (webhooks.from_github, webhooks.from_gitea, webhooks.from_gitlab)
@@ -19,6 +21,9 @@ class PlainGit:
 
     def pull_requests(self) -> None:
         return None
+
+    def pipelines(self, pulls: Iterable[PullRequest]) -> dict[int, str]:
+        return {}
 
     def set_status(self, status: CommitStatus) -> None:
         """Plain git has nowhere to show one."""

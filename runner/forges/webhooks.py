@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from urllib.parse import unquote_to_bytes
 
 PROOFS = ("x-hub-signature-256", "x-gitea-signature", "x-forgejo-signature", "x-gitlab-token")
-_REASONS = {"push", "create", "delete", "pull_request", "ping", "Push Hook", "Tag Push Hook", "Merge Request Hook"}
+_REASONS = {
+    *("push", "create", "delete", "pull_request", "merge_group", "ping"),
+    *("Push Hook", "Tag Push Hook", "Merge Request Hook", "Pipeline Hook"),
+}
 
 
 @dataclass(frozen=True)

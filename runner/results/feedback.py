@@ -1,6 +1,14 @@
 """What a forge tells us, and what we tell it."""
 
+from collections.abc import Iterable
+
 from runner.results.record import Record, Status
+
+ACCEPT_LABEL = "daisy-accept"
+
+
+def has_accept_label(labels: Iterable[str]) -> bool:
+    return any(label.casefold() == ACCEPT_LABEL for label in labels)
 
 
 class PullRequest(Record, kw_only=True):
@@ -12,6 +20,10 @@ class PullRequest(Record, kw_only=True):
     fork: bool
     draft: bool = False
     open: bool = True
+    has_label: bool = False
+    """It has the label that accepts its runs."""
+    pipeline: str = ""
+    """Where statuses belong to a pipeline: a text that changes when they must be posted again."""
 
 
 class CommitStatus(Record, tag=True, kw_only=True):
@@ -21,6 +33,10 @@ class CommitStatus(Record, tag=True, kw_only=True):
     status: Status
     summary: str
     link: str | None
+    pull_request: int | None = None
+    """The one whose run it tells of."""
+    pipelines: dict[int, str] = {}
+    """`PullRequest.pipeline` of the commit's open pull requests. A new pipeline makes this a new message."""
 
 
 class Comment(Record, tag=True, kw_only=True):

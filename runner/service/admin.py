@@ -97,7 +97,7 @@ def retry(store: Store, settings: Settings, run_id: int) -> int:
         raise InputError(f'Run {run_id} came from "daisy {event.purpose or "run"}". Give that command again.')
     if run.status in UNFINISHED:
         raise InputError(f'Run {run_id} is still {run.status}. Wait for it, or "daisy runs cancel {run_id}".')
-    if pull := store.repositories.pull_requests(event.repository, [event.pull_request]).get(event.pull_request or 0):
+    if pull := store.repositories.pull_request(event.repository, event.pull_request):
         event = replace(event, target=pull.target)  # A verdict beside an old target would hide the one that counts.
     new = add_run(store, settings, event, workflow_of(store, run.info))
     publish(store)

@@ -11,6 +11,7 @@ from runner.forges.api import ForgeError, RateLimitedError, request
 from runner.forges.registry import forge_of
 from runner.results.feedback import Comment, CommitStatus, Notice
 from runner.results.run import Repository
+from runner.service.accepting import review_commit
 from runner.service.accounts import CHAT, account_of, within_limit
 from runner.service.feedback import Feedback
 from runner.service.tasks import Problems
@@ -52,6 +53,8 @@ class Courier:
             except NotFoundError:  # "daisy gc" was quicker.
                 continue
             if run.info.event.is_watched and (repository := store.repositories.find(run.info.event.repository)):
+                # A label or an acceptance may have come or gone just as the job ended.
+                review_commit(store, repository, run.info.event.commit.sha)
                 feedback = Feedback(store, repository, settings.site.url or self.own_url, bool(settings.notify_url))
                 for key, message in feedback.about(run):
                     store.outbox.put(repository.name, key, message, once=isinstance(message, Notice))

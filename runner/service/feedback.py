@@ -1,17 +1,16 @@
 """Which messages a change in a run calls for. They are made from the state as it is, so a late one is still right."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from urllib.parse import quote
 
 from runner.forges.registry import PLAIN
 from runner.report import markdown, summary
 from runner.report.site import page_of
-from runner.results.feedback import Comment, CommitStatus, Message, Notice, PullRequest
-from runner.results.record import UNFINISHED, WORST_FIRST
-from runner.results.run import JobResult, Repository, Run
+from runner.results.feedback import Comment, Message, Notice
+from runner.results.record import UNFINISHED
+from runner.results.run import Repository, Run
+from runner.service.statuses import Statuses
 from runner.store.mirror import HEADS
 from runner.store.store import Store
 
@@ -27,7 +26,8 @@ class Feedback:
         """Each with its key in the outbox."""
         event, repository = run.info.event, self.repository
         if repository.forge != PLAIN and repository.token_env:
-            yield from self._statuses(event.commit.sha)
+            for status in Statuses(self.store, repository, event.commit.sha).all(self._link):
+                yield f"status {status.sha} {status.context.casefold()}", status
             if event.pull_request is not None:
                 yield from self._comment(event.pull_request, event.ref)
         if self.to_chat and event.ref == f"{HEADS}{repository.default_branch}":
@@ -35,35 +35,6 @@ class Feedback:
                 if any(map(summary.is_regression, job.benchmarks)):
                     key = f"notice {event.commit.sha} {run.info.workflow} {job.partition}"
                     yield key, Notice(text=markdown.notice(job, event, self._link(run)))
-
-    def _statuses(self, sha: str) -> Iterator[tuple[str, Message]]:
-        repositories, name = self.store.repositories, self.repository.name
-        runs = self.store.runs.of_commit(name, sha)
-        pulls = repositories.pull_requests(name, (run.info.event.pull_request for run in runs))
-        jobs: dict[str, list[tuple[Run, JobResult]]] = defaultdict(list)
-        for run in runs:
-            for job in self.store.results.of(run).jobs:
-                jobs[_context(run, job).casefold()].append((run, job))
-        ranks = {run.info.id: _rank(run, runs, pulls, self.repository.default_branch) for run in runs}
-        behind = [
-            pull.number
-            for pull in pulls.values()
-            if pull.open and pull.source and pull.sha != sha and repositories.tip(name, HEADS + pull.source) == sha
-        ]
-        for key, rivals in jobs.items():
-            run, job = min(rivals, key=lambda one: (ranks[one[0].info.id], WORST_FIRST.index(one[1].status)))
-            event = run.info.event
-            status = CommitStatus(
-                sha=sha,
-                ref=event.source or event.ref_name,
-                context=_context(run, job),
-                status=job.status,
-                summary=summary.status_line(job),
-                link=self._link(run),
-            )
-            if behind and job.status in ("ok", "skipped"):  # Or it could be merged before it has a run of its own.
-                status.status, status.summary = "queued", f"Waiting for pull request {behind[0]} to show this commit."
-            yield f"status {sha} {key}", status
 
     def _comment(self, number: int, ref: str) -> Iterator[tuple[str, Message]]:
         tip = self.store.repositories.tip(self.repository.name, ref)
@@ -76,27 +47,3 @@ class Feedback:
 
     def _link(self, run: Run) -> str | None:
         return f"{self.site_url}/{quote(page_of(run))}" if self.site_url else None
-
-
-def _context(run: Run, job: JobResult) -> str:
-    """The name to choose as a required check."""
-    return f"daisy/{PurePosixPath(run.info.workflow).stem}" + (f" ({job.partition})" if job.partition else "")
-
-
-def _rank(run: Run, of_commit: list[Run], pulls: Mapping[int, PullRequest], default_branch: str | None) -> int:
-    """A forge has one status for a commit and a name; the lowest rank gives it.
-
-    A pull request that can still be merged decides, since its push is only compared with the commit before.
-    """
-    event, events = run.info.event, [other.info.event for other in of_commit]
-    if event.kind == "pull_request":
-        pull = pulls.get(event.pull_request or 0)
-        is_merged = any(other.kind == "push" and other.ref == f"{HEADS}{event.target}" for other in events)
-        if pull and pull.open and (pull.sha, pull.target) == (event.commit.sha, event.target) and not is_merged:
-            return 2 if event.fork else 0  # A stranger cannot take the default branch's status away.
-        return 6 if run.status == "cancelled" else 4
-    if event.kind == "schedule":
-        return 6
-    if event.ref == f"{HEADS}{default_branch}":
-        return 1
-    return 3 if any(event.ref == f"{HEADS}{other.target}" for other in events) else 5

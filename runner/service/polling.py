@@ -15,7 +15,15 @@ from runner.results.feedback import PullRequest
 from runner.results.run import Event, Repository
 from runner.service.accounts import account_of, within_limit
 from runner.service.events import Match, add_run, find_pushes, matching_workflows, seen_at_first
-from runner.service.pull_requests import Move, list_open, moves_by_api, moves_by_refs, supersede
+from runner.service.pull_requests import (
+    Move,
+    follow_labels_and_pipelines,
+    list_open,
+    moves_by_api,
+    moves_by_refs,
+    report_again,
+    supersede,
+)
 from runner.service.schedules import schedules_at, start_due
 from runner.store.git import GitError
 from runner.store.mirror import HEADS, Mirror, Refs, Remote
@@ -53,6 +61,7 @@ def poll(
             found = mirror.look()
             listed, polled.error = open_pull_requests(store, repository, found)
             polled.runs += supersede(store, name, found.refs, listed)
+            polled.runs += follow_labels_and_pipelines(store, repository, found.refs, listed or {})
             return found, listed
 
         try:
@@ -152,8 +161,7 @@ def _take_in(
         store.repositories.save_refs(name, refs)
         for move in moves if listed is not None else []:
             store.repositories.save_pull_request(name, move.pull)
-            for run in (run for sha in {move.pull.sha, move.before or ""} for run in store.runs.of_commit(name, sha)):
-                store.changes.again("forge", run.info.id)  # Which run gives a commit its status may have changed.
+            report_again(store, name, {move.pull.sha, move.before or ""})  # Another run may now give the status.
         store.schedules.replace(name, schedules)
         store.repositories.save_poll(name, remote, repository.error)
     return touched

@@ -3,7 +3,7 @@
 No webhook's content is needed for that, so one that is lost, repeated or late changes nothing.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from runner.forges.forge import Forge
 from runner.forges.plain_git import Fetched
 from runner.results.feedback import PullRequest
-from runner.results.run import Event
+from runner.results.run import Event, Repository
+from runner.service.accepting import review_commit
 from runner.store.git import Git
 from runner.store.mirror import Refs
 from runner.store.store import Store
@@ -51,6 +52,8 @@ def list_open(forge: Forge, known: Mapping[int, PullRequest]) -> dict[int, PullR
     listed = {pull.number: pull for pull in first}
     if any(pull.open and number not in listed for number, pull in known.items()):
         listed |= {pull.number: pull for pull in forge.pull_requests() or []}
+    for number, pipeline in forge.pipelines(listed.values()).items():
+        listed[number].pipeline = pipeline
     return listed
 
 
@@ -103,6 +106,30 @@ def supersede(store: Store, name: str, refs: Refs, listed: Mapping[int, PullRequ
                 if old:
                     repositories.save_pull_request(name, replace(old, sha=""))
     return cancelled
+
+
+def follow_labels_and_pipelines(
+    store: Store, repository: Repository, refs: Refs, listed: Mapping[int, PullRequest]
+) -> list[int]:
+    """Act on the changes that need no fetch and no new run. Returns the runs that were accepted or are no longer."""
+    name, commits = repository.name, set[str]()
+    for number, old in store.repositories.pull_requests(name, listed).items():
+        new = listed.get(number, old)
+        if new.has_label and refs.get(old.ref) != old.sha:
+            continue  # The label is for the new commit, and is saved with that.
+        if (new.has_label, new.pipeline) != (old.has_label, old.pipeline):
+            with store.database.transaction():
+                store.repositories.save_pull_request(name, replace(old, has_label=new.has_label, pipeline=new.pipeline))
+                touched = {old.sha, *([] if new.has_label else store.acceptances.withdraw_label(name, old.ref))}
+                report_again(store, name, touched)
+            commits |= touched
+    return [run for sha in sorted(commits) for run in review_commit(store, repository, sha)]
+
+
+def report_again(store: Store, name: str, commits: Iterable[str]) -> None:
+    """Have the statuses of these commits made anew."""
+    for run in (run for sha in commits for run in store.runs.of_commit(name, sha)):
+        store.changes.again("forge", run.info.id)
 
 
 def _actions(old: PullRequest | None, new: PullRequest) -> list[str]:

@@ -1,13 +1,25 @@
 """The index of gates that somebody accepted. The results hold the lasting record."""
 
+from typing import NamedTuple
+
 import msgspec
 
 from runner.results.comparison import Gate
 from runner.results.record import to_json
-from runner.results.run import JobResult, RunInfo
+from runner.results.run import JobResult
 from runner.store.database import Database
 
-MOST_RECENT = 20
+MOST_RECENT = 50
+_KEY = "repository, workflow, partition, benchmark, gate"
+_ROW = f"acceptances ({_KEY}, sha, record) VALUES (?, ?, ?, ?, ?, ?, ?)"
+
+
+class Key(NamedTuple):
+    repository: str
+    workflow: str
+    partition: str
+    benchmark: str
+    gate: str
 
 
 class Acceptances:
@@ -15,20 +27,42 @@ class Acceptances:
         self._database = database
 
     def index(self, result: JobResult) -> None:
-        """Only where it was given: one that was carried over must not be carried further, a little worse each time."""
+        """Only where it was given: one that was carried over must not be carried further, a little worse each time.
+
+        Of two for one commit, the later counts. A label in a CI job is left out, since nobody sees it taken off.
+        """
         info = result.run
+        if info is None or info.event.uncommitted:
+            return
+        statement = (
+            f"INSERT INTO {_ROW} ON CONFLICT ({_KEY}, sha) DO UPDATE SET record = excluded.record "
+            f"WHERE {_field('time', 'excluded')} > {_field('time')}"
+        )
         for benchmark in result.benchmarks:
             for gate in benchmark.gates:
-                if info and gate.accepted and gate.accepted.run == info.id and not info.event.uncommitted:
-                    key = (info.event.repository, info.workflow, result.partition, benchmark.name)
-                    values = (*key, info.event.commit.sha, gate.name, to_json(gate))
-                    self._database.query("REPLACE INTO acceptances VALUES (?, ?, ?, ?, ?, ?, ?)", *values)
+                if gate.accepted and gate.accepted.run == info.id and not (gate.accepted.label and info.event.ci):
+                    key = Key(info.event.repository, info.workflow, result.partition, benchmark.name, gate.name)
+                    self._database.query(statement, *key, info.event.commit.sha, to_json(gate))
 
-    def recent(self, info: RunInfo, partition: str, benchmark: str, gate: str) -> list[tuple[str, Gate]]:
-        """Each with the commit that it was given for, newest first."""
-        rows = self._database.query(
-            "SELECT sha, record FROM acceptances WHERE (repository, workflow, partition, benchmark, gate) "
-            "= (?, ?, ?, ?, ?) ORDER BY rowid DESC LIMIT ?",
-            *(info.event.repository, info.workflow, partition, benchmark, gate, MOST_RECENT),
-        )
+    def extend(self, key: Key, sha: str, given: Gate) -> None:
+        """Enter an acceptance for one more commit, with the value for which it was given."""
+        self._database.query(f"INSERT OR IGNORE INTO {_ROW}", *key, sha, to_json(given))
+
+    def recent(self, key: Key) -> list[tuple[str, Gate]]:
+        """Each with the commit that it holds for, newest first."""
+        statement = f"SELECT sha, record FROM acceptances WHERE ({_KEY}) = (?, ?, ?, ?, ?) ORDER BY rowid DESC LIMIT ?"
+        rows = self._database.query(statement, *key, MOST_RECENT)
         return [(sha, msgspec.json.decode(record, type=Gate)) for sha, record in rows]
+
+    def withdraw_label(self, repository: str, ref: str) -> set[str]:
+        """Forget what the label of the pull request at `ref` accepted. Returns the commits that it held for."""
+        its_runs = "SELECT id FROM runs WHERE repository = ? AND ref = ?"
+        rows = f"FROM acceptances WHERE {_field('label')} AND {_field('run')} IN ({its_runs})"
+        commits = {row[0] for row in self._database.query(f"SELECT sha {rows}", repository, ref)}
+        self._database.query(f"DELETE {rows}", repository, ref)
+        return commits
+
+
+def _field(name: str, table: str = "acceptances") -> str:
+    """SQL for a field of a row's `Acceptance`."""
+    return f"json_extract(CAST({table}.record AS TEXT), '$.accepted.{name}')"

@@ -90,6 +90,12 @@ class Repositories:
         rows = self._database.query(statement, name, name, to_json(list(numbers)).decode())
         return {number: msgspec.json.decode(record, type=PullRequest) for number, record in rows}
 
+    def pull_request(self, name: str, number: int | None) -> PullRequest | None:
+        rows = self._database.query(
+            "SELECT record FROM pull_requests WHERE (repository, number) = (?, ?)", name, number
+        )
+        return msgspec.json.decode(rows[0][0], type=PullRequest) if rows else None
+
     def save_pull_request(self, name: str, pull: PullRequest) -> None:
         values = name, pull.number, pull.open, to_json(pull)
         self._database.query("REPLACE INTO pull_requests VALUES (?, ?, ?, ?)", *values)

@@ -50,6 +50,7 @@ def test_pull_requests_in_the_public_payloads_are_understood(forge, api):
     else:
         given = json.loads(needs.shared("payloads/gitlab-merge_request-open.json").read_text())["object_attributes"]
         expected = given["iid"], given["target_branch"], given["source_project_id"] != given["target_project_id"]
+        given["labels"] = [label["title"] for label in given["labels"]]  # The API gives only their names.
     forge.pulls[1] = given
     assert [(pull.number, pull.target, pull.fork) for pull in api.pull_requests()] == [expected]
 

@@ -1,5 +1,7 @@
 """The whole story against a real Gitea, told by webhooks alone."""
 
+import functools
+
 import onnx
 import pytest
 
@@ -8,7 +10,7 @@ from tests.support import planting
 from tests.support.driving import Project, wait_until
 from tests.support.serving import SECRET
 
-CONTEXT = "daisy/bench (local)"
+REPO, CONTEXT = "/repos/team/models", "daisy/bench (local)"
 
 
 @pytest.fixture
@@ -17,19 +19,55 @@ def gitea():
         yield server
 
 
+def wait_for_status(gitea, sha, state):
+    def found():
+        statuses = gitea.api("GET", f"{REPO}/commits/{sha}/status")["statuses"] or []
+        return next((each for each in statuses if (each["context"], each["status"]) == (CONTEXT, state)), None)
+
+    return wait_until(found, 150)
+
+
+def watch_and_serve(daisy, serve, gitea):
+    daisy.env["FORGE_TOKEN"] = gitea.token
+    flags = ("--forge", "gitea", "--token-env", "FORGE_TOKEN", "--secret-env", "HOOK_SECRET")
+    assert daisy("repo", "add", "p", f"{gitea.url}/team/models.git", *flags).stderr == ""
+    service = serve()
+    hook = {"url": f"{service.url}/hooks/p", "content_type": "form", "secret": SECRET}
+    gitea.api("POST", f"{REPO}/hooks", type="gitea", active=True, events=["push", "pull_request"], config=hook)
+    return service
+
+
+def test_the_label_clears_a_failing_pull_request_until_it_is_taken_off(daisy, project, serve, gitea):
+    gitea.api("POST", "/user/repos", name="models", private=True, default_branch="main")
+    label = gitea.api("POST", f"{REPO}/labels", name="Daisy-Accept", color="#00aa00")["id"]
+    project.git("remote", "set-url", "origin", gitea.push_url("team/models"))
+    service = watch_and_serve(daisy, serve, gitea)
+    keys, on = (
+        {"gate": False, "budget": 1, "limits": {"latency": {"max": "1s"}}},
+        "{push: {branches: [main]}, pull_request: }",
+    )
+    project.workflow({"work": {"command": "true"} | keys}, on=on)
+    wait_for_status(gitea, project.push(), "success")
+
+    project.workflow({"work": {"command": "sleep 1.1"} | keys}, on=on)
+    sha = project.push("topic")
+    gitea.api("POST", f"{REPO}/pulls", head="topic", base="main", title="Over the limit")
+    wait_for_status(gitea, sha, "failure")
+    gitea.api("POST", f"{REPO}/issues/1/labels", labels=[label])
+    accepted = wait_for_status(gitea, sha, "success")
+    assert accepted["description"].startswith("Accepted")
+    wait_until(lambda: "label" in service.http.get(accepted["target_url"]).text.partition("Accepted by")[2][:40])
+    gitea.api("DELETE", f"{REPO}/issues/1/labels/{label}")
+    wait_for_status(gitea, sha, "failure")
+    service.wait_for("ok", "failed")
+
+
 def test_pushes_pull_requests_and_forks_of_a_private_repository(daisy, project, serve, gitea, tmp_path):
     daisy.need_bubblewrap()
-    repo = "/repos/team/models"
-
-    def status(sha, state):
-        def found():
-            statuses = gitea.api("GET", f"{repo}/commits/{sha}/status")["statuses"] or []
-            return next((each for each in statuses if (each["context"], each["status"]) == (CONTEXT, state)), None)
-
-        return wait_until(found, 150)
+    status = functools.partial(wait_for_status, gitea)
 
     def only_comment(number, words):
-        path = f"{repo}/issues/{number}/comments"
+        path = f"{REPO}/issues/{number}/comments"
         wait_until(lambda: any(words in comment["body"] for comment in gitea.api("GET", path)), 150)
         [comment] = gitea.api("GET", path)
         return comment
@@ -42,13 +80,8 @@ def test_pushes_pull_requests_and_forks_of_a_private_repository(daisy, project, 
     library.push()
     project.git("submodule", "add", "-q", gitea.push_url("team/library"), "lib")
     project.git("config", "-f", ".gitmodules", "submodule.lib.url", "../library.git")
-    daisy.env["FORGE_TOKEN"] = gitea.token
-    flags = ("--forge", "gitea", "--token-env", "FORGE_TOKEN", "--secret-env", "HOOK_SECRET")
-    assert daisy("repo", "add", "p", f"{gitea.url}/team/models.git", *flags).stderr == ""
+    service = watch_and_serve(daisy, serve, gitea)
     daisy("secrets", "set", "p", "LICENCE", stdin="licence-key-1234\n")
-    service = serve()
-    hook = {"url": f"{service.url}/hooks/p", "content_type": "form", "secret": SECRET}
-    gitea.api("POST", f"{repo}/hooks", type="gitea", active=True, events=["push", "pull_request"], config=hook)
 
     build = 'grep private lib/data.txt; echo "key=[$LICENCE]"; env; cat .git/config .git/modules/lib/config'
     project.workflow(
@@ -64,7 +97,7 @@ def test_pushes_pull_requests_and_forks_of_a_private_repository(daisy, project, 
         planting.enlarge_kernel(slow, "conv1")
     onnx.save(slow, project.path / "net.onnx")
     slower = project.push("topic")
-    gitea.api("POST", f"{repo}/pulls", head="topic", base="main", title="A larger kernel")
+    gitea.api("POST", f"{REPO}/pulls", head="topic", base="main", title="A larger kernel")
     assert "conv1" in status(slower, "failure")["description"]
     first = only_comment(1, "slower")
     assert "`conv1` explains" in first["body"].splitlines()[0]
@@ -73,11 +106,11 @@ def test_pushes_pull_requests_and_forks_of_a_private_repository(daisy, project, 
     status(project.push("topic"), "success")
     assert only_comment(1, "No benchmark is slower")["id"] == first["id"]
 
-    gitea.api("PUT", f"{repo}/collaborators/visitor", permission="read")
-    gitea.api("POST", f"{repo}/forks", user="visitor", name="models")
+    gitea.api("PUT", f"{REPO}/collaborators/visitor", permission="read")
+    gitea.api("POST", f"{REPO}/forks", user="visitor", name="models")
     project.git("remote", "set-url", "origin", gitea.push_url("visitor/models", "visitor"))
     theirs = project.push("theirs")
-    gitea.api("POST", f"{repo}/pulls", user="visitor", head="visitor:theirs", base="main", title="From a fork")
+    gitea.api("POST", f"{REPO}/pulls", user="visitor", head="visitor:theirs", base="main", title="From a fork")
     assert "daisy runs approve 4" in status(theirs, "pending")["description"]
     service.wait_for("ok", "failed", "ok", "waiting")
     daisy("runs", "approve", 4)

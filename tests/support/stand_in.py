@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 TOKEN = "stand-in-token"
 US = 7
+PROJECT, FORK = 1, 2
 
 
 class RefusedError(Exception):
@@ -21,6 +22,9 @@ class StandIn:
         self.kind = kind
         self.pulls, self.statuses, self.comments, self.chat = {}, [], [], []
         self.requests, self.too_early = [], []
+        self.pipelines, self.head_pipelines, self.parents = [], {}, {}
+        self.forbidden = set()
+        """GitLab's projects and refs where we may post no status."""
         self.down, self.limited_until = False, 0
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.stand_in = self
@@ -32,14 +36,32 @@ class StandIn:
         self._server.shutdown()
         self._server.server_close()
 
-    def open_pull(self, number, sha, *, target="main", fork=False, draft=False):
+    def open_pull(self, number, sha, *, target="main", source="topic", fork=False, draft=False, labels=()):
+        project = FORK if fork else PROJECT
         if self.kind == "github":
-            head = {"ref": "topic", "sha": sha, "repo": {"id": 2 if fork else 1}}
-            pull = {"number": number, "head": head, "base": {"ref": target, "sha": "0" * 40, "repo": {"id": 1}}}
+            head = {"ref": source, "sha": sha, "repo": {"id": project}}
+            pull = {"number": number, "head": head, "base": {"ref": target, "sha": "0" * 40, "repo": {"id": PROJECT}}}
+            pull["labels"] = [{"name": name} for name in labels]
         else:
-            pull = {"iid": number, "sha": sha, "source_branch": "topic", "target_branch": target}
-            pull |= {"source_project_id": 2 if fork else 1, "target_project_id": 1}
+            pull = {"iid": number, "sha": sha, "source_branch": source, "target_branch": target, "labels": list(labels)}
+            pull |= {"source_project_id": project, "target_project_id": PROJECT}
         self.pulls[number] = pull | {"draft": draft}
+
+    def run_pipeline(self, number, status, *, project=PROJECT, merged_as=None):
+        """One of the project's own, for a merge request. With `merged_as` it runs on that merge with the target."""
+        sha, ref = self.pulls[number]["sha"], self.ref(number)
+        if merged_as:
+            self.parents[merged_as] = ["0" * 40, sha]
+            sha, ref = merged_as, ref.replace("/head", "/merge")
+        self.head_pipelines[number] = self._add_pipeline(project, sha, ref, "merge_request_event", status)
+        return self.head_pipelines[number]
+
+    def merge_check(self, number):
+        """The state of a merge request's head pipeline, our statuses in it included. Only "success" lets it merge."""
+        pipeline = self.head_pipelines[number]
+        ours = {status["name"]: status["state"] for status in self.statuses if status["pipeline"] == pipeline["id"]}
+        states = [*ours.values(), *([] if pipeline["source"] == "external" else [pipeline["status"]])]
+        return min(states, key=["running", "pending", "failed", "canceled", "success"].index)
 
     def ref(self, number):
         return f"refs/{'pull' if self.kind == 'github' else 'merge-requests'}/{number}/head"
@@ -51,18 +73,28 @@ class StandIn:
     def states(self, sha):
         return [status["state"] for status in self.statuses if status["sha"] == sha]
 
+    def latest(self, sha):
+        """Each name's last state, in GitHub's words."""
+        words = {"failed": "failure", "running": "pending", "canceled": "error"}
+        of_commit = (status for status in self.statuses if status["sha"] == sha)
+        return {each.get("context") or each["name"]: words.get(each["state"], each["state"]) for each in of_commit}
+
     def answer(self, method, path, headers, document):
         if path == "/chat":
             return self.chat.append(document)
         self._admit(method, path, headers)
         project = "/api/v3/repos/team/models" if self.kind == "github" else "/api/v4/projects/team%2Fmodels"
-        rest = path.removeprefix(project)
+        rest, project_id = path.removeprefix(project), PROJECT
+        if found := re.fullmatch(r"/api/v4/projects/(\d+)(/.*)", path):
+            rest, project_id = found[2], int(found[1])
         if path == f"{urlsplit(self.api_url).path}/user":
             return {"id": US}
         if rest in ("/pulls", "/merge_requests"):
             return list(self.pulls.values())
         if found := re.fullmatch(r"/statuses/(\w{40})", rest):
-            return self._status(document | {"sha": found[1]})
+            return self._status(document | {"sha": found[1]}, project_id)
+        if self.kind == "gitlab" and (reply := self._about_pipelines(rest)) is not None:
+            return reply
         if len((document or {}).get("body", "")) > (65_536 if self.kind == "github" else 1_000_000):
             raise RefusedError(422, "Body is too long")
         if re.fullmatch(r"/(issues/\d+/comments|merge_requests/\d+/notes)", rest):
@@ -84,7 +116,39 @@ class StandIn:
         if given != f"Bearer {TOKEN}" or not headers.get("User-Agent"):
             raise RefusedError(401, "Bad credentials")
 
-    def _status(self, status):
+    def _about_pipelines(self, path):
+        if path == "/pipelines":
+            return [pipeline for pipeline in self.pipelines[::-1] if pipeline["project_id"] == PROJECT]
+        if found := re.fullmatch(r"/repository/commits/(\w{40})", path):
+            return {"parent_ids": self.parents.get(found[1], [])}
+        found = re.fullmatch(r"/merge_requests/(\d+)(/pipelines)?", path)
+        if not (pull := found and self.pulls.get(int(found[1]))):
+            return None
+        if not found[2]:
+            return pull | {"head_pipeline": self.head_pipelines.get(pull["iid"])}
+        own = [each for each in self.pipelines[::-1] if each["ref"].startswith(f"refs/merge-requests/{pull['iid']}/")]
+        return own + [each for each in self.pipelines[::-1] if _is_on_source_branch(each, pull)]
+
+    def _add_pipeline(self, project, sha, ref, source, status):
+        about = {"project_id": project, "sha": sha, "ref": ref, "source": source, "status": status}
+        self.pipelines.append({"id": len(self.pipelines) + 1} | about)
+        return self.pipelines[-1]
+
+    def _pipeline_for(self, status, project):
+        """The newest that matches, or a new external one. A branch's becomes the head pipeline of its merge request."""
+        if self.forbidden & {project, status["ref"]}:
+            raise RefusedError(403, "403 Forbidden")
+        place = project, status["sha"], status["ref"]
+        matching = [each for each in self.pipelines if (each["project_id"], each["sha"], each["ref"]) == place]
+        if "pipeline_id" in status and not (matching := [p for p in matching if p["id"] == status["pipeline_id"]]):
+            raise RefusedError(404, "404 Pipeline for pipeline_id, sha and ref Not Found")
+        pipeline = matching[-1] if matching else self._add_pipeline(*place, "external", "running")
+        for number, pull in self.pulls.items():
+            if _is_on_source_branch(pipeline, pull) and pull["sha"] == pipeline["sha"]:
+                self.head_pipelines[number] = pipeline
+        return pipeline["id"]
+
+    def _status(self, status, project):
         if self.kind == "github":
             text = status["description"] + status["context"]
             valid = status["state"] in ("error", "failure", "pending", "success") and max(text) <= "\uffff"
@@ -94,8 +158,9 @@ class StandIn:
             valid = status["state"] in ("pending", "running", "success", "failed", "canceled") and status["ref"]
             if not valid or max(len(status.get(key, "")) for key in ("description", "target_url", "name")) > 255:
                 raise RefusedError(400, "invalid")
+            status["pipeline"] = pipeline = self._pipeline_for(status, project)
             same = [
-                old["state"] for old in self.statuses if (old["sha"], old["name"]) == (status["sha"], status["name"])
+                old["state"] for old in self.statuses if (old["pipeline"], old["name"]) == (pipeline, status["name"])
             ]
             if (*same[-1:], status["state"]) in (
                 ("pending", "pending"),
@@ -104,6 +169,10 @@ class StandIn:
             ):
                 raise RefusedError(400, "Cannot transition status via :enqueue")
         self.statuses.append(status)
+
+
+def _is_on_source_branch(pipeline, pull):
+    return (pipeline["project_id"], pipeline["ref"]) == (pull["source_project_id"], pull["source_branch"])
 
 
 class _Handler(BaseHTTPRequestHandler):

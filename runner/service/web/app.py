@@ -8,6 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 
 from runner.errors import DaisyError, InputError
+from runner.service.web.accept_form import AcceptForm
 from runner.service.web.bodies import Finishing
 from runner.service.web.context import Context
 from runner.service.web.fleet_api import FleetApi
@@ -38,6 +39,7 @@ def make_app(context: Context) -> Starlette:
             Route("/sign-in", signing_in.sign_in, methods=["GET", "POST"]),
             Route("/sign-out", signing_in.sign_out, methods=["POST"]),
             Route("/queue", pages.queue),
+            Route("/runs/{run:int}/accept", AcceptForm(context).receive, methods=["GET", "POST"]),
             Route("/logs/{run:int}/{job:int}", pages.log),
             Route("/storage", pages.storages),
             Route("/storage/{name}", pages.storage),

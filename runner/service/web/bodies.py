@@ -1,6 +1,7 @@
 """Reading a request's body within a limit, and ending the exchange when it was not read."""
 
 from collections.abc import AsyncIterator, Callable
+from urllib.parse import parse_qsl
 
 import anyio
 import anyio.from_thread
@@ -50,6 +51,10 @@ async def whole(request: Request, most: int) -> bytes:
             return b"".join([chunk async for chunk in chunks(request, most)])
     except TimeoutError:
         raise HTTPException(408, f"The body did not arrive within {STALL_SECONDS} s.") from None
+
+
+async def form(request: Request, most: int) -> dict[str, str]:
+    return dict(parse_qsl((await whole(request, most)).decode(errors="replace")))
 
 
 class Body:

@@ -34,6 +34,7 @@ class Guard:
         session = request.cookies.get(token.cookie, "")
         signed_in = token.is_value(given) if has_bearer else token.is_session(session, time.time())
         request.state.signed_in = signed_in
+        request.state.form_proof = token.form_proof(session) if signed_in and not has_bearer else None
         if signed_in or path in _OPEN or path.startswith("hooks/"):
             return None
         for_workers = f"/{path}/".startswith(f"{API}/")

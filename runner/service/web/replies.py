@@ -1,5 +1,7 @@
 """Pages and refusals."""
 
+import re
+
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
@@ -16,10 +18,15 @@ def page(request: Request, template: str, status: int = 200, **values: object) -
 
 
 def with_tools(request: Request, html: bytes) -> bytes:
-    """Adds the links that only a server can follow."""
+    """Adds the links and forms that only a server can answer."""
     path = path_of(request)
     parts = path.split("/")
     name = parts[1] if len(parts) > 2 and parts[0] == "repositories" else None
+
+    def accept_form(mark: re.Match[bytes]) -> bytes:
+        return render("service/accept.html", path, run=int(mark[1]), here=path, proof=request.state.form_proof)
+
+    html = re.sub(rb"<!--accept (\d+)-->", accept_form, html)
     return html.replace(b"<!--service-->", render("service/tools.html", path, name=name), 1)
 
 
@@ -40,7 +47,7 @@ def refusal(request: Request, error: Exception) -> Response:
 
 
 def wants_page(request: Request) -> bool:
-    return request.method == "GET" and "text/html" in request.headers.get("accept", "")
+    return request.method in ("GET", "POST") and "text/html" in request.headers.get("accept", "")
 
 
 def path_of(request: Request) -> str:

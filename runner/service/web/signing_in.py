@@ -1,7 +1,7 @@
 """Giving a browser its cookie, and taking it back."""
 
 import time
-from urllib.parse import parse_qs, quote
+from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
@@ -21,12 +21,12 @@ class SigningIn:
     async def sign_in(self, request: Request) -> Response:
         if request.method != "POST":
             return page(request, "service/sign_in.html", next=request.query_params.get("next", ""), wrong=False)
-        fields = parse_qs((await bodies.whole(request, MOST_BYTES)).decode(errors="replace"))
-        given, wanted = (fields.get(name, [""])[0] for name in ("token", "next"))
+        fields = await bodies.form(request, MOST_BYTES)
+        given, wanted = (fields.get(name, "") for name in ("token", "next"))
         if not self._token.is_value(given):
             return page(request, "service/sign_in.html", 401, next=wanted, wrong=True)
         reply = RedirectResponse(f"./{quote(wanted.lstrip('/'))}", 303)
-        # Lax lets a link from the forge through. No other site can make a browser send a PUT or a DELETE.
+        # Lax lets a link from the forge through. No other site can send a PUT or a DELETE, or a form's proof.
         secure = request.headers.get("origin", "").startswith("https:")
         session = self._token.new_session(time.time())
         reply.set_cookie(self._token.cookie, session, SESSION_SECONDS, secure=secure, httponly=True, samesite="lax")

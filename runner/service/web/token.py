@@ -39,5 +39,9 @@ class Token:
         ends, _, signature = given.partition(".")
         return hmac.compare_digest(signature.encode(errors="replace"), self._sign(ends).encode()) and now < int(ends)
 
+    def form_proof(self, session: str) -> str:
+        """What a form must send back. Another site can make a browser post, but cannot read this from our page."""
+        return self._sign(f"form.{session}")
+
     def _sign(self, text: str) -> str:
         return hmac.digest(self._value, text.encode(errors="replace"), "sha256").hex()
