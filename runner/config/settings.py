@@ -112,10 +112,11 @@ class Settings(Record, kw_only=True):
     warnings: list[str] = []
 
     def partitions_for(self, wanted: list[str]) -> list[str]:
-        """The partitions that get a job when a workflow asks for `wanted`."""
+        """The partitions that get a job when a workflow asks for `wanted`. An empty name is the default one."""
         if not self.partitions:
             return [LOCAL]
-        return wanted or [LOCAL if LOCAL in self.partitions else next(iter(self.partitions))]
+        default = LOCAL if LOCAL in self.partitions else next(iter(self.partitions))
+        return list(dict.fromkeys(name or default for name in wanted or [""]))
 
     def partition(self, name: str) -> Partition:
         known = self.partitions or {LOCAL: Partition(name=LOCAL)}

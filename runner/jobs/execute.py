@@ -9,11 +9,9 @@ from runner.config.settings import LOCAL
 from runner.deadline import Deadline
 from runner.errors import CancelledError, LinkLostError, listed
 from runner.jobs.base_side import open_base
-from runner.jobs.rules import rules_for
 from runner.jobs.sides import Place, deadline_of, open_log, open_side
 from runner.jobs.spec import JobContext, JobSpec
 from runner.measure.benchmark import FAILURES, not_yet_run, record_failure
-from runner.measure.gates import check_gates
 from runner.measure.log import Log
 from runner.measure.variants import Task, groups, measure_in_turns
 from runner.partitions import quiet
@@ -83,17 +81,10 @@ def _run(place: Place, log: Log, result: JobResult) -> None:
         if workflow.build:
             head.build(workflow.build)
         with open_base(place, head, result) as base:
-            tasks, rules = [], {}
-            for spec, benchmark in zip(workflow.benchmarks, result.benchmarks, strict=True):
-                rules[spec.name] = rules_for(spec, job, benchmark.notes)
-                tasks.append(Task(spec, benchmark, base.against(spec, rules[spec.name]) if base else None))
-            for group in groups(tasks):
-                try:
-                    with _undisturbed(place.context, head.deadline) if place.host.is_here else contextlib.nullcontext():
-                        measure_in_turns(group, head)
-                finally:
-                    for task in group:
-                        check_gates(task.result, rules[task.spec.name])
+            listed_here = zip(workflow.benchmarks, result.benchmarks, strict=True)
+            for group in groups([Task(spec, own, base.against(spec) if base else None) for spec, own in listed_here]):
+                with _undisturbed(place.context, head.deadline) if place.host.is_here else contextlib.nullcontext():
+                    measure_in_turns(group, head)
 
 
 @contextlib.contextmanager

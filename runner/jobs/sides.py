@@ -9,13 +9,14 @@ from urllib.parse import quote
 
 from runner.config.boards import board_of
 from runner.deadline import Deadline
-from runner.errors import DaisyError
+from runner.errors import CancelledError, DaisyError
 from runner.jobs.folders import job_folder
 from runner.jobs.spec import JobContext, JobSpec, SideSpec
 from runner.masking import Mask
 from runner.measure.log import Log
 from runner.measure.peaks import Peaks
 from runner.measure.side import Side
+from runner.measure.turns import BaseUnavailableError
 from runner.partitions import quiet
 from runner.partitions.host import Host, Visit
 from runner.partitions.machine_lock import machine_lock, machine_of
@@ -53,7 +54,7 @@ def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result
         (folder / "checkout").mkdir()
         if spec.source is not None:
             context.progress("checking out")
-            result.notes += _check_out(place, spec.source, folder / "checkout", deadline)
+            result.notes += _check_out(place, spec, spec.source, folder / "checkout", deadline)
         with contextlib.closing(open_workspace(_request(place, spec, folder, deadline))) as workspace:
             result.hardware, result.isolated = workspace.hardware, workspace.isolates
             if partition.kind == "mcu":  # The workspace only builds for it.
@@ -111,7 +112,7 @@ def _builder(place: Place, deadline: Deadline, log: Log) -> Iterator[Side]:
         yield stack.enter_context(open_side(Place(job, host, context), spec, deadline, log, unused))
 
 
-def _check_out(place: Place, source: Source, folder: Path, deadline: Deadline) -> list[str]:
+def _check_out(place: Place, spec: SideSpec, source: Source, folder: Path, deadline: Deadline) -> list[str]:
     """A board's job does not hold this machine, where another may be timing."""
     home, travels = place.context.home, not place.host.is_here
     with contextlib.ExitStack() as stack:
@@ -119,7 +120,20 @@ def _check_out(place: Place, source: Source, folder: Path, deadline: Deadline) -
             deadline.stopwatch.stop()
             stack.enter_context(quiet.chore(home.locks, deadline.check))
             deadline.stopwatch.start()
-        return check_out(source, folder, deadline, leave_out=home.root, travels=travels)
+        with fetching(spec, place.job):
+            return check_out(source, folder, deadline, leave_out=home.root, travels=travels)
+
+
+@contextlib.contextmanager
+def fetching(spec: SideSpec, job: JobSpec) -> Iterator[None]:
+    """A base that cannot be checked out is the runner's trouble, and so the job's error."""
+    try:
+        yield
+    except DaisyError as error:
+        if spec is not job.base or isinstance(error, CancelledError):
+            raise
+        which = f", {job.chosen.commit.sha[:10]}," if job.chosen else ""
+        raise BaseUnavailableError(f"The base{which} cannot be fetched. {error}") from None
 
 
 def _request(place: Place, spec: SideSpec, folder: Path, deadline: Deadline) -> WorkspaceRequest:

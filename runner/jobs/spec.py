@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from runner.config.home import Home
 from runner.config.settings import Settings
@@ -13,7 +12,7 @@ from runner.results.model import StoredFile
 from runner.results.record import Record
 from runner.results.run import Base, JobResult, RunInfo
 from runner.store.checkout import Source
-from runner.workflow.spec import Workflow
+from runner.workflow.spec import BenchmarkSpec, Workflow
 
 
 class SideSpec(Record, kw_only=True):
@@ -32,8 +31,10 @@ class JobSpec(Record, kw_only=True):
     base: SideSpec | None = None
     chosen: Base | None = None
     """Which commit `base` is."""
-    gates: Literal["head", "base", "none"] = "head"
-    """Whose workflow sets them."""
+    pairs: dict[str, str] = {}
+    """For each benchmark of the head that is compared: its name in the base."""
+    rules: dict[str, BenchmarkSpec] = {}
+    """Whose threshold, budget and gated metrics decide how long a benchmark is measured; by default its own."""
     partitions: int = 1
     """How many jobs the run has. Their comparisons share one risk of a false alarm."""
     notes: list[str] = []

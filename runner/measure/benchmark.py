@@ -1,6 +1,7 @@
 """From a benchmark's description to its result, whatever happens on the way."""
 
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Iterator
 
@@ -8,6 +9,7 @@ import msgspec
 
 from runner.deadline import Deadline
 from runner.errors import CancelledError, DaisyError, InputError, Terminated, TimedOutError, UnreachableError
+from runner.measure.attempts import Attempt, attempts
 from runner.measure.command import CommandSubject
 from runner.measure.comparing import Against, compare
 from runner.measure.conditions import record_conditions
@@ -15,10 +17,11 @@ from runner.measure.metrics import unavailable_notes
 from runner.measure.model import ModelSubject
 from runner.measure.rounds import Rounds, schedule
 from runner.measure.seat import Seat, Steps
-from runner.measure.side import Side
+from runner.measure.side import HeadsWork, Side
 from runner.measure.subject import PROFILED_BATCH, PROFILED_ROUNDS, Subject, count_once
 from runner.measure.turns import BaseFailedError, UnlikeError
 from runner.results.benchmark import Benchmark
+from runner.results.comparison import Comparison, Unpaired
 from runner.results.record import Status
 from runner.results.run import JobResult
 from runner.stats.summary import ROUNDS_TO_SETTLE
@@ -27,7 +30,7 @@ from runner.workflow.spec import BenchmarkSpec
 FAILURES = (DaisyError, OSError, KeyboardInterrupt)
 INTERRUPTED = "Interrupted."
 TERMINATED = "The runner was stopped."
-BASE_FAILED = "There is no verdict, because the base failed: "
+RETRIED = "A run of {} failed, and worked when it was tried again."
 _SIGNALS: dict[type[BaseException], str] = {KeyboardInterrupt: INTERRUPTED, Terminated: TERMINATED}
 
 
@@ -46,26 +49,26 @@ def not_yet_run(spec: BenchmarkSpec) -> Benchmark:
 
 def measure(spec: BenchmarkSpec, side: Side, result: Benchmark, against: Against | None, seat: Seat) -> Steps[None]:
     """Fill in `result`. A failure stays there; only what must also end the job is raised again."""
-    limited = _limited(spec, side, seat)
+    head = _Head(spec, _limited(spec, side, seat), result, seat)
     try:
-        with _watching_heat(side, result), contextlib.closing(_subject(spec, limited, result)) as head:
-            seat.figures = lambda: head.rounds.figures
-            if against is None:
-                head.prepare()
-            else:
-                yield from _beside_base(head, spec, limited, against, seat)
-            if result.comparison and result.comparison.identical:  # Nothing hangs on its figure having settled.
-                spec = msgspec.structs.replace(spec, measurements=spec.measurements or ROUNDS_TO_SETTLE)
-            if result.latency is None:
-                yield from _alone(head, spec, limited, seat)
-        result.notes += unavailable_notes(result)
+        with _watching_heat(side, result), contextlib.closing(head):
+            found = (yield from _beside_base(head, against)) if against else result.unpaired
+            if not (isinstance(found, Comparison) and result.latency and head.ran_as is spec):
+                if isinstance(found, Comparison) and found.identical:  # Nothing hangs on its figure having settled.
+                    spec = msgspec.structs.replace(spec, measurements=spec.measurements or ROUNDS_TO_SETTLE)
+                yield from _alone(head.unused(head.spec), spec, head.side, seat)
+        result.comparison, result.unpaired = (found, None) if isinstance(found, Comparison) else (None, found)
+        result.notes += head.notes + unavailable_notes(result)
         result.status = "ok"
     except FAILURES as error:
-        result.comparison = None
         record_failure(result, error)
         is_over = result.status == "cancelled" or (result.status == "timeout" and side.deadline.remaining <= 0)
         if is_over or isinstance(error, UnreachableError):
             raise
+
+
+def base_failed(error: BaseFailedError) -> Unpaired:
+    return Unpaired("base_failed", f"the base failed: {error}")
 
 
 def record_failure(result: Benchmark | JobResult, error: BaseException) -> None:
@@ -103,33 +106,77 @@ def _subject(spec: BenchmarkSpec, side: Side, result: Benchmark) -> Subject:
     return ModelSubject(spec.model, spec, side, result)
 
 
-def _beside_base(head: Subject, spec: BenchmarkSpec, side: Side, against: Against, seat: Seat) -> Steps[None]:
-    """Whatever the base does, the head is prepared afterwards, and keeps the rounds that it has taken."""
-    against.side.log.section(spec.name)
-    theirs = msgspec.structs.replace(against.spec, profiler=spec.profiler)  # That run is not timed.
-    if spec.mode == theirs.mode == "manual":  # A program's start is shared among its measurements.
-        theirs.measurements = spec.measurements
-    against = dataclasses.replace(against, spec=theirs, side=_limited(theirs, against.side, seat))
+class _Head:
+    """The head's subject. Its rounds pair with one base's, so another attempt needs a new one."""
+
+    def __init__(self, spec: BenchmarkSpec, side: Side, result: Benchmark, seat: Seat) -> None:
+        self.spec, self.side, self.result, self.seat = spec, side, result, seat
+        self.ran_as: BenchmarkSpec | None = None
+        self.notes: list[str] = []
+        """Those that outlast an attempt."""
+        self._blank = copy.deepcopy(result)
+        self._subject: Subject | None = None
+
+    def unused(self, spec: BenchmarkSpec) -> Subject:
+        """Return one that is prepared and has no rounds."""
+        if self._subject and self.ran_as is spec and not self._subject.rounds.samples:
+            return self._subject
+        self.close()
+        for name, value in msgspec.structs.asdict(copy.deepcopy(self._blank)).items():
+            setattr(self.result, name, value)
+        self._subject = subject = _subject(spec, self.side, self.result)
+        self.ran_as, self.seat.figures = spec, lambda: subject.rounds.figures
+        subject.prepare()
+        return subject
+
+    def close(self) -> None:
+        if self._subject:
+            self._subject.close()
+        self._subject = None
+
+
+def _beside_base(head: _Head, against: Against) -> Steps[Comparison | Unpaired]:
+    """Make each attempt in turn, until the base can do one."""
+    if (head.spec.model is None) != (against.spec.model is None):
+        return Unpaired("unlike", "only one side is a model")
+    against.side.log.section(head.spec.name)
+    failures: list[BaseFailedError] = []
+    for attempt in attempts(head.spec, against.spec):
+        if failures and (failures[-1].timed_out or (attempt.is_retry and not failures[-1].may_be_flaky)):
+            continue
+        try:
+            comparison = yield from _attempt(head, attempt, against)
+        except BaseFailedError as error:
+            failures.append(error)
+        except DaisyError as error:
+            if attempt.head is head.spec or type(error) is not DaisyError:
+                raise
+            return Unpaired("unlike", f"neither side runs in the other's \"mode\" (the base's is {against.spec.mode})")
+        else:
+            head.notes += filter(None, [attempt.note, RETRIED.format("the base") * attempt.is_retry])
+            return comparison
+    if isinstance(failures[-1], UnlikeError):
+        return Unpaired("unlike", f"{failures[-1]}, so the two are not timed alike")
+    if against.is_needed:
+        raise failures[-1].as_the_jobs()
+    return base_failed(failures[-1])
+
+
+def _attempt(head: _Head, attempt: Attempt, against: Against) -> Steps[Comparison]:
+    work = HeadsWork(head.side, head.spec.cwd, head.result) if attempt.heads_inputs else None
+    side = dataclasses.replace(_limited(attempt.base, against.side, head.seat), heads_work=work)
+    against = dataclasses.replace(against, spec=attempt.base, side=side)
     with contextlib.ExitStack() as stack:
-        base = None
-        # It is opened first, so that its processes start while the head is prepared.
-        with _noting_failure(head.result), against.turns.of_base():
-            base = _subject(against.spec, against.side, not_yet_run(against.spec))
-            stack.callback(base.close)
-        head.prepare()
-        if base:
-            with _noting_failure(head.result):
-                head.result.comparison = yield from compare(head, spec, side, base, against, seat)
-
-
-@contextlib.contextmanager
-def _noting_failure(result: Benchmark) -> Iterator[None]:
-    try:
-        yield
-    except UnlikeError as error:
-        result.notes.append(f"There is no verdict: {error}, so the two are not timed alike.")
-    except BaseFailedError as error:
-        result.notes.append(f"{BASE_FAILED}{error}")
+        with against.turns.of_base():  # It is opened first, so that its processes start while the head is prepared.
+            base = stack.enter_context(contextlib.closing(_subject(attempt.base, side, not_yet_run(attempt.base))))
+        subject = head.unused(attempt.head)
+        if isinstance(base, CommandSubject) and isinstance(subject, CommandSubject):
+            # A head that fails far more often than the base has brought a fault of its own.
+            base.may_retry, subject.may_retry = lambda: True, lambda: subject.retried < 2 * (base.retried + 1)
+        comparison = yield from compare(subject, attempt.head, head.side, base, against, head.seat)
+        for name, each in (("the base", base), ("this commit", subject)):
+            head.notes += [RETRIED.format(name)] if isinstance(each, CommandSubject) and each.retried else []
+        return comparison
 
 
 def _alone(subject: Subject, spec: BenchmarkSpec, side: Side, seat: Seat) -> Steps[None]:

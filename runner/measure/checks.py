@@ -14,20 +14,24 @@ from runner.errors import (
     one_line,
     without_output,
 )
+from runner.gates.outputs import needs_the_bases_agreement
 from runner.measure.hosted_model import HostedModel
 from runner.measure.probe_link import checking
 from runner.measure.runtime import Outputs
 from runner.models.exchange import Classifier
 from runner.results.benchmark import Benchmark
-from runner.results.correctness import ROUNDING, Accuracy, Agreement, Output, OutputChange
+from runner.results.correctness import ROUNDING, Accuracy, Agreement, NonFinite, Output, OutputChange, unequal_share
 
 
-def add_agreement(model: HostedModel, outputs: Outputs, result: Benchmark) -> None:
+def check_outputs(outputs: Outputs, *, in_full: bool) -> None:
+    """Look for NaN and Inf and, `in_full`, compare them with the reference's."""
+    model, result = outputs.model, outputs.result
+    result.non_finite = model.analyst.call("checking.non_finite", NonFinite, file=str(outputs.file))
+    if not in_full:
+        return
     model.side.progress(f"{result.name}: comparing its outputs with the reference's")
     problems: list[str] = []
-    with noting(problems, "Its outputs were not checked, for want of a reference"):
-        arguments = {"file": str(outputs.file), "generated": not model.spec.inputs}
-        result.agreement = model.analyst.call("checking.against_reference", Agreement, **arguments)
+    result.agreement = _agreement(outputs, problems)
     if problems and model.spec.reference:
         raise InputError(f"reference: {model.spec.reference} cannot serve: {problems[0].partition(': ')[2]}")
     result.notes += problems
@@ -55,21 +59,45 @@ def add_accuracy_by_probe(model: HostedModel, result: Benchmark) -> None:
         add_accuracy(model, result, predict)
 
 
-def output_change(model: HostedModel, head: Outputs, base: Outputs) -> OutputChange:
-    reasons = [] if head.feed == base.feed else ["The sides have different inputs."]
+def output_change(head: Outputs, base: Outputs) -> OutputChange:
+    change, ours, theirs = _closeness(head, base), head.result, base.result
+    change.base_non_finite = theirs.non_finite
+    if change.verdict == "different":
+        made = [each.quantization and each.quantization.options for each in (ours, theirs)]
+        change.weights_changed = made[0] != made[1] or bool(_weights(head) - _weights(base))
+    if needs_the_bases_agreement(ours, change):
+        change.base_agreement = _agreement(base, [])
+    if ours.accuracy and theirs.accuracy:
+        change.base_top1, change.same_labels = theirs.accuracy.top1, ours.accuracy.labels == theirs.accuracy.labels
+        change.flips = ours.accuracy.against(theirs.accuracy.hits) if change.same_labels else None
+    return change
+
+
+def _agreement(outputs: Outputs, problems: list[str]) -> Agreement | None:
+    with noting(problems, "Its outputs were not checked, for want of a reference"):
+        arguments = {"file": str(outputs.file), "generated": not outputs.model.spec.inputs}
+        return outputs.model.analyst.call("checking.against_reference", Agreement, **arguments)
+    return None
+
+
+def _weights(outputs: Outputs) -> set[str]:
+    return outputs.model.analyst.call("weights", set[str])
+
+
+def _closeness(head: Outputs, base: Outputs) -> OutputChange:
+    reasons = [] if head.model.feed == base.model.feed else ["The sides have different inputs."]
     outputs: list[Output] = []
     with noting(reasons, "They cannot be set against the base"):
         if not reasons:
-            outputs = model.analyst.call(
-                "checking.against_base", list[Output], file=str(head.file), base_file=str(base.file)
-            )
+            files = {"file": str(head.file), "base_file": str(base.file)}
+            outputs = head.model.analyst.call("checking.against_base", list[Output], **files)
     if not (compared := [output for output in outputs if not output.random]):
         return OutputChange(verdict="unknown", reason=[*reasons, "They are random by design."][0])
     lowest = min((output.sqnr for output in compared if output.sqnr is not None), default=None)
     errors = [output.largest_error for output in compared if output.largest_error is not None]
     problem = next((f'"{output.name}" {output.problem}.' for output in compared if output.problem), None)
     change = OutputChange(verdict="close" if any(errors) else "same", sqnr=lowest, reason=problem)
-    change.largest_error = max(errors, default=None)
+    change.largest_error, change.unequal = max(errors, default=None), unequal_share(compared)
     if any(output.unequal for output in compared) or (lowest is not None and lowest < ROUNDING):
         change.verdict = "different"
     return change

@@ -8,6 +8,8 @@ import msgspec
 from runner.blame.differences import differences
 from runner.blame.functions import add_base_times, changed_functions
 from runner.blame.layers import changed_layers
+from runner.gates.changes import is_suspect
+from runner.measure import reported
 from runner.measure.counted import compare_counts
 from runner.measure.metric_changes import lost_metrics, metric_changes
 from runner.measure.pairing import Pairing
@@ -16,8 +18,10 @@ from runner.measure.side import Side
 from runner.measure.stopping import Plan
 from runner.measure.subject import Subject, count_once
 from runner.measure.turns import Turns, UnlikeError
-from runner.results.comparison import Comparison, Difference, Verdict
+from runner.results.benchmark import Benchmark
+from runner.results.comparison import Comparison, Difference, MetricChange, Verdict
 from runner.results.correctness import OutputChange
+from runner.stats.verdict import Judgement
 from runner.workflow.spec import LATENCY, BenchmarkSpec
 
 _WHAT_RUNS = ("threads", "shapes", "runtime", "providers", "options", "env", "warmup")
@@ -34,7 +38,8 @@ class Against:
     """Whose threshold, budget and number of rounds apply."""
     comparisons: int
     share: float
-    always_measure: bool
+    is_needed: bool
+    """The comparison is all that was asked for: it is made even of identical sides, and the base must not fail."""
     stored: Sequence[Difference]
     """How the two sides' /data and images differ."""
 
@@ -46,19 +51,18 @@ def compare(
     rules, turns = against.rules, against.turns
     with turns.of_base():
         base.prepare()
-    _require_alike(head, spec, base, against.spec)
+    _require_alike(head, base, against.spec)
     if head.is_counted:
         with turns.of_base():
             count_once(base, in_full=False)
         count_once(head, in_full=True)
         return _explained(compare_counts(base.result, head.result, rules.threshold), head, spec, base, against)
-    if not against.always_measure and _identical(head, spec, base, against):
+    if not against.is_needed and _identical(head, spec, base, against):
         same = Comparison(verdict="unchanged", ratio=1.0, interval=(1, 1), threshold=rules.threshold, identical=True)
         return msgspec.structs.replace(same, outputs=OutputChange(verdict="same"))
     plan = Plan(
         threshold=rules.threshold,
         measurements=rules.rounds,
-        exact=rules.is_exact,
         budget=rules.budget,
         patience=rules.default_budget,
         comparisons=against.comparisons * len(rules.gated),
@@ -68,34 +72,41 @@ def compare(
 
     def goes_on(on_time: Verdict) -> bool:
         is_open = LATENCY in rules.gated and on_time == "inconclusive"
-        return is_open or _has_open_metric(base, head, rules, plan.comparisons) or seat.is_wanted()
+        return is_open or bool(_open_metrics(base, head, rules, plan.comparisons)) or seat.is_wanted()
 
-    pairing = Pairing(base, head, turns, plan, lambda text: side.progress(f"{spec.name}: {text}"), seat, goes_on)
-    comparison = yield from pairing.run()
-    if bool(base.rounds.samples[0][0].parts) != bool(head.rounds.samples[0][0].parts):
-        raise UnlikeError("only one side reports a duration_time")
+    def suspect(on_time: Judgement) -> bool:
+        if bool(base.rounds.samples[0][0].parts) != bool(head.rounds.samples[0][0].parts):
+            raise UnlikeError("only one side reports a duration_time")
+        open_ones: list[Judgement | MetricChange] = [*_open_metrics(base, head, rules, plan.comparisons)]
+        open_ones += [on_time] * (LATENCY in rules.gated)
+        return rules.gate and any(is_suspect(each, rules.threshold, len(head.rounds.samples)) for each in open_ones)
+
+    def progress(text: str) -> None:
+        side.progress(f"{spec.name}: {text}")
+
+    comparison = yield from Pairing(base, head, turns, plan, progress, seat, goes_on, suspect).run()
     with turns.of_base():
         base.conclude(in_full=False)
     head.conclude(in_full=True)
+    if base.result.has_times != head.result.has_times:
+        raise UnlikeError("only one side's accelerator was emulated")
     return _explained(comparison, head, spec, base, against)
 
 
-def _require_alike(head: Subject, ours: BenchmarkSpec, base: Subject, theirs: BenchmarkSpec) -> None:
+def _require_alike(head: Subject, base: Subject, theirs: BenchmarkSpec) -> None:
     if base.result.versions.get("timer") != head.result.versions.get("timer"):
         raise UnlikeError("only one side's image has Python")
-    if theirs.mode != ours.mode:
-        raise UnlikeError(f'the base\'s "mode" is {theirs.mode}')
     if base.is_counted != head.is_counted:
         raise UnlikeError(f'the base\'s "runtime" is {theirs.runtime}')
 
 
-def _has_open_metric(base: Subject, head: Subject, rules: BenchmarkSpec, comparisons: int) -> bool:
-    """Whether a gate on something other than time has no verdict yet."""
+def _open_metrics(base: Subject, head: Subject, rules: BenchmarkSpec, comparisons: int) -> list[MetricChange]:
+    """The gated metrics, other than time, that have no verdict yet."""
     if rules.gated == [LATENCY]:
-        return False
+        return []
     gated = {name: metric for name, metric in head.rounds.metrics().items() if name in rules.gated}
     changes = metric_changes(base.rounds.metrics(), gated, rules, comparisons)
-    return any(change.verdict == "inconclusive" for change in changes.values())
+    return [change for change in changes.values() if change.verdict == "inconclusive"]
 
 
 def _explained(
@@ -105,6 +116,8 @@ def _explained(
     comparison.metrics = metric_changes(base.result.metrics, head.result.metrics, rules, comparisons)
     head.result.lost = sorted({*head.result.lost, *lost_metrics(base.result.metrics, head.result.metrics)})
     comparison.metrics = {name: x for name, x in comparison.metrics.items() if name not in head.result.lost}
+    own = [name for name, metric in head.result.metrics.items() if metric.source == reported.SOURCE]
+    comparison.new_metrics = [name for name in own if name not in (*base.result.metrics, *against.spec.gated)]
     if base.result.profile and head.result.profile:
         comparison.functions = changed_functions(base.result.profile, head.result.profile)
         add_base_times(base.result.profile, head.result.profile)
@@ -112,10 +125,17 @@ def _explained(
         head.result.notes.append(f"The base has no profile, because {base.result.unavailable.get('profile')}.")
     comparison.layers = changed_layers(base.result, head.result, comparison.verdict)
     comparison.differences = [*differences(base.result, against.spec, head.result, spec), *against.stored]
-    comparison.outputs, ours, theirs = head.set_against(base.outputs()), head.result.accuracy, base.result.accuracy
-    if comparison.outputs and ours and theirs:
-        comparison.outputs.base_top1, comparison.outputs.same_labels = theirs.top1, ours.labels == theirs.labels
+    comparison.outputs = head.set_against(base.outputs())
+    if spec.command != against.spec.command:
+        comparison.unlike = "command"
+    elif _work(head.result) != _work(base.result):
+        comparison.unlike = "inputs"
     return comparison
+
+
+def _work(result: Benchmark) -> object:
+    model = result.model
+    return model and (sorted(tensor.shape for tensor in model.inputs), [file.sha256 for file in model.input_files])
 
 
 def _identical(head: Subject, spec: BenchmarkSpec, base: Subject, against: Against) -> bool:

@@ -36,9 +36,11 @@ class HostedModel:
         self.analyst = Analyst(self.analysis, side.deadline, path, gives_way=side.is_remote)
         self.options = spec.options
         self.origin: dict[str, object] = {}
-        self.feed = ""
+        self.feed: list[str] = []
         self.compiled: Compiled | None = None
         self._fetcher = ModelFiles(side, spec.cwd, self.analyst)
+        work = side.heads_work
+        self._samples = ModelFiles(work.side, work.cwd, self.analyst) if work else self._fetcher
 
     def read(self, result: Benchmark) -> list[str]:
         """Returns the names of its side files."""
@@ -86,7 +88,8 @@ class HostedModel:
             if copy.is_symlink():  # Into the hub's cache. ONNX Runtime refuses external data behind a link.
                 copy_file(copy.resolve(), copy)
         revision, labelled = fetcher.revision, spec.labels is not None
-        inputs = fetcher.fetch_inputs(spec.inputs.path, self.folder / "inputs", every=labelled) if spec.inputs else {}
+        folder, heads = self.folder / "inputs", self.side.heads_work and self.side.heads_work.result.model
+        inputs = self._samples.fetch_inputs(spec.inputs.path, folder, every=labelled) if spec.inputs else {}
         prepared = self.analyst.call(
             "prepare",
             Prepared,
@@ -95,6 +98,7 @@ class HostedModel:
             inputs=spec.inputs,
             input_files={copy: file.path for copy, file in inputs.items()},
             labelled=labelled,
+            heads=heads.inputs if heads else None,
         )
         self.origin = {"files": self._files, "input_files": list(inputs.values()), "revision": revision}
         result.model, self.feed = msgspec.structs.replace(prepared.model, **self.origin), prepared.feed
@@ -102,13 +106,9 @@ class HostedModel:
         return side_files
 
     def _take_labels(self, path: str, inputs: str) -> None:
-        copy = (
-            None
-            if path == CLASS_FOLDERS or self.side.files(path, self.spec.cwd) is not None
-            else self.folder / "labels"
-        )
+        copy = None if path == CLASS_FOLDERS or self._samples.is_folder(path) else self.folder / "labels"
         if copy:
-            self._fetcher.fetch(path, copy)
+            self._samples.fetch(path, copy)
         elif path != CLASS_FOLDERS and posixpath.normpath(path) != posixpath.normpath(inputs):
             raise InputError(
                 f'labels: {path} is a folder, but not that of the inputs. Give a file, or "{CLASS_FOLDERS}".'
@@ -118,7 +118,8 @@ class HostedModel:
     def calibration(self, how: Quantize, result: Benchmark) -> Calibration:
         inputs = self.spec.inputs
         path = how.calibration or (inputs.path if inputs else None)
-        fetched = self._fetcher.fetch_inputs(path, self.folder / "calibration", spread=how.samples) if path else {}
+        fetcher = self._fetcher if how.calibration else self._samples
+        fetched = fetcher.fetch_inputs(path, self.folder / "calibration", spread=how.samples) if path else {}
         if path is None:
             result.notes.append(
                 'It was calibrated on generated inputs, which is good for timing only. Give "inputs" or "calibration".'

@@ -65,14 +65,14 @@ class McuRuntime(CountingRuntime):
 
     def check(self, result: Benchmark, *, in_full: bool) -> None:
         """Then the board is free for the other side."""
-        if in_full and self.outputs:
-            checks.add_agreement(self._model, self.outputs, result)
+        if self.outputs:
+            checks.check_outputs(self.outputs, in_full=in_full)
         if self._model.spec.labels:
             checks.add_accuracy(self._model, result, self._classes)
         self._hang_up()
 
     def set_against(self, base: Outputs | None) -> OutputChange | None:
-        return checks.output_change(self._model, self.outputs, base) if base and self.outputs else None
+        return checks.output_change(self.outputs, base) if base and self.outputs else None
 
     def close(self) -> None:
         self._hang_up()
@@ -116,7 +116,7 @@ class McuRuntime(CountingRuntime):
         if wrong := self._model.analyst.call("keep_outputs", object, replies=replies, file=str(file)):
             remedy = f' Try other "libs", or "runtime: {EMX}".' * (generator == AIDGE)
             raise DaisyError(f"The export by {generator} is wrong: on the board, {wrong}.{remedy}")
-        self.outputs = Outputs(file, self._model.feed)
+        self.outputs = Outputs(file, self._model, self._result)
 
     def _keep_counts(self, runs: list[list[int]], loop_ticks: int) -> None:
         """An emulator's timer is calibrated by a loop of known length."""

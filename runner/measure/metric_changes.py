@@ -66,6 +66,6 @@ def _judge(base: Metric, scale: float, head: Metric, rules: BenchmarkSpec, compa
         return judge_count(head.median / base.median / scale, rules.threshold)
     if has_ratio:
         ratios = [math.log(after) - math.log(before) for before, after in pairs]
-        return judge(ratios, rules.threshold, comparisons=comparisons, repeated=not rules.is_exact)
+        return judge(ratios, rules.threshold, comparisons=comparisons)
     least = rules.threshold * abs(scale * base.median)
     return judge_differences([after - before for before, after in pairs], least, comparisons)

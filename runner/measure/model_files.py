@@ -35,6 +35,9 @@ class ModelFiles:
             self._side.fetch(path, self._cwd, copy)
         return StoredFile(path, sha256_of(copy), copy.stat().st_size)
 
+    def is_folder(self, path: str) -> bool:
+        return self._side.files(path, self._cwd) is not None
+
     def fetch_inputs(self, path: str, folder: Path, *, every: bool = False, spread: int = 0) -> dict[str, StoredFile]:
         """By the path of each one's copy. Of a folder's images: the first few, `every` one, or so many evenly apart."""
         names = self._side.files(path, self._cwd)

@@ -51,6 +51,8 @@ class Pairing:
     seat: Seat
     goes_on: Callable[[Verdict], bool] = lambda verdict: verdict == "inconclusive"
     """Whether more rounds are wanted, given the verdict on time so far."""
+    is_suspect: Callable[[Judgement], bool] = lambda _: False
+    """Whether a gate is undecided and may well trip, given the judgement on time so far."""
 
     def __post_init__(self) -> None:
         self.clock = self.seat.clock
@@ -70,7 +72,7 @@ class Pairing:
             if not plan.looks_after(count):
                 continue
             judgement = self._judge()
-            stop = plan.stops(count, self.clock() - started)
+            stop = plan.stops(count, self.clock() - started, suspect=self.is_suspect(judgement))
             hasty = self.head.batch.most == 1 and count < LEAST_RUNS and self.clock() - started < LEAST_RUNS_SECONDS
             if stop or not (hasty or self.goes_on(judgement.verdict)):
                 break
@@ -135,4 +137,4 @@ class Pairing:
         return clean if agrees and clean.verdict != "inconclusive" else raw
 
     def _judge_on(self, figures: list[float]) -> Judgement:
-        return judge(figures, self.plan.threshold, comparisons=self.plan.comparisons, repeated=not self.plan.exact)
+        return judge(figures, self.plan.threshold, comparisons=self.plan.comparisons)

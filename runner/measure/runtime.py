@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from runner.measure.extra_run import ExtraRun
+from runner.measure.hosted_model import HostedModel
 from runner.measure.sampler import Sampler
 from runner.results.benchmark import Benchmark, Peak
 from runner.results.correctness import OutputChange
@@ -16,8 +17,8 @@ class Outputs:
     """What a timed session computed."""
 
     file: Path
-    feed: str
-    """A hash of its inputs."""
+    model: HostedModel
+    result: Benchmark
 
 
 class Runtime(Protocol):

@@ -42,13 +42,13 @@ class SessionRuntime(ABC):
         return f"{digest} {self._versions}" if digest else None
 
     def check(self, result: Benchmark, *, in_full: bool) -> None:
-        if in_full and self.outputs:
-            checks.add_agreement(self._model, self.outputs, result)
+        if self.outputs:
+            checks.check_outputs(self.outputs, in_full=in_full)
         if self._spec.labels:
             checks.add_accuracy_by_probe(self._model, result)
 
     def set_against(self, base: Outputs | None) -> OutputChange | None:
-        return checks.output_change(self._model, self.outputs, base) if base and self.outputs else None
+        return checks.output_change(self.outputs, base) if base and self.outputs else None
 
     def close(self) -> None:
         self._model.close()
@@ -73,7 +73,7 @@ class SessionRuntime(ABC):
             keep(finished)
             if outputs:
                 self._side.workspace.get(outputs, file := model.folder / "outputs.npz")
-                self.outputs = Outputs(file, model.feed)
+                self.outputs = Outputs(file, model, self._result)
 
         checked = {"feeds": model.checked, "outputs": outputs} if outputs else {}
         meters = {} if profiled else metrics.meters(self._spec, self._side)

@@ -21,6 +21,7 @@ from runner.measure.peaks import Peaks
 from runner.partitions.running import Running, how_it_ended
 from runner.partitions.workspace import CHECKOUT, DATA, Workspace
 from runner.probe.host.sandbox import INSTALL
+from runner.results.benchmark import Benchmark
 from runner.store.made import Made
 from runner.workflow.environment import expand_env
 from runner.workflow.spec import MANUAL_MEASUREMENTS, BenchmarkSpec
@@ -30,6 +31,16 @@ Progress = Callable[[str], None]
 _VARIABLE_FOR = {DATA: "DAISY_DATA", CHECKOUT: "DAISY_WORKSPACE"}
 _FIXED_PATH = re.compile(r"""(?:^|(?<!\+)\s|[=:(,<>\[]|(?<!\S)-[A-Za-z])\\?["']?(/data|/workspace)(?![\w.-])""")
 _BEST_SHELL = 'command -v bash >/dev/null && exec bash -ec "$1"; exec /bin/sh -ec "$1"'
+
+
+@dataclass(frozen=True)
+class HeadsWork:
+    """Where a base finds the inputs and labels that the head is measured on."""
+
+    side: "Side"
+    cwd: str
+    result: Benchmark
+    """The head's. It has the shapes of its inputs by the time that the base is prepared."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,7 @@ class Side:
     partition: Partition = field(default_factory=lambda: Partition(name=LOCAL))
     leftovers: list[str] = field(default_factory=list)
     """Folders of the workspace to remove before the next model. The last one's go with the workspace."""
+    heads_work: HeadsWork | None = None
 
     def build(self, script: str) -> None:
         self.log.section("build")

@@ -12,15 +12,17 @@ MOST_ROUNDS = 2000
 # Without a budget of the user's, slow work gets this many rounds however long they take.
 ROUNDS_FOR_SLOW_WORK = 20
 
-Stop = Literal["measurements", "budget", "timeout", "rounds"]
+# Of its share of the timeout, what is left for checking outputs when a suspect result takes all that it may.
+RESERVE = 0.25
+
+Stop = Literal["budget", "timeout", "rounds"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     threshold: float
     measurements: int | None = None
-    exact: bool = False
-    """There are `measurements` rounds and no more."""
+    """The least number of rounds."""
     budget: float | None = None
     patience: float = DEFAULT_BUDGET_SECONDS
     """Without a `budget`, it may go on for so long, within its `share`."""
@@ -33,24 +35,24 @@ class Plan:
 
     def looks_after(self, count: int) -> bool:
         """Only when both sides have led equally often."""
-        return count >= (self.measurements or 0) and (self.exact or count % 2 == 0)
+        return count >= (self.measurements or 0) and count % 2 == 0
 
-    def stops(self, count: int, spent: float) -> Stop | None:
-        if self.exact:
-            return "measurements"
+    def stops(self, count: int, spent: float, *, suspect: bool = False) -> Stop | None:
+        """A `suspect` result must not pass for lack of time, so it goes on beyond the budget."""
         two_more, remaining = 2 * spent / count, self.remaining()
         over_budget = spent + two_more > (self.budget or DEFAULT_BUDGET_SECONDS)
-        if over_budget and (self.budget or (count >= ROUNDS_FOR_SLOW_WORK and spent + two_more > self.patience)):
+        is_patient = not self.budget and (count < ROUNDS_FOR_SLOW_WORK or spent + two_more <= self.patience)
+        if over_budget and not (suspect or is_patient):
             return "budget"
         # Each side's timeout counts its own half of the time; the other half is a reserve for slow rounds.
-        if two_more > remaining or (over_budget and (spent + two_more) / 2 > self.share * (remaining + spent / 2)):
+        share = self.share * (1 - RESERVE if suspect and not is_patient else 1)
+        if two_more > remaining or (over_budget and (spent + two_more) / 2 > share * (remaining + spent / 2)):
             return "timeout"
         return "rounds" if count >= MOST_ROUNDS else None
 
 
 def why_inconclusive(judgement: Judgement, plan: Plan, count: int, stop: Stop, *, shaky: bool) -> str:
     more = {
-        "measurements": 'Raise "measurements", or leave it out',
         "budget": 'Raise "budget"',
         "timeout": 'Raise "timeout"',
         "rounds": "Give each run more work",

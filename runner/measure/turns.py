@@ -1,28 +1,44 @@
-"""The base's turns: its time is not the head's, and its failure costs only the verdict."""
+"""The base's turns: its time is not the head's, and its failure is told apart from the head's and the runner's."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from runner.deadline import Stopwatch
-from runner.errors import CancelledError, DaisyError, UnreachableError
+from runner.errors import CancelledError, DaisyError, InputError, TimedOutError, UnreachableError
 from runner.measure.sampler import Reading, Sample, Sampler
 
 
 class BaseFailedError(Exception):
     """Not a DaisyError, so that it is never recorded as the head's failure."""
 
+    def as_the_jobs(self) -> DaisyError:
+        """For where the comparison is all that was asked for."""
+        return (type(self.__cause__) if isinstance(self.__cause__, DaisyError) else DaisyError)(f"Base: {self}")
+
+    @property
+    def timed_out(self) -> bool:
+        return isinstance(self.__cause__, TimedOutError)
+
+    @property
+    def may_be_flaky(self) -> bool:
+        return isinstance(self.__cause__, DaisyError) and not isinstance(self.__cause__, InputError | TimedOutError)
+
 
 class UnlikeError(BaseFailedError):
     """The two sides would not be timed in the same way."""
+
+
+class BaseUnavailableError(DaisyError):
+    """The runner could not get the base. That says nothing about the base, so no other commit may stand in for it."""
 
 
 @dataclass(frozen=True)
 class Turns:
     head: Stopwatch
     base: Stopwatch
-    needed: bool = False
-    """The comparison is all that was asked for, so the base's failure is a failure."""
+    check_disk: Callable[[], None] = lambda: None
+    """Raises OSError if the disk is full, since the base is then not to blame for failing."""
 
     @contextlib.contextmanager
     def of_base(self) -> Iterator[None]:
@@ -30,12 +46,11 @@ class Turns:
         self.base.start()
         try:
             yield
-        except (CancelledError, UnreachableError):
+        except (CancelledError, UnreachableError, BaseUnavailableError):
             raise
-        except (DaisyError, OSError) as error:
-            if self.needed:
-                raise (type(error) if isinstance(error, DaisyError) else DaisyError)(f"Base: {error}") from None
-            raise BaseFailedError(str(error)) from None
+        except DaisyError as error:
+            self.check_disk()
+            raise BaseFailedError(str(error)) from error
         finally:
             self.base.stop()
             self.head.start()

@@ -85,7 +85,7 @@ def _judge(task: Task, baseline: Task) -> tuple[Judgement, int]:
     logs = [math.log(ours / theirs) if min(ours, theirs) > 0 else math.nan for ours, theirs in pairs]
     if task.result.counts and logs and math.isfinite(logs[0]):
         return judge_count(math.exp(logs[0]), task.spec.threshold), 1
-    return judge(logs, task.spec.threshold, repeated=not task.spec.is_exact), len(pairs)
+    return judge(logs, task.spec.threshold, repeated=bool(task.against) or not task.spec.is_exact), len(pairs)
 
 
 def _is_vague(task: Task, baseline: Task) -> bool:

@@ -1,20 +1,23 @@
 """The part of a model's analysis that is the same for every format: its inputs, samples and labels."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from runner.errors import DaisyError
+from runner.errors import DaisyError, InputError
 from runner.models import hub
 from runner.models.checking import Checking
 from runner.models.exchange import CHECKED_FILE, INPUTS_FILE, Download
 from runner.models.feeding import digest, make_feed
 from runner.models.samples import Feed, Intake, Samples, stacked
+from runner.models.shapes import Declared, twins_shapes, with_twins
 from runner.models.static_shapes import Typed
 from runner.probe.arrays import read_arrays, write_arrays
+from runner.results.model import Tensor
 from runner.workflow.spec import Inputs
 
 MOST_CHECKED, MOST_CHECKED_BYTES = 16, 64_000_000
@@ -47,16 +50,31 @@ class Analysing:
     def download(self, url: str, revision: str | None, login: bool) -> Download:
         return hub.download(url, revision, login)
 
-    def _begin(self, folder: str, inputs: object, files: dict[str, str] | None) -> None:
+    def _begin(self, folder: str, inputs: object, files: dict[str, str] | None, heads: object) -> None:
+        """`heads` are the head's inputs, if this is a base that must do the same work."""
         self._place, self._files = Path(folder), files or {}
+        self._heads = msgspec.convert(heads or [], list[Tensor])
         self._recipe = None if inputs is None else msgspec.convert(inputs, Inputs)
 
+    def _twinned(self, declared: list[Declared]) -> list[Declared]:
+        return with_twins(declared, self._heads)
+
     def _timed_feed(self, labelled: bool) -> tuple[Feed, list[str]]:
+        """The head's "shapes" may not say all to a base: its sizes may be fixed in its file, or have other names."""
+        if wanted := twins_shapes(self._intake.declared):
+            with contextlib.suppress(InputError):
+                feed, notes = self._first_feed(labelled)
+                if all(list(feed[name].shape) == shape for name, shape in wanted.items()):
+                    return feed, notes
+            self._intake = dataclasses.replace(self._intake, shapes=wanted)
+        return self._first_feed(labelled)
+
+    def _first_feed(self, labelled: bool) -> tuple[Feed, list[str]]:
         intake = self._intake
         return make_feed(intake.declared, intake.graph, intake.shapes, self._recipe, self._files, of_samples=labelled)
 
-    def _write_checked(self, timed: Feed) -> str:
-        """Returns their hash."""
+    def _write_checked(self, timed: Feed) -> list[str]:
+        """Returns their hashes."""
         with self._about_it():
             checked = stacked([timed, *self._more_feeds(timed)])
         write_arrays(np, str(self._place / CHECKED_FILE), checked)

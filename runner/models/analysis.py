@@ -34,6 +34,7 @@ from runner.models.samples import Intake
 from runner.models.shapes import Given, declared_inputs
 from runner.models.static_shapes import infer_shapes
 from runner.models.tracing import Trace, read_optimised, trace
+from runner.models.weights import onnx_weights
 from runner.models.yardsticks import write_yardsticks
 from runner.results.model import Model
 from runner.workflow.spec import Quantize
@@ -61,6 +62,7 @@ class Analysis(Analysing):
         inputs: object = None,
         input_files: dict[str, str] | None = None,
         labelled: bool = False,
+        heads: object = None,
     ) -> Prepared:
         """Write the copy that is measured, and its inputs."""
         proto, place = self._proto, Path(folder)
@@ -68,12 +70,12 @@ class Analysis(Analysing):
             check_side_file(place / "side" / name, least, posixpath.join(posixpath.dirname(self.shown_as), name))
         opset = default_opset(proto)
         notes = name_nodes(proto) + upgrade_opset(proto, self.shown_as)
-        self._begin(folder, inputs, input_files)
+        self._begin(folder, inputs, input_files, heads)
         with self._about_it():
             notes += inline_functions(proto)
             separate_scopes(proto.graph)
             self._source = source = read_graph(proto.graph)
-            self._intake = Intake(declared_inputs(proto.graph), source, shapes)
+            self._intake = Intake(self._twinned(declared_inputs(proto.graph)), source, shapes)
             feed, feed_notes = self._timed_feed(labelled)
         tensors = write_feed(feed, place / INPUTS_FILE)
         (place / MODEL_FILE).write_bytes(proto.SerializeToString())
@@ -118,6 +120,9 @@ class Analysis(Analysing):
     def write_for_compiler(self, file: str) -> None:
         """As one file, with the timed inputs' shapes fixed and all others inferred."""
         Path(file).write_bytes(self._fixed(self._whole()).SerializeToString())
+
+    def weights(self) -> list[str]:
+        return onnx_weights(self._place / MODEL_FILE, self._place / "side")
 
     def producers(self) -> dict[str, str]:
         """The node that makes each tensor."""

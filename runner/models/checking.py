@@ -17,7 +17,7 @@ from runner.models.samples import Feed, Samples
 from runner.models.scoring import Scoring, Tops, find_classifiers
 from runner.models.static_shapes import Typed
 from runner.probe.arrays import read_arrays, read_feeds
-from runner.results.correctness import NO_MATCH, Accuracy, Agreement, Output, ReferenceKind
+from runner.results.correctness import NO_MATCH, Accuracy, Agreement, NonFinite, Output, ReferenceKind
 
 
 class Oracle(Protocol):
@@ -46,7 +46,17 @@ class Checking:
         return Agreement(reference=kind, generated_inputs=generated, feeds=len(found), sqnr=lowest, outputs=outputs)
 
     def against_base(self, file: str, base_file: str) -> list[Output]:
-        return self._compare(_by_feed(base_file), _by_feed(file))
+        """An output that only one side has is left out, and an axis of one element makes no difference."""
+        base, head = ([{n: a.squeeze() for n, a in feed.items()} for feed in _by_feed(f)] for f in (base_file, file))
+        if len(base[0]) != len(head[0]) and (shared := base[0].keys() & head[0].keys()):
+            head = [{name: array for name, array in feed.items() if name in shared} for feed in head]
+        return self._compare(base, head)
+
+    def non_finite(self, file: str) -> NonFinite:
+        arrays = [array for array in read_arrays(np, file).values() if array.dtype.kind == "f"]
+        count = max(1, sum(array.size for array in arrays))
+        nan, inf = (sum(int(test(array).sum()) for array in arrays) / count for test in (np.isnan, np.isinf))
+        return NonFinite(nan, inf)
 
     def take_labels(
         self, samples: Samples, outputs: dict[str, Typed | None], inputs: str, labels: str, copy: str | None
@@ -92,12 +102,13 @@ class Checking:
         return self._scorer().accuracy()
 
     def _compare(self, expected: list[Feed], found: list[Feed]) -> list[Output]:
-        """By name or, if those differ, by position."""
+        """By name; those whose names differ, by position."""
         names = {name: name for name in found[0]}
         if not expected[0].keys() >= names.keys():
             if len(expected[0]) != len(names):
                 raise DaisyError(f"it has {len(expected[0])} outputs, and the model {len(names)} with other names.")
-            names = dict(zip(names, expected[0], strict=True))
+            spare = (name for name in expected[0] if name not in names)
+            names = {name: name if name in expected[0] else next(spare) for name in names}
         outputs, drawn = [], random_outputs(self.measured)
         for name, theirs in names.items():
             got = [feed[name] for feed in found]

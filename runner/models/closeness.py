@@ -11,7 +11,7 @@ _BLOCK = 1 << 20
 
 
 def compare(name: str, expected: Array, found: Array) -> Output:
-    result = Output(name=name)
+    result = Output(name=name, values=found.size)
     if found.dtype.kind == "f":
         result.nan, result.inf = int(np.isnan(found).sum()), int(np.isinf(found).sum())
     are_numbers = [array.dtype.kind in "biuf" for array in (expected, found)]

@@ -24,8 +24,8 @@ class Download(Record):
 class Prepared(Record):
     model: Model
     notes: list[str]
-    feed: str
-    """A hash of the values that it is timed and checked on, whatever their names."""
+    feed: list[str]
+    """For each input, a hash of the values that it is timed and checked on."""
 
 
 class Classifier(Record):

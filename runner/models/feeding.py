@@ -48,13 +48,15 @@ def write_feed(feed: Mapping[str, Array], file: Path) -> list[Tensor]:
     return [Tensor(name, "string" if a.dtype.kind == "U" else a.dtype.name, list(a.shape)) for name, a in feed.items()]
 
 
-def digest(feed: Mapping[str, Array]) -> str:
-    found = hashlib.sha256()
-    for array in feed.values():
-        # A model that was only converted to float16 is fed the same values, as far as it can hold them.
+def digest(feed: Mapping[str, Array]) -> list[str]:
+    """A hash of each input's values, whatever its name or place."""
+
+    def plain(array: Array) -> Array:
+        """A model that was only converted to float16 or int32 is fed the same values, as far as it can hold them."""
         with np.errstate(over="ignore"):
-            found.update(np.ascontiguousarray(array.astype(np.float16) if array.dtype.kind == "f" else array).data)
-    return found.hexdigest()
+            return np.ascontiguousarray(array, {"f": np.float16, "i": np.int64}.get(array.dtype.kind))
+
+    return sorted(hashlib.sha256(plain(array).data).hexdigest() for array in feed.values())
 
 
 def _real(

@@ -43,8 +43,8 @@ _FEW_VALUES = 8
 
 
 def generate(entry: Declared, shape: list[int], graph: Graph) -> tuple[Array, str | None]:
-    """An input's values, and a note if the choice may matter. The seed comes from the input's name."""
-    random = np.random.default_rng(zlib.crc32(entry.name.encode()))
+    """An input's values, and a note if the choice may matter. The seed comes from the input's name in the head."""
+    random = np.random.default_rng(zlib.crc32((entry.twin or entry).name.encode()))
     if entry.dtype == onnx.TensorProto.STRING:
         return np.full(shape, "daisy"), f'The text input "{entry.name}" was filled with one word.'
     dtype = numpy_type(entry)

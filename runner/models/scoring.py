@@ -82,6 +82,10 @@ class Scoring:
             correct = sum(top[:1] == [label] for label, top in pairs)
             return correct, correct / count, sum(label in top for label, top in pairs) / count if has_top5 else None
 
+        def hits(tops: Tops) -> str:
+            bits = np.packbits([top[:1] == [label] for label, top in zip(labels, tops, strict=True)], bitorder="little")
+            return bits[::-1].tobytes().hex()
+
         correct, top1, top5 = score(target)
         chosen = [top[0] if top else NO_CLASS for top in target]
         pairs = Counter(zip(labels, chosen, strict=True))
@@ -89,9 +93,10 @@ class Scoring:
             output=self.classifier.output, samples=count, correct=correct, top1=top1, top5=top5, classes=self._names
         )
         result.confusion = sorted((label, given, times) for (label, given), times in pairs.items())
-        result.labels = hashlib.sha256(repr(labels).encode()).hexdigest()
+        result.labels, result.hits = hashlib.sha256(repr(labels).encode()).hexdigest(), hits(target)
         if len(reference) == count:
             result.reference_correct, result.reference_top1, result.reference_top5 = score(reference)
+            result.against_reference = result.against(hits(reference))
             names, right = self._samples.paths, [top[0] if top else NO_CLASS for top in reference]
             flips = [
                 Flip(sample=names[at] if names else str(at), label=labels[at], reference=right[at], target=chosen[at])

@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
 
 from runner.errors import InputError, listed, unknown
+from runner.results.model import Tensor
 
 SEQUENCE = 128
 IMAGE_SIDE = 224
@@ -23,6 +24,8 @@ class Declared:
     name: str
     dtype: int
     dims: list[int | str] | None
+    twin: Tensor | None = None
+    """In a base: the head's input that it stands for."""
 
     def __str__(self) -> str:
         return "[" + ", ".join(str(dim) or "?" for dim in self.dims or []) + "]"
@@ -64,6 +67,19 @@ def choose_shapes(inputs: list[Declared], given: Given) -> tuple[dict[str, list[
         shapes[entry.name] = [size or 0 for size in chosen]
     said = listed((f"{name} = {size}" for name, size in defaults.items()), 12)
     return shapes, [f'Free dimensions were given defaults: {said}. Set others with "shapes".'] if defaults else []
+
+
+def with_twins(inputs: list[Declared], heads: list[Tensor]) -> list[Declared]:
+    """Each with the head's input of the same name or, if it was renamed, at the same place."""
+    by_name, own = {tensor.name: tensor for tensor in heads}, {entry.name for entry in inputs}
+    renamed = (tensor for tensor in heads if tensor.name not in own)
+    return [replace(entry, twin=by_name.get(entry.name) or next(renamed, None)) for entry in inputs]
+
+
+def twins_shapes(inputs: list[Declared]) -> dict[str, list[int]]:
+    """The head's shapes by the base's names. Empty unless the base can take them all."""
+    twinned = [(entry, entry.twin.shape) for entry in inputs if entry.twin]
+    return {entry.name: shape for entry, shape in twinned} if all(fits(*pair) for pair in twinned) else {}
 
 
 def fits(entry: Declared, shape: list[int]) -> bool:

@@ -147,8 +147,7 @@ def _about_agreement(benchmark: Benchmark) -> str | None:
 def _about_labels(benchmark: Benchmark) -> str | None:
     """At chance, nothing is left to drop, so that gate would always pass."""
     found = benchmark.accuracy
-    classes = len({label for label, _, _ in found.confusion}) if found else 0
-    if found is None or classes < 2 or max(found.top1, found.reference_top1 or 0) > 0.1 + 0.9 / classes:
+    if found is None or not found.is_chance(max(found.top1, found.reference_top1 or 0)):
         return None
     return "Even the reference is hardly better than chance. Check the labels' order and how the inputs are prepared."
 

@@ -82,9 +82,9 @@ def _blocks(jobs: Sequence[JobResult]) -> Iterator[str]:
         yield _table(("Benchmark", "Partition", "Time>", "Change>", "Verdict"), rows)
     if len(rest) > MOST_ROWS:
         yield f"{units.count(len(rest) - MOST_ROWS, 'more benchmark')} in the report."
-    notes = (note for job in jobs for own in (job.notes, *(each.notes for each in job.benchmarks)) for note in own)
-    for note in list(dict.fromkeys(wording.first_line(note) for note in notes if "no verdict" in note))[:3]:
-        yield text(note)
+    reasons = (each.unpaired.detail for _, each in rest if each.unpaired and each.unpaired.detail)
+    for reason in list(dict.fromkeys(map(wording.first_line, reasons)))[:3]:
+        yield text(f"Where there is no verdict, that is because {reason.rstrip('.')}.")
 
 
 def _calm(jobs: Sequence[JobResult], *, finished: bool) -> str:
@@ -106,7 +106,7 @@ def _explained(job: JobResult, benchmark: Benchmark) -> str:
         remarks.append(code(wording.first_line(benchmark.error), 300))
     if benchmark.accuracy:
         remarks.append(text(correctness.accuracy(benchmark.accuracy)))
-    if correctness.is_alarming(benchmark) or any(gate.tripped and gate.is_limit for gate in benchmark.gates):
+    if correctness.is_alarming(benchmark) or any(gate.tripped and gate.kind != "slowdown" for gate in benchmark.gates):
         remarks += correctness.where(benchmark, code)
     parts.append(" ".join(remarks))
     changes = benchmark.comparison.layers if benchmark.comparison else []
@@ -146,8 +146,10 @@ def _footer(jobs: Sequence[JobResult], link: str | None) -> str:
     if runs and runs[0].event.commit.sha:
         parts.append(runs[0].event.commit.sha[:10] + (f" against {min(bases)}" if len(bases) == 1 else ""))
     blocked = [job.run for job in jobs if job.run and any(each.is_blocked for each in job.benchmarks)]
-    if blocked and blocked[0].event.is_watched:
-        parts.append(f'If that is intended: `daisy runs accept {blocked[0].id} --reason "…"`')
+    ways = ["add the label `daisy-accept`"] if blocked and blocked[0].event.pull_request else []
+    ways += [f'run `daisy runs accept {run.id} --reason "…"`' for run in blocked[:1] if run.event.is_watched]
+    if ways:
+        parts.append(f"If that is intended, {' or '.join(ways)}")
     if waiting := [job.run for job in jobs if job.run and job.status == "waiting"]:
         parts.append(f"After reading the commit: `daisy runs approve {waiting[0].id}`")
     return " · ".join(parts)

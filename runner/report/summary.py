@@ -1,13 +1,13 @@
 """What matters most in some jobs, for places with little room: a status, a comment, a chat."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from runner.errors import listed
-from runner.report import correctness, metrics, units, verdicts, wording
+from runner.gates.changes import worst_case
+from runner.report import correctness, gates, metrics, units, verdicts, wording
 from runner.results.benchmark import Benchmark
 from runner.results.run import JobResult
-from runner.workflow.spec import UNITS
 
 
 def is_regression(benchmark: Benchmark) -> bool:
@@ -29,8 +29,9 @@ def notable(jobs: Iterable[JobResult]) -> list[tuple[JobResult, Benchmark]]:
             verdict == "slower",
             tripped,
             correctness.is_alarming(benchmark),
+            bool(gates.caveats(benchmark)),
             verdict == "faster",
-            bool(metrics.changed(benchmark) or verdicts.undecided(benchmark)),
+            bool(metrics.changed(benchmark)),
         ]
 
     def rank(benchmark: Benchmark) -> tuple[int, float]:
@@ -44,14 +45,10 @@ def notable(jobs: Iterable[JobResult]) -> list[tuple[JobResult, Benchmark]]:
 def sentence(benchmark: Benchmark, partition: str, quote: Callable[[str], str] = str) -> str:
     """`quote` is applied to every name that comes from the repository."""
     name = quote(benchmark.name)
+    if failure := gates.failure(benchmark, partition, quote):
+        return f"{name} {failure}"
     if benchmark.status != "ok" or benchmark.latency is None:
         return f"{name} {wording.headline(benchmark, quote(partition))}"
-    changed = benchmark.verdict in ("slower", "faster")
-    if limits := [] if changed else [gate.name for gate in benchmark.gates if gate.tripped and gate.is_limit]:
-        named = (each if each in UNITS else quote(each) for each in limits)
-        return f"{name} is outside its limit on {listed(named)} on {quote(partition)}."
-    if worse := [] if changed else [gate.metric for gate in benchmark.gates if gate.tripped and gate.metric]:
-        return f"{name} fails its gate on {listed(map(quote, worse))} on {quote(partition)}."
     if benchmark.comparison is None:
         return f"{name} {verdicts.takes(benchmark)} on {quote(partition)}."
     return f"{name} {verdicts.sentence(benchmark, partition, quote)}"
@@ -75,4 +72,18 @@ def status_line(job: JobResult) -> str:
     if not first:
         return f"{units.count(len(job.benchmarks), 'benchmark')}: {tally([job])}."
     accepted = job.status == "ok" and any(gate.accepted for gate in first[0].gates)
-    return "Accepted: " * accepted + sentence(first[0], job.partition)
+    lead, caveats = sentence(first[0], job.partition), _caveats(job) if job.status == "ok" else []
+    if accepted or first[0].verdict == "slower":
+        return " ".join(["Accepted: " * accepted + lead, *caveats])
+    return " ".join(caveats if caveats and first[0].verdict in ("inconclusive", None) else [*caveats, lead])
+
+
+def _caveats(job: JobResult) -> list[str]:
+    """The widest bound is first, since a forge shows only the start."""
+
+    def worst(benchmark: Benchmark) -> float:
+        comparison = benchmark.comparison
+        return (worst_case(comparison) if comparison and comparison.verdict == "inconclusive" else None) or math.inf
+
+    ordered = sorted(job.benchmarks, key=worst, reverse=True)
+    return [f"{benchmark.name} {caveat}." for benchmark in ordered for caveat in gates.caveats(benchmark)][:3]

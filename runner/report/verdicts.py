@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
-from runner.errors import without_output
-from runner.report import correctness, metrics, units
+from runner.report import correctness, gates, metrics, units
 from runner.results.benchmark import Benchmark
-from runner.results.comparison import Change, Comparison, Creep, Difference, Gate, LayerChange, MetricChange
+from runner.results.comparison import Change, Comparison, Creep, Difference, LayerChange, MetricChange
 
 CHANGES: dict[Change, str] = {
     "added": "added",
@@ -23,9 +22,11 @@ _LAYER: dict[Change, str] = {
     "changed": "the changed layer {}",
     "same": "the layer {}",
 }
-_LIMITS = {"latency": "Latency", "memory": "Peak memory", "macs": "MACs", "size": "Size", "offloaded": "Offloaded"}
-_LIMITS |= {"sqnr": "SQNR", "accuracy": "Top-1 accuracy", "accuracy_drop": "The drop in accuracy"}
-_FORMS = {"sqnr": correctness.decibels, "accuracy": correctness.top, "accuracy_drop": correctness.points}
+_UNLIKE = {"inputs": ", each side on its own inputs", "command": ", with another command", None: ""}
+_OTHER_BASE = {
+    "broken": "It fails on the base, so it was compared with {}, the newest commit of the target on which it works.",
+    "added": "The target added it after this branch left, so the merge of the two was compared with the target, {}.",
+}
 EXPLAINS_IT = 0.7
 
 
@@ -57,18 +58,19 @@ def sentence(benchmark: Benchmark, partition: str, quote: Callable[[str], str] =
     comparison, partition = benchmark.comparison, quote(partition)
     if comparison is None or benchmark.latency is None:
         return f"has no verdict on {partition}."
+    unlike = _UNLIKE[comparison.unlike]
     time, margin = takes(benchmark), _counted_by(benchmark) or interval(comparison)
     if comparison.identical:
         return f"is unchanged on {partition} and {time}: its files, inputs, options and runtime are those of the base."
     if comparison.verdict == "unchanged":
-        return f"is unchanged on {partition} ({margin}) and {time}."
+        return f"is unchanged on {partition} ({margin}{unlike}) and {time}."
     if comparison.verdict == "inconclusive":
         figures = f"{units.signed(comparison.ratio)}, {interval(comparison)}"
-        return f"{time} on {partition}; the comparison is inconclusive ({figures})."
+        return f"{time} on {partition}; the comparison is inconclusive ({figures}{unlike})."
     why = f"; {explanation(comparison, quote)}" if benchmark.layers else ""
     if grown := metrics.grown(benchmark)[: comparison.verdict == "slower"]:
         why = f"; the function {quote(grown[0].name)} grew most"
-    return f"is {amount(comparison.ratio)} on {partition} ({margin}){why}."
+    return f"is {amount(comparison.ratio)} on {partition} ({margin}{unlike}){why}."
 
 
 def explanation(comparison: Comparison, quote: Callable[[str], str] = str) -> str:
@@ -111,10 +113,10 @@ def value(difference: Difference, side: str | float | None) -> str:
 
 def remarks(benchmark: Benchmark) -> list[tuple[str, str]]:
     """What a reader must know beyond the verdict; each with its kind: failed, accepted or notice."""
-    found = [
-        ("failed" if gate.blocks else "accepted", _gate(gate, benchmark)) for gate in benchmark.gates if gate.tripped
-    ]
-    found += [("notice", text) for text in undecided(benchmark)]
+    found = gates.remarks(benchmark)
+    if gates.failure(benchmark, "") and benchmark.verdict in ("slower", "faster"):
+        found.append(("notice", f"It {sentence(benchmark, 'this partition')}"))
+    found += [("notice", f"It {caveat}.") for caveat in gates.caveats(benchmark)]
     found += [("notice", text) for text in correctness.remarks(benchmark)]
     if not benchmark.has_times:
         found.append(("notice", "The accelerator was emulated, so the times are not the chip's."))
@@ -124,8 +126,8 @@ def remarks(benchmark: Benchmark) -> list[tuple[str, str]]:
             gate.name == "slowdown" or gate.tripped for gate in benchmark.gates
         ):
             found.append(("notice", "No gate applies, so the slowdown does not fail the check."))
-        if comparison.threshold >= 1 and comparison.verdict == "unchanged":
-            found.append(("notice", f"The threshold is {comparison.threshold:.0%}. It is a share: 0.03 is 3%."))
+        if other := comparison.other_base:
+            found.append(("notice", _OTHER_BASE[other.why].format(other.sha[:10])))
         if comparison.reason:
             found.append(("notice", comparison.reason))
         if any(difference.name.startswith("/data/") for difference in comparison.differences):
@@ -135,58 +137,8 @@ def remarks(benchmark: Benchmark) -> list[tuple[str, str]]:
     return found
 
 
-def undecided(benchmark: Benchmark) -> list[str]:
-    """Of the gates on metrics that passed for want of a verdict."""
-    changes, found = benchmark.comparison.metrics if benchmark.comparison else {}, []
-    for gate in (gate for gate in benchmark.gates if gate.metric and not gate.tripped):
-        name, change = metrics.title(gate.metric or ""), changes.get(gate.metric or "")
-        if change is None and gate.value is None:
-            found.append(f"The gate on {name} was not checked: the two sides did not both measure it alike.")
-        elif change and change.verdict == "inconclusive":
-            found.append(f"The gate on {name} passes, but its comparison is inconclusive.")
-    return found
-
-
 def creep(found: Creep) -> str:
     return (
         f"Creep: {amount(found.ratio)} over the {found.commits} measured commits since {found.since[:10]}, "
         "with no step among them."
     )
-
-
-def _gate(gate: Gate, benchmark: Benchmark) -> str:
-    titles = _LIMITS if benchmark.model or gate.name not in benchmark.metrics else {}
-
-    def shown(figure: float | None) -> str:
-        if gate.name in _FORMS and benchmark.model and figure is not None:
-            return _FORMS[gate.name](figure)
-        return units.quantity(figure, gate.unit)
-
-    if benchmark.counts and gate.value is None and (gate.metric or gate.name) in ("slowdown", "latency", "cycles"):
-        what = f"has a limit on {gate.name}, and work" if gate.is_limit else "has more work than the base"
-        text = f"It {what} that stays on the CPU, which the estimate leaves out."
-    elif gate.name == "slowdown":
-        text = f"The slowdown is over the threshold of {100 * ((gate.max or 1) - 1):.3g}%."
-    elif gate.metric and gate.metric in benchmark.metrics and gate.metric not in benchmark.lost:
-        text = f"{metrics.title(gate.metric)} has a gate, and is worse than in the base."
-    elif gate.value is None:
-        name = titles.get(gate.name, metrics.title(gate.metric or gate.name))
-        text = f"{name} has a {'gate' if gate.metric else 'limit'}, and could not be measured."
-        needs = "a float reference" if gate.name == "sqnr" else "labels and a float reference"
-        why = benchmark.unavailable.get(gate.metric or gate.name, "it was not reported, or not in that unit")
-        text += (
-            f" It needs {needs}."
-            if gate.name in _FORMS and benchmark.model
-            else f" That is because {without_output(why).rstrip('.')}."
-        )
-    else:
-        low = gate.min is not None and (gate.value or 0) < gate.min
-        bound = gate.min if low else gate.max
-        figures = [shown(gate.value), shown(bound)]
-        if figures[0] == figures[1]:
-            figures = [f"{figure:,.12g} {gate.unit.replace('share', '')}".strip() for figure in (gate.value, bound)]
-        name, side = titles.get(gate.name, metrics.title(gate.name)), "under" if low else "over"
-        text = f"{name}: {figures[0]} is {side} the limit of {figures[1]}."
-    if accepted := gate.accepted:
-        return f"{text} Accepted by {accepted.by} for run {accepted.run}: “{accepted.reason}”"
-    return f"{text} That fails the check."

@@ -1,7 +1,7 @@
 """The sentences that pages and the terminal share."""
 
 from runner.errors import without_output
-from runner.report import units, verdicts
+from runner.report import gates, units, verdicts
 from runner.results.benchmark import Benchmark, Finding, FindingKind
 from runner.results.model import CPU, Layer
 from runner.results.record import Status
@@ -66,8 +66,11 @@ def run_title(info: RunInfo) -> str:
 
 def headline(benchmark: Benchmark, partition: str) -> str:
     """What follows the benchmark's name: "takes 11.2 ms on tansy; its slowest layer is conv10 (21.3%)"."""
+    if failure := gates.failure(benchmark, partition):
+        return failure
     if benchmark.status == "skipped":
-        return f"did not run on {partition}."
+        is_removed = benchmark.unpaired is not None and benchmark.unpaired.kind == "removed"
+        return f"{'is no longer measured' if is_removed else 'did not run'} on {partition}."
     if benchmark.latency is None or benchmark.status != "ok":
         return f"{'was ' if benchmark.status == 'cancelled' else ''}{STATUS[benchmark.status]} on {partition}."
     if benchmark.comparison:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from runner.results.comparison import BaselineRatio, Comparison, Creep, Gate, Unpaired, Verdict
-from runner.results.correctness import Accuracy, Agreement, Quantization
+from runner.results.correctness import Accuracy, Agreement, NonFinite, Quantization
 from runner.results.model import Layer, Model
 from runner.results.profile import Profile
 from runner.results.record import Record, Status
@@ -129,6 +129,8 @@ class Benchmark(Record, kw_only=True):
     quantization: Quantization | None = None
     agreement: Agreement | None = None
     """None if the reference could not be run; a note then says why."""
+    non_finite: NonFinite | None = None
+    """None if it has no outputs to look at."""
     accuracy: Accuracy | None = None
     emulated: bool = False
     """The hardware was emulated. Without `counts`, no time here says anything of the chip."""

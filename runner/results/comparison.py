@@ -112,6 +112,8 @@ class Comparison(Record, kw_only=True):
     differences: list[Difference] = []
     outputs: OutputChange | None = None
     metrics: dict[str, MetricChange] = {}
+    new_metrics: list[str] = []
+    """Those that the program reports, and that the base neither reports nor gates."""
     functions: list[FunctionChange] = []
     """Those whose own time changed beyond the profiler's noise. The one that grew most is first."""
 
@@ -143,9 +145,11 @@ class Gate(Record, kw_only=True):
     accepted: Acceptance | None = None
 
     def __post_init__(self) -> None:
-        """Results that were stored without a kind tell it by these."""
+        """Results that were stored without a kind or a doubt tell them by the other fields."""
         if self.kind == "limit" and (self.metric or self.name == "slowdown"):
             self.kind = "metric" if self.metric else "slowdown"
+        if self.kind in ("limit", "slowdown") and self.tripped and self.value is None:
+            self.doubt = self.doubt or "unmeasured"
 
     @property
     def is_limit(self) -> bool:

@@ -27,11 +27,26 @@ class Output(Record, kw_only=True):
     largest_error: float | None = None
     unequal: int | None = None
     """For integers and text: how many values differ."""
+    values: int = 0
     nan: int = 0
     inf: int = 0
     random: bool = False
     """By design, so it was not compared."""
     problem: str | None = None
+
+
+class NonFinite(Record):
+    """The shares of all the outputs' values that are not numbers, and that are infinite."""
+
+    nan: float = 0.0
+    inf: float = 0.0
+
+
+class Flips(Record):
+    """Of the same samples: how many only the other side has right, and how many only this one."""
+
+    lost: int
+    gained: int
 
 
 class Divergence(Record, kw_only=True):
@@ -80,6 +95,7 @@ class Accuracy(Record, kw_only=True):
     reference_correct: int | None = None
     reference_top1: float | None = None
     reference_top5: float | None = None
+    against_reference: Flips | None = None
     flipped: int | None = None
     flips: list[Flip] = []
     """The first 100; those that the reference had right come first."""
@@ -89,6 +105,23 @@ class Accuracy(Record, kw_only=True):
     """Their names, if the labels had any."""
     labels: str = ""
     """A hash of the labels."""
+    hits: str = ""
+    """A hexadecimal number with a bit for each sample, the first lowest, that is set if it is right."""
+
+    def is_chance(self, top1: float) -> bool:
+        """Whether such a score is hardly better than guessing, on these labels."""
+        classes = len({label for label, _, _ in self.confusion})
+        return classes > 1 and top1 <= 0.1 + 0.9 / classes
+
+    def against(self, other_hits: str) -> Flips:
+        ours, theirs = int(self.hits, 16), int(other_hits, 16)
+        return Flips(lost=(theirs & ~ours).bit_count(), gained=(ours & ~theirs).bit_count())
+
+
+def unequal_share(outputs: list[Output]) -> float | None:
+    """The largest among the outputs of indices or text, which have no SQNR."""
+    shares = (x.unequal / max(x.values, 1) for x in outputs if x.sqnr is None and x.unequal is not None)
+    return max(shares, default=None)
 
 
 class Quantization(Record, kw_only=True):
@@ -105,6 +138,15 @@ class OutputChange(Record, kw_only=True):
     """`close`: they differ only as rounding does."""
     sqnr: float | None = None
     largest_error: float | None = None
+    unequal: float | None = None
+    """The share of values that differ, in the worst output of indices or text."""
     reason: str | None = None
+    weights_changed: bool | None = None
+    """Whether head has a weight that base lacks, or is quantised otherwise. Only found out if the outputs differ."""
+    base_non_finite: NonFinite | None = None
+    base_agreement: Agreement | None = None
+    """Only found out if head's outputs are far from the base's or from the reference's."""
+    flips: Flips | None = None
+    """None unless both sides were scored on the same labels."""
     base_top1: float | None = None
     same_labels: bool | None = None

@@ -139,6 +139,8 @@ class JobResult(Record, kw_only=True):
 
     def settle(self) -> None:
         """Set the status of a job that ran to its end, from its benchmarks and their gates."""
+        if self.error is not None:
+            return
         blocked = any(benchmark.is_blocked for benchmark in self.benchmarks)
         statuses: list[Status] = ["ok" if each.status == "skipped" else each.status for each in self.benchmarks]
         self.status = "failed" if blocked else overall(statuses)

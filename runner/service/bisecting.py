@@ -16,7 +16,6 @@ from runner.results.comparison import Comparison
 from runner.results.record import FORMAT, Record
 from runner.results.run import Base, Commit, Event, JobResult, Run
 from runner.service.past import Past
-from runner.service.planning import narrow_base
 from runner.workflow.parse import WorkflowFile
 from runner.workflow.spec import LATENCY
 
@@ -63,8 +62,8 @@ class _Found:
     @property
     def problem(self) -> str:
         comparison = self.benchmark.comparison
-        notes = [note for note in (*self.benchmark.notes, *self.job.notes) if "no verdict" in note]
-        text = self.job.error or self.benchmark.error or (comparison and comparison.reason) or "".join(notes[:1])
+        why = f"There is no verdict, because {self.benchmark.unpaired.detail}" if self.benchmark.unpaired else ""
+        text = self.job.error or self.benchmark.error or (comparison and comparison.reason) or why
         return wording.first_line(text)
 
 
@@ -138,14 +137,10 @@ class Bisect:
     def _compare(self, base: Commit, head: Commit, threshold: float | None) -> list[_Found]:
         def adjust(job: JobSpec) -> None:
             """`measurements` is dropped, since it may be too few for a verdict."""
-            for spec in job.head.workflow.benchmarks:
+            for spec in (*job.head.workflow.benchmarks, *job.rules.values()):
                 spec.measurements, spec.gated, spec.profiler = None, [LATENCY], None
                 if threshold is not None:
                     spec.threshold = threshold
-            narrow_base(job)
-            if job.base:
-                for spec in job.base.workflow.benchmarks:
-                    spec.measurements = None
 
         event = Event(kind="manual", repository=self.past.origin.name, commit=head, purpose="bisect")
         files = self._narrowed(self.past.workflows(head))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from runner.errors import DaisyError, TimedOutError
 from runner.jobs.choosing import choose_base
+from runner.results.comparison import Unpaired
 from runner.results.run import Base, Event
 from runner.service.ci import Ci
 from runner.store.clone_access import login_variables
@@ -32,7 +33,7 @@ def target_tip(git: Git, event: Event, ci: Ci) -> str | None:
     return git.text("rev-parse", "--verify", _TIP)
 
 
-def base_in_ci(git: Git, event: Event, ci: Ci) -> Base | str:
+def base_in_ci(git: Git, event: Event, ci: Ci) -> Base | Unpaired:
     """A base that cannot be fetched is an error: without one, every change would pass."""
     git, head = _online(git), event.commit.sha
     wanted = [("origin", head)]

@@ -13,6 +13,7 @@ import msgspec
 
 from runner.config.home import Home
 from runner.config.settings import Partition, Settings
+from runner.gates.rules import ungated
 from runner.jobs.execute import execute
 from runner.jobs.spec import JobContext, JobSpec, SideSpec
 from runner.measure.benchmark import INTERRUPTED, TERMINATED
@@ -140,7 +141,8 @@ class Examination:
                 (tree / MODEL).write_bytes(model.SerializeToString())
             side = SideSpec(workflow=Workflow(path="", benchmarks=[spec]), source=WorkingTree(folder=str(tree)))
             base = msgspec.structs.replace(side) if against_itself else None
-            job = JobSpec(run=None, partition=self.partition.name, head=side, base=base, gates="none")
+            job = JobSpec(run=None, partition=self.partition.name, head=side, base=base, pairs={spec.name: spec.name})
+            job.rules = {spec.name: ungated(spec)}
             result = execute(job, JobContext(self.home, self.settings, Path(folder, "log"), self.progress))
         if result.error in (INTERRUPTED, TERMINATED):
             raise KeyboardInterrupt

@@ -1,25 +1,24 @@
 """From a change in a repository's refs to events, and from an event to runs."""
 
 import functools
-import pickle
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
 from runner.config.settings import Settings
-from runner.documents.reading import MOST_BYTES
 from runner.errors import DaisyError
 from runner.forges.plain_git import Fetched
 from runner.results.run import Event, RunInfo
+from runner.service.workflow_files import valid_workflows_at, workflows_at
 from runner.store.git import Git
 from runner.store.mirror import HEADS, Refs
 from runner.store.store import Store
-from runner.workflow.parse import FOLDER, WorkflowFile, parse_workflows
-from runner.workflow.spec import DEFAULT_PULL_REQUEST_TYPES, Triggers
+from runner.workflow.parse import WorkflowFile
+from runner.workflow.spec import DEFAULT_PULL_REQUEST_TYPES, Workflow
 from runner.workflow.triggers import ChangedFiles, Decision, decide
 
 Match = tuple[Event, WorkflowFile, Decision]
+_FIRST_WINS = ("run", "skip", "ignore")
 
 
 def find_pushes(name: str, git: Git, fetched: Fetched, seen: Refs) -> Iterator[Event]:
@@ -27,7 +26,8 @@ def find_pushes(name: str, git: Git, fetched: Fetched, seen: Refs) -> Iterator[E
     default = f"{HEADS}{fetched.default_branch}"
     for ref, sha in sorted(fetched.refs.items(), key=lambda item: (item[0] != default, item[0])):
         if ref.startswith((HEADS, "refs/tags/")) and seen.get(ref) != sha and (commit := git.commit(sha)):
-            yield Event(kind="push", repository=name, commit=git.with_depth(commit), ref=ref, before=seen.get(ref))
+            event = Event(kind="push", repository=name, commit=git.with_depth(commit), ref=ref, before=seen.get(ref))
+            yield replace(event, target=event.merge_queue.target) if event.merge_queue else event
 
 
 def seen_at_first(fetched: Fetched, when_added: Refs | None) -> Refs:
@@ -38,36 +38,35 @@ def seen_at_first(fetched: Fetched, when_added: Refs | None) -> Refs:
     return {ref: sha for ref, sha in past.items() if ref not in wanted}
 
 
-def workflows_at(git: Git, sha: str) -> list[WorkflowFile]:
-    """Each of a commit's jobs asks, and may change what it gets."""
-    return list(pickle.loads(_parsed(git.folder, sha)))
-
-
-@functools.lru_cache(maxsize=16)
-def _parsed(folder: Path, sha: str) -> bytes:
-    return pickle.dumps(parse_workflows(Git(folder).files(sha, FOLDER, MOST_BYTES)))
-
-
 def matching_workflows(
     git: Git, event: Event, changed_files: ChangedFiles, actions: Sequence[str] = ()
 ) -> Iterator[Match]:
     """Of several `actions` of a pull request, a workflow gets the first that it asks for.
 
+    A workflow also runs if the target's version of it would, whatever the head has made of the file or its triggers.
     A file too broken to tell its triggers matches every new commit: its owner must hear of it.
     """
     changed_files, events = functools.cache(changed_files), [replace(event, action=each) for each in actions] or [event]
-    for file in workflows_at(git, event.commit.sha):
+    own, targets = {file.path: file for file in workflows_at(git, event.commit.sha)}, _of_target(git, event)
+    for file in answering_for(list(own.values()), list(targets.values())):
         for each in events:
-            if file.triggers is None:
-                is_new = each.action in (None, *DEFAULT_PULL_REQUEST_TYPES)
-                decision: Decision = "run" if file.error and is_new else "ignore"
-            else:
-                decision = decide(file.triggers, each, changed_files)
-            if decision == "skip" and each.target and _target_would_run(git, each, file, changed_files):
-                decision = "run"
-            if decision != "ignore":
+            decisions = [_decision(own.get(file.path), each, changed_files)]
+            if (theirs := targets.get(file.path)) and (file.path in own or _has_gates(theirs)):
+                decisions.append(decide(theirs.on, each, changed_files))
+            if (decision := min(decisions, key=_FIRST_WINS.index)) != "ignore":
                 yield each, file, decision
                 break
+
+
+def answering_for(files: list[WorkflowFile], targets: list[Workflow]) -> list[WorkflowFile]:
+    """The files that need a run: the head's, also on the partitions that the target gates, and those that it lacks."""
+    by_path = {file.path: file for file in files}
+    for theirs in filter(_has_gates, targets):
+        file = by_path.setdefault(theirs.path, WorkflowFile(path=theirs.path, problems=[], workflow=theirs))
+        if file.workflow:
+            partitions = [*(file.workflow.partitions or [""]), *(theirs.partitions or [""])]
+            by_path[file.path] = replace(file, workflow=replace(file.workflow, partitions=partitions))
+    return [by_path[path] for path in sorted(by_path)]
 
 
 def add_run(store: Store, settings: Settings, event: Event, file: WorkflowFile, lease: str | None = None) -> int:
@@ -85,19 +84,22 @@ def workflow_of(store: Store, info: RunInfo) -> WorkflowFile:
         with store.repository_lock(name):
             mirror.fetch()
     if mirror.git.commit(sha) is not None:
-        for file in workflows_at(mirror.git, sha):
+        for file in answering_for(workflows_at(mirror.git, sha), list(_of_target(mirror.git, info.event).values())):
             if file.path == info.workflow:
                 return file
     raise DaisyError(f"Commit {sha[:10]} is no longer in the repository. Push it again to measure it.")
 
 
-def _target_would_run(git: Git, event: Event, file: WorkflowFile, changed_files: ChangedFiles) -> bool:
-    """Skipping reports success, so a pull request must not get there by a path filter of its own making."""
-    target, name = git.commit(f"{HEADS}{event.target}"), PurePosixPath(file.path).stem.casefold()
-    for theirs in workflows_at(git, target.sha) if target else []:
-        trigger = theirs.triggers and theirs.triggers.pull_request
-        if trigger and PurePosixPath(theirs.path).stem.casefold() == name:
-            whatever_happened = Triggers(pull_request=replace(trigger, types=[event.action or ""]))
-            if decide(whatever_happened, event, changed_files) == "run":
-                return True
-    return False
+def _of_target(git: Git, event: Event) -> dict[str, Workflow]:
+    tip = git.commit(f"{HEADS}{event.target}") if event.target else None
+    return {workflow.path: workflow for workflow in valid_workflows_at(git, tip.sha)} if tip else {}
+
+
+def _has_gates(workflow: Workflow) -> bool:
+    return any(spec.is_gated for spec in workflow.benchmarks)
+
+
+def _decision(file: WorkflowFile | None, event: Event, changed_files: ChangedFiles) -> Decision:
+    if file and file.triggers:
+        return decide(file.triggers, event, changed_files)
+    return "run" if file and file.error and event.action in (None, *DEFAULT_PULL_REQUEST_TYPES) else "ignore"

@@ -9,20 +9,22 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runner.errors import InputError, listed
-from runner.jobs.rules import keep_timeouts
-from runner.jobs.spec import JobSpec, SideSpec
+from runner.jobs.check import Check
 from runner.results.benchmark import marks_baseline
+from runner.results.comparison import Unpaired
 from runner.results.run import Base, Commit, Event, Run, RunInfo
 from runner.service.ci import Ci
-from runner.service.deepening import base_in_ci
-from runner.service.events import workflows_at
+from runner.service.deepening import base_in_ci, target_tip
+from runner.service.events import answering_for
 from runner.service.origins import of_clone, project_root, repository_name
-from runner.service.planning import Data, add_base, narrow_base, valid_workflow
+from runner.service.planning import NOT_ASKED, Data, Planner
 from runner.service.scheduler import Scheduler
+from runner.service.workflow_files import valid_workflows_at, workflows_at
 from runner.store.checkout import Source, WorkingTree
 from runner.store.git import Git
 from runner.store.store import Store
 from runner.workflow.parse import FOLDER, WorkflowFile, read_workflow, workflow_paths
+from runner.workflow.spec import BenchmarkSpec, Workflow
 
 
 @dataclass(frozen=True)
@@ -45,46 +47,55 @@ def run_now(
     """With `ci`, the event is that job's, and so is the base unless one is given."""
     store, root = scheduler.store, project_root(path)
     subject = _working_tree(root, repository_name(store, root)) if ref is None else _commit(store, root, ref)
-    files = {file.path: file for file in subject.files if not path.is_file() or Path(file.path).name == path.name}
-    if not files:
-        where = f"{root / FOLDER}" + (f" at {ref}" if ref else "")
-        raise InputError(f'There is no workflow in {where}. "daisy init" writes one.')
-    if tags and not (files := {name: kept for name, file in files.items() if (kept := _with_tags(file, tags))}):
-        wanted = listed(f"{name}={value}" for name, value in tags.items())
-        raise InputError(f'No benchmark has the tag{"s" * (len(tags) > 1)} {wanted}. Check their "tags".')
     event = replace(_as_in(ci, subject.event) if ci else subject.event, tags=dict(tags or {}))
     origin = of_clone(store, root) if base is not None or event.kind != "manual" else None
-    chosen: Base | str | None = None
+    chosen: Base | Unpaired = NOT_ASKED
     if origin and base is not None:
         chosen = Base(commit=origin.commit(base), chosen_as="given")
         event = replace(event, given_base=chosen.commit.sha)
     elif origin and ci:
         chosen = base_in_ci(origin.git, event, ci)
+    tip = target_tip(origin.git, event, ci) if origin and ci else None
+    targets = valid_workflows_at(origin.git, tip) if origin and tip else []
+    files = [
+        file
+        for file in answering_for(subject.files, targets)
+        if not path.is_file() or Path(file.path).name == path.name
+    ]
+    if not files:
+        where = f"{root / FOLDER}" + (f" at {ref}" if ref else "")
+        raise InputError(f'There is no workflow in {where}. "daisy init" writes one.')
+    every = [*targets, *(file.workflow for file in subject.files if file.workflow)]
+    tagged = [spec for workflow in every for spec in _tagged(workflow, event.tags)]
+    paths = {workflow.path for workflow in every if _tagged(workflow, event.tags)}
+    if not (files := [file for file in files if file.workflow is None or file.path in paths]):
+        wanted = listed(f"{name}={value}" for name, value in event.tags.items())
+        raise InputError(f'No benchmark has the tag{"s" * (len(event.tags) > 1)} {wanted}. Check their "tags".')
 
-    def plan(info: RunInfo, partition: str) -> JobSpec:
-        workflow = valid_workflow(files[info.workflow])
-        head = SideSpec(workflow=workflow, source=subject.source, data=data.of(store, info), data_folder=data.folder)
-        job = JobSpec(
-            run=info, partition=partition, head=head, gates="base" if event.kind == "pull_request" else "head"
-        )
-        if origin and chosen:
-            add_base(job, origin, chosen, [file.path for file in subject.files])
-        if tags:
-            narrow_base(job)
-        keep_timeouts(job)
-        return job
+    def plan(info: RunInfo, partition: str) -> Check:
+        return Planner(
+            store=store,
+            settings=scheduler.settings,
+            info=info,
+            partition=partition,
+            files=subject.files,
+            source=subject.source,
+            data=data,
+            origin=origin,
+            base=chosen,
+            tip=tip,
+            selects=(lambda spec: spec in tagged) if tags else lambda _: True,
+        ).plan()
 
-    scheduler.work_now(event, list(files.values()), plan, on_run)
+    scheduler.work_now(event, files, plan, on_run)
 
 
-def _with_tags(file: WorkflowFile, tags: Mapping[str, str]) -> WorkflowFile | None:
-    if file.workflow is None:
-        return file
-    specs = file.workflow.benchmarks
+def _tagged(workflow: Workflow, tags: Mapping[str, str]) -> list[BenchmarkSpec]:
+    """Those with these tags, and their baselines."""
+    specs = workflow.benchmarks
     chosen = [spec for spec in specs if tags.items() <= spec.tags.items()]
     parents = {spec.variant_of for spec in chosen} - {None}
-    kept = [spec for spec in specs if spec in chosen or (spec.variant_of in parents and marks_baseline(spec.tags))]
-    return replace(file, workflow=replace(file.workflow, benchmarks=kept)) if kept else None
+    return [spec for spec in specs if spec in chosen or (spec.variant_of in parents and marks_baseline(spec.tags))]
 
 
 def _as_in(ci: Ci, event: Event) -> Event:

@@ -35,6 +35,12 @@ class Origin:
             access=self.access,
         )
 
+    def renamed_files(self, older: str, newer: str) -> dict[str, str]:
+        """The new path of each, by its old one."""
+        listing = self.git.maybe("diff-tree", "-r", "-z", "-M", "--name-status", "--diff-filter=R", older, newer)
+        fields = (listing or "").split("\0")
+        return dict(zip(fields[1::3], fields[2::3], strict=True))
+
     def commit(self, ref: str) -> Commit:
         if commit := self.git.commit(ref):
             return commit

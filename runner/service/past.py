@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from runner.errors import InputError
-from runner.jobs.spec import JobSpec, SideSpec
+from runner.jobs.check import Check
+from runner.jobs.spec import JobSpec
+from runner.results.comparison import Unpaired
 from runner.results.run import Base, Commit, Event, Run, RunInfo
-from runner.service.events import workflows_at
 from runner.service.origins import Origin
-from runner.service.planning import Data, add_base, valid_workflow
+from runner.service.planning import Data, Planner
 from runner.service.scheduler import Scheduler
+from runner.service.workflow_files import workflows_at
 from runner.workflow.parse import FOLDER, WorkflowFile
 
 
@@ -29,28 +31,39 @@ class Past:
         return files
 
     def measure(
-        self, event: Event, base: Base | str, files: list[WorkflowFile], adjust: Callable[[JobSpec], None] | None = None
+        self,
+        event: Event,
+        base: Base | Unpaired,
+        files: list[WorkflowFile],
+        adjust: Callable[[JobSpec], None] = lambda _: None,
     ) -> list[Run]:
         """Both sides see today's storage, and no gate applies: these commits are merged already."""
-        by_path, origin = {file.path: file for file in files}, self.origin
+        scheduler, runs = self.scheduler, list[Run]()
         event.workflow_from = self.workflow_from.sha if self.workflow_from else None
-        runs: list[Run] = []
+        every = self.workflows(event.commit)
 
-        def plan(info: RunInfo, partition: str) -> JobSpec:
-            head = SideSpec(
-                workflow=valid_workflow(by_path[info.workflow]),
-                source=origin.source(event.commit.sha),
-                data=self.data.of(self.scheduler.store, info),
-                data_folder=self.data.folder,
-            )
-            job = JobSpec(run=info, partition=partition, head=head, gates="none")
+        def plan(info: RunInfo, partition: str) -> Check:
+            chosen = next(file.workflow for file in files if file.path == info.workflow)
+            names = {spec.name for spec in chosen.benchmarks} if chosen else set()
+            check = Planner(
+                store=scheduler.store,
+                settings=scheduler.settings,
+                info=info,
+                partition=partition,
+                files=self.workflows(event.commit),
+                source=self.origin.source(event.commit.sha),
+                data=self.data,
+                origin=self.origin,
+                base=base,
+                selects=lambda spec: spec.name in names,
+                is_gated=False,
+                base_workflows=[file.workflow for file in every if file.workflow] if self.workflow_from else None,
+            ).plan()
             if self.workflow_from:
-                job.notes.append(f"The workflow is that of {self.workflow_from.sha[:10]}, not the commit's own.")
-            paths = [file.path for file in self.workflows(event.commit)]
-            add_base(job, origin, base, paths, same_workflow=self.workflow_from is not None)
-            if adjust:
-                adjust(job)
-            return job
+                check.notes.append(f"The workflow is that of {self.workflow_from.sha[:10]}, not the commit's own.")
+            for part in check.parts:
+                adjust(part.job)
+            return check
 
         def ended(run: Run) -> None:
             runs.append(run)

@@ -1,25 +1,42 @@
-"""From a run to the description of its job: both sides, their storage, and whose gates apply."""
+"""From a run to its check: which benchmarks are measured, beside which base, and under whose rules."""
 
-from collections.abc import Collection
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
-from runner.errors import InputError
+from runner.config.settings import Settings
+from runner.errors import InputError, listed
 from runner.files import sha256_of
+from runner.gates.coverage import Commits, Coverage, Duty, cover
+from runner.gates.matching import Listed
+from runner.gates.rules import ungated
+from runner.jobs.check import Check, Part
 from runner.jobs.choosing import choose_base
-from runner.jobs.rules import keep_timeouts
+from runner.jobs.parts import Pair, parts_for
 from runner.jobs.spec import JobSpec, SideSpec
+from runner.results.benchmark import Benchmark
+from runner.results.comparison import OtherBase, Unpaired
 from runner.results.model import StoredFile
 from runner.results.run import Base, Event, RunInfo
-from runner.service.events import workflow_of, workflows_at
+from runner.service.events import workflow_of
+from runner.service.older_bases import OlderBases
 from runner.service.origins import Origin, of_mirror
+from runner.service.workflow_files import valid_workflows_at, workflows_at
 from runner.store.access import Access
+from runner.store.checkout import CommitSource, Source
+from runner.store.merging import trial_merge
 from runner.store.mirror import HEADS
 from runner.store.store import Store
 from runner.store.transfers import files_in, is_executable
-from runner.workflow.parse import WorkflowFile
-from runner.workflow.spec import Workflow
+from runner.workflow.parse import FOLDER, WorkflowFile
+from runner.workflow.spec import BenchmarkSpec, Workflow
+from runner.workflow.triggers import still_starts
+
+NOT_ASKED = Unpaired("not_asked")
+ANONYMOUS = "This fork names other submodules or LFS servers, so those were fetched without credentials."
 
 
 class Data:
@@ -36,49 +53,161 @@ class Data:
         return self._files if self.folder else store.storage(info.event.repository).seen_by(info.id)
 
 
-def plan_from_mirror(store: Store, info: RunInfo, partition: str) -> JobSpec:
-    event, workflow = info.event, valid_workflow(workflow_of(store, info))
-    origin = of_mirror(store, store.repositories.get(event.repository))
-    data = store.storage(event.repository).seen_by(info.id)
-    head = SideSpec(workflow=workflow, source=origin.source(event.commit.sha), data=data)
-    job = JobSpec(run=info, partition=partition, head=head, gates="base" if event.kind == "pull_request" else "head")
-    add_base(job, origin, choose_base(origin.git, event), [f.path for f in workflows_at(origin.git, event.commit.sha)])
-    if job.base and job.chosen and event.kind == "push":
-        seen = _storage_of_the_past(store, info, job.chosen)
-        job.base.data = data if seen is None else seen
-    if event.fork and _names_other_sources(origin, event):
-        head.source = msgspec.structs.replace(origin.source(event.commit.sha), access=Access(anonymous=True))
-        job.notes.append("This fork names other submodules or LFS servers, so those were fetched without credentials.")
-    keep_timeouts(job)
-    return job
+@dataclass(frozen=True, kw_only=True)
+class Planner:
+    """Plans one run on one partition."""
 
+    store: Store
+    settings: Settings
+    info: RunInfo
+    partition: str
+    files: list[WorkflowFile]
+    """The head's workflows."""
+    source: Source
+    data: Data
+    origin: Origin | None
+    base: Base | Unpaired
+    tip: str | None = None
+    """The newest commit of the target, whose rules apply. With None, the head's own do."""
+    starts: Callable[[Workflow], bool] = lambda _: True
+    """Whether a workflow's triggers fit the event."""
+    selects: Callable[[BenchmarkSpec], bool] = lambda _: True
+    is_gated: bool = True
+    base_workflows: list[Workflow] | None = None
+    """In place of the base's own."""
 
-def add_base(
-    job: JobSpec, origin: Origin, chosen: Base | str, head_paths: Collection[str], *, same_workflow: bool = False
-) -> None:
-    """The base gets its own commit's workflow and the head's storage. Otherwise a note says why there is none."""
-    if isinstance(chosen, Base):
-        found = job.head.workflow if same_workflow else _workflow_of_base(job.head.workflow, origin, chosen, head_paths)
-        if isinstance(found, Workflow):
-            job.chosen = chosen
-            job.base = msgspec.structs.replace(job.head, workflow=found, source=origin.source(chosen.commit.sha))
+    def plan(self) -> Check:
+        coverage = self._coverage()
+        check = Check(run=self.info, partition=self.partition, is_gated=self.is_gated)
+        duties = [x for x in coverage.duties if any(map(self.selects, filter(None, (x.head.spec, x.on_target))))]
+        wanted = {duty.head.key for duty in duties}
+        pairs = [Pair(self._narrowed(x, wanted), x.base, self._rules(x), x.on_target is not None) for x in duties]
+        check.parts = self._parts(pairs, self.source, self.base, None)
+        removed = list(filter(self.selects, coverage.removed))
+        if self.tip:
+            check.unmeasured = [(spec, Unpaired("removed")) for spec in removed]
+            self._add_merge(check, self.tip, [each for each in coverage.added_since if self.selects(each.spec)])
+        elif removed and self.is_gated:
+            check.notes.append(f"In the base and no longer measured: {listed(spec.name for spec in removed)}.")
+        return check
+
+    def _coverage(self) -> Coverage:
+        path = self.info.workflow
+        if broken := next((file for file in self.files if file.path == path and file.workflow is None), None):
+            raise InputError(broken.error)
+        head = [file.workflow for file in self.files if file.workflow]
+        if self.origin is None or not isinstance(self.base, Base):
+            return cover(path, Commits(head=head), lambda _: True)
+        git, base = self.origin.git, self.base.commit.sha
+        commits = Commits(
+            head=head,
+            base=self._workflows_of(base) if self.base_workflows is None else self.base_workflows,
+            target=valid_workflows_at(git, self.tip) if self.tip else None,
+            moved=self.origin.renamed_files(base, self.info.event.commit.sha),
+        )
+        return cover(path, commits, self._applies if self.tip else lambda _: True)
+
+    def _applies(self, workflow: Workflow) -> bool:
+        return self.partition in self.settings.partitions_for(workflow.partitions) and self.starts(workflow)
+
+    def _workflows_of(self, sha: str) -> list[Workflow]:
+        """For a file that was never valid, the head's version has to do."""
+        if self.origin is None:
+            return []
+        valid = valid_workflows_at(self.origin.git, sha)
+        invalid = {file.path for file in workflows_at(self.origin.git, sha)} - {each.path for each in valid}
+        return valid + [file.workflow for file in self.files if file.workflow and file.path in invalid]
+
+    def _rules(self, duty: Duty) -> BenchmarkSpec:
+        return duty.rules if self.is_gated else ungated(duty.rules)
+
+    def _narrowed(self, duty: Duty, wanted: set[tuple[str, str]]) -> Listed:
+        """In a workflow without the benchmarks that were not selected."""
+        workflow = duty.head.workflow
+        kept = [spec for spec in workflow.benchmarks if self.selects(spec) or (workflow.path, spec.name) in wanted]
+        return Listed(replace(workflow, benchmarks=kept), duty.head.spec)
+
+    def _parts(self, pairs: list[Pair], source: Source, base: Base | Unpaired, other: OtherBase | None) -> list[Part]:
+        data, folder = self.data.of(self.store, self.info), self.data.folder
+
+        def base_side(workflow: Workflow, chosen: Base) -> SideSpec:
+            seen = _storage_of_the_past(self.store, self.info, chosen)
+            commit = self.origin.source(chosen.commit.sha) if self.origin else None
+            return SideSpec(workflow=workflow, source=commit, data=data if seen is None else seen, data_folder=folder)
+
+        def head_side(workflow: Workflow) -> SideSpec:
+            return SideSpec(workflow=workflow, source=source, data=data, data_folder=folder)
+
+        def older(failed: dict[str, Benchmark]) -> Iterator[Part]:
+            if self.origin and isinstance(base, Base) and base.chosen_as != "given":
+                search = OlderBases(self.store, self.origin, self.partition, self._workflows_of)
+                for chosen, found in search.candidates(pairs, failed, base.commit.sha, self.tip):
+                    why = OtherBase(sha=chosen.commit.sha, depth=chosen.commit.depth, why="broken")
+                    yield from self._parts(found, source, chosen, why)
+
+        parts = parts_for(self.info, self.partition, pairs, base, head_side, base_side)
+        for part in parts:
+            part.other_base = other
+            self._give_time(part.job)
+            if self.is_gated:
+                part.older = older
+        return parts
+
+    def _give_time(self, job: JobSpec) -> None:
+        """A pull request gets no less time than its target: with too little, any slowdown would be inconclusive."""
+        targets = valid_workflows_at(self.origin.git, self.tip) if self.origin and self.tip else []
+        least = max((each.timeout for each in targets if each.path == self.info.workflow), default=0)
+        if job.head.workflow.timeout < least:
+            job.head.workflow.timeout = least
+            job.notes.append('A pull request gets as much time as its target: its own "timeout" applies once merged.')
+
+    def _add_merge(self, check: Check, tip: str, added: list[Listed]) -> None:
+        """The branch may lack the files that the target's newer benchmarks need, so those run on the merge."""
+        if not (added and self.origin):
             return
-        chosen = found
-    job.notes.append(f"There are no verdicts, because {chosen}.")
+        git, target = self.origin.git, self.info.event.target
+        merged = trial_merge(git, tip, self.info.event.commit.sha, ignoring=FOLDER)
+        if merged is None:
+            why = f"{target} added it after this branch left, and the two do not merge. Merge {target} into the branch"
+            check.unmeasured += [(each.spec, Unpaired("unmergeable", why)) for each in added]
+            return
+        source, commit = self.origin.source(merged), git.with_depth(self.origin.commit(tip))
+        if isinstance(self.source, CommitSource):
+            source.access = self.source.access
+        pairs = [Pair(each, each, each.spec) for each in added]
+        why_other = OtherBase(sha=tip, depth=commit.depth, why="added")
+        check.parts += self._parts(pairs, source, Base(commit=commit, chosen_as="target's tip"), why_other)
 
 
-def narrow_base(job: JobSpec) -> None:
-    """When only some of the head's benchmarks were chosen, the base keeps those of the same names."""
-    if job.base:
-        names = {spec.name for spec in job.head.workflow.benchmarks}
-        kept = [spec for spec in job.base.workflow.benchmarks if spec.name in names]
-        job.base.workflow = msgspec.structs.replace(job.base.workflow, benchmarks=kept)
+def plan_from_mirror(store: Store, settings: Settings, info: RunInfo, partition: str) -> Check:
+    workflow_of(store, info)  # It fetches the commit again if the mirror has lost it.
+    event, origin = info.event, of_mirror(store, store.repositories.get(info.event.repository))
+    git, source = origin.git, origin.source(event.commit.sha)
+    base, tip = choose_base(git, event), git.commit(f"{HEADS}{event.target}") if event.target else None
+    if is_anonymous := event.fork and _names_other_sources(origin, event):
+        source.access = Access(anonymous=True)
 
+    @functools.cache
+    def all_files() -> list[str]:
+        """Of both sides, since deleting a file is a change too."""
+        trees = (event.commit.sha, *([base.commit.sha] if isinstance(base, Base) else []))
+        return [name for tree in trees for name in git.names("ls-tree", "-rz", "--name-only", tree)]
 
-def valid_workflow(file: WorkflowFile) -> Workflow:
-    if file.workflow is None:
-        raise InputError(file.error)
-    return file.workflow
+    check = Planner(
+        store=store,
+        settings=settings,
+        info=info,
+        partition=partition,
+        files=workflows_at(git, event.commit.sha),
+        source=source,
+        data=Data(None),
+        origin=origin,
+        base=base,
+        tip=tip.sha if tip else None,
+        starts=lambda workflow: still_starts(workflow.on, event, all_files),
+    ).plan()
+    check.notes += [ANONYMOUS] * is_anonymous
+    return check
 
 
 def _names_other_sources(origin: Origin, event: Event) -> bool:
@@ -92,21 +221,11 @@ def _names_other_sources(origin: Origin, event: Event) -> bool:
     return bool(theirs) and theirs not in (sources(ours), sources(merge_base))
 
 
-def _workflow_of_base(ours: Workflow, origin: Origin, base: Base, head_paths: Collection[str]) -> Workflow | str:
-    """The file of the same name or, after a renaming, one that the head lacks and that has the same benchmarks."""
-    files, names = workflows_at(origin.git, base.commit.sha), {spec.name for spec in ours.benchmarks}
-    for file in files:
-        if file.path == ours.path:
-            return file.workflow or f"this workflow is invalid in the base, {base.commit.sha[:10]}"
-    for file in files:
-        if file.workflow and file.path not in head_paths and names & {spec.name for spec in file.workflow.benchmarks}:
-            return file.workflow
-    return f"the base, {base.commit.sha[:10]}, does not have this workflow"
-
-
 def _storage_of_the_past(store: Store, info: RunInfo, base: Base) -> list[StoredFile] | None:
-    """What the base's own push saw. If a path filter skipped that, what the last push that ran saw."""
-    for run in store.runs.pushes_before(info, base.commit.sha):
+    """For a watched push: what the base's own push saw or, if a path filter skipped that, the last push that ran."""
+    event = info.event
+    is_watched_push = event.kind == "push" and event.is_watched and event.target is None
+    for run in store.runs.pushes_before(info, base.commit.sha) if is_watched_push else []:
         for job in store.results.of(run).jobs:
             if job.started is not None:
                 return job.data

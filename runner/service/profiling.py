@@ -7,6 +7,7 @@ from pathlib import Path
 
 from runner.config.home import Home
 from runner.config.settings import Settings
+from runner.gates.decision import decide
 from runner.jobs.execute import execute
 from runner.jobs.spec import JobContext, JobSpec, SideSpec
 from runner.measure.side import Progress
@@ -40,8 +41,12 @@ def measure_one(
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
         job = JobSpec(run=None, partition=name, head=side(spec), base=side(base) if base else None)
+        job.pairs = {spec.name: base.name} if base else {}
         result = execute(job, JobContext(home, settings, log, progress))
         [benchmark] = result.benchmarks
+        if base or benchmark.quantization:  # A model that is only profiled is described, and not judged.
+            decide([benchmark], {spec.name: spec})
+            result.settle()
         if benchmark.status == "skipped":
             benchmark.status, benchmark.error, benchmark.bad_input = result.status, result.error, result.bad_input
         stem = re.sub(r"[^\w-]+", "-", spec.name)[:50]

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from runner.config.settings import Settings
 from runner.deadline import POLL_SECONDS
 from runner.errors import CancelledError, DaisyError, Terminated
-from runner.jobs.spec import Execute, JobContext, JobSpec
+from runner.jobs.check import Check, run_check
+from runner.jobs.spec import Execute, JobContext
 from runner.locks import is_locked
 from runner.masking import Mask
 from runner.measure.benchmark import FAILURES, INTERRUPTED, TERMINATED, record_failure
@@ -31,7 +32,7 @@ from runner.workflow.parse import WorkflowFile
 WATCHING = "watching.lock"
 """Every watcher holds a share of it."""
 
-Plan = Callable[[RunInfo, str], JobSpec]
+Plan = Callable[[RunInfo, str], Check]
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,9 @@ class Scheduler:
         store, info, partition = self.store, run.info, run.jobs[position].partition
         result = JobResult(run=info, partition=partition, status="running")
         try:
-            job = plan(info, partition)
-            job.partitions = len(run.jobs)
-            result = self.execute(job, self._context(run, position, check_stop))
+            check = plan(info, partition)
+            check.partitions = len(run.jobs)
+            result = run_check(check, self._context(run, position, check_stop), self.execute)
             notice_creep(store, result)
             apply_acceptances(store, result)
             if result.status != "ok":

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from runner.config.settings import Settings
 from runner.results.run import Event
-from runner.service.events import add_run, workflows_at
+from runner.service.events import add_run
+from runner.service.workflow_files import workflows_at
 from runner.store.git import Git
 from runner.store.mirror import HEADS
 from runner.store.schedules import Schedule

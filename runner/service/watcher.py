@@ -132,7 +132,8 @@ class Watcher:
         def work() -> None:
             scheduler = replace(self.scheduler, settings=self.settings())
             try:
-                scheduler.work_on(run, position, functools.partial(plan_from_mirror, self.store), self._tasks.cancelled)
+                plan = functools.partial(plan_from_mirror, self.store, scheduler.settings)
+                scheduler.work_on(run, position, plan, self._tasks.cancelled)
             except (DaisyError, OSError):
                 self._tasks.pause("job")  # Its result could not be saved, so it is queued again.
                 raise

@@ -134,8 +134,12 @@ class BenchmarkSpec(Record, kw_only=True):
 
     @property
     def is_exact(self) -> bool:
-        """Whether no comparison may add rounds."""
+        """Whether, with no base, it gets `measurements` rounds and no more."""
         return self.measurements is not None and self.model is None and self.mode != "manual"
+
+    @property
+    def is_gated(self) -> bool:
+        return self.gate or bool(self.limits)
 
     @property
     def default_budget(self) -> float:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Literal
 
+from msgspec.structs import replace
+
 from runner.results.run import Event
 from runner.workflow.patterns import selects
 from runner.workflow.spec import Filter, PushTrigger, Triggers
@@ -16,7 +18,9 @@ def decide(triggers: Triggers, event: Event, changed_files: ChangedFiles) -> Dec
 
     `changed_files` is called only when a path filter needs it; None (not known) lets the workflow run.
     """
-    if event.kind == "push" and triggers.push:
+    if event.merge_queue and triggers.pull_request and _passes(triggers.pull_request.branches, event.target or ""):
+        paths = triggers.pull_request.paths  # The queue waits for the statuses that its pull requests need.
+    elif event.kind == "push" and triggers.push:
         if not _ref_passes(triggers.push, event):
             return "ignore"
         paths = None if event.ref.startswith("refs/tags/") else triggers.push.paths
@@ -29,6 +33,12 @@ def decide(triggers: Triggers, event: Event, changed_files: ChangedFiles) -> Dec
     if paths is None or (files := changed_files()) is None:
         return "run"
     return "run" if any(_passes(paths, file) for file in files) else "skip"
+
+
+def still_starts(triggers: Triggers, event: Event, all_files: Callable[[], list[str]]) -> bool:
+    """Whether it would start for this event or for the pull request's next commit, given the right changed files."""
+    events = (event, replace(event, action="synchronize"))
+    return any(decide(triggers, each, all_files) == "run" for each in events)
 
 
 def _ref_passes(trigger: PushTrigger, event: Event) -> bool:

@@ -1,10 +1,16 @@
 """Which base a change gets, and what fails its check. Slowdowns here are gross, so that noise decides nothing."""
 
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import onnx
 import pytest
 
+from runner.deadline import Stopwatch
+from runner.errors import DaisyError
+from runner.jobs import base_side
+from runner.measure.turns import BaseFailedError, Turns
 from tests.support import graphs
 
 FAST, SLOW = "sleep 0.02", "sleep 0.12"
@@ -29,7 +35,7 @@ def main(daisy, project):
     sha = project.push()
     daisy("repo", "add", "p", project.remote)
     [run] = daisy.watch()
-    assert "There are no verdicts, because this is the first commit." in job_of(run)["notes"]
+    assert "There is no verdict, because this is the first commit." in job_of(run)["benchmarks"][0]["notes"]
     return sha
 
 
@@ -38,9 +44,12 @@ def test_a_pull_request_is_set_against_its_merge_base_and_cannot_loosen_its_gate
     project.push()
     [pushed] = daisy.watch()
     assert (pushed["status"], verdict(pushed), job_of(pushed)["base"]["chosen_as"]) == ("ok", "slower", "previous tip")
+    commands(project, FAST, budget=2)
+    project.push()
+    daisy.watch()
 
     project.git("checkout", "-q", "--detach", main)
-    commands(project, SLOW, gate=False, threshold=50, measurements=1, budget=0.01, timeout=0.005)
+    commands(project, SLOW, gate=False, threshold="5000%", measurements=1, budget=0.01, timeout=0.005)
     project.push("refs/pull/1/head", message="another")
     [pull] = daisy.watch(status=1)
     assert (pull["status"], verdict(pull), job_of(pull)["base"]["commit"]["sha"]) == ("failed", "slower", main)
@@ -87,26 +96,103 @@ def test_amending_a_slow_commit_does_not_make_it_pass(daisy, project, main):
         ("sleep 600", None, {"timeout": 0.03}, "Not finished"),
     ],
 )
-def test_a_base_that_fails_costs_only_the_verdict(daisy, project, script, build, keys, words):
+def test_a_base_that_fails_is_no_pass(daisy, project, script, build, keys, words):
     commands(project, script, build, **keys)
     project.commit()
     commands(project, FAST, measurements=2, timeout=0.025)
-    job = daisy.job(project, "--base", "HEAD")
+    job = daisy.job(project, "--base", "HEAD", status=1)
     [result] = job["benchmarks"]
-    assert (job["status"], result["comparison"], len(result["latency"]["samples"])) == ("ok", None, 2)
-    assert any("because the base failed" in note and words in note for note in job["notes"] + result["notes"])
+    assert (result["unpaired"]["kind"], result["comparison"], len(result["latency"]["samples"])) == (
+        "base_failed",
+        None,
+        2,
+    )
+    assert any("because the base failed" in note and words in note for note in result["notes"])
+    assert "is now ok" in daisy("runs", "accept", job["run"], "--reason", "It mends the base").stdout
 
 
-def test_each_side_is_built_by_its_own_workflow_and_benchmarks_pair_by_name(daisy, project):
+@pytest.mark.parametrize(("script", "status"), [(SLOW, 1), (FAST, 0)])
+def test_a_broken_base_gives_way_to_one_that_works_and_both_are_in_the_log(daisy, project, main, script, status):
+    commands(project, FAST, build="echo main is broken; false")
+    project.push()
+    daisy.watch(status=1)
+    commands(project, script)
+    project.push("refs/pull/1/head")
+    [run] = daisy.watch(status=status)
+    assert (verdict(run) == "slower", job_of(run)["base"]["commit"]["sha"]) == (bool(status), main)
+    assert all(words in daisy.log(run["id"]) for words in ("main is broken", f"another job, beside {main[:10]}"))
+
+
+@pytest.mark.parametrize(("script", "status"), [(SLOW, 1), (FAST, 0)])
+def test_a_flaky_build_and_a_flaky_run_are_tried_again(daisy, project, script, status):
+    once = "test -f {0} || {{ touch {0}; exit 1; }}; "
+    commands(project, once.format("ran") + FAST, build=once.format("built"))
+    project.commit()
+    commands(project, once.format("ran") + script)
+    [result] = daisy.job(project, "--base", "HEAD", status=status)["benchmarks"]
+    assert (result["comparison"]["verdict"] == "slower", len(result["notes"])) == (bool(status), 2)
+    assert all("worked when it was tried again" in note for note in result["notes"])
+
+
+def test_a_commit_that_makes_a_command_flaky_fails(daisy, project):
+    commands(project, FAST)
+    project.commit()
+    commands(project, f"test -f ran && rm ran || {{ touch ran; exit 7; }}; {FAST}")
+    assert "status 7" in daisy.job(project, "--base", "HEAD", status=1)["benchmarks"][0]["error"]
+
+
+def test_a_base_that_cannot_be_fetched_is_an_error_that_nobody_can_accept(daisy, project, tmp_path):
+    commands(project, FAST)
+    project.write(".gitmodules", f'[submodule "lib"]\npath = lib\nurl = {tmp_path}/gone.git\n')
+    project.git("add", "-A")
+    project.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},lib")
+    project.git("commit", "-qm", "A submodule that is gone")
+    project.git("rm", "-qf", "--cached", "lib", ".gitmodules")
+    (project.path / ".gitmodules").unlink()
+    job = daisy.job(project, "--base", "HEAD", status=1)
+    assert "cannot be fetched" in job["error"]
+    assert "nothing to accept" in daisy("runs", "accept", job["run"], "--reason", "no", status=2).stderr
+
+
+def test_a_base_that_fails_on_a_full_disk_is_not_to_blame(tmp_path, monkeypatch):
+    turns = Turns(Stopwatch(), Stopwatch(), lambda: base_side._check_disk(tmp_path))
+    with pytest.raises(BaseFailedError), turns.of_base():
+        raise DaisyError("The build exited with status 1.")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=4096))
+    with pytest.raises(OSError, match="No space left"), turns.of_base():
+        raise DaisyError("The build exited with status 1.")
+
+
+def test_each_side_is_built_by_its_own_workflow_and_one_measurement_is_a_least_number(daisy, project):
     project.workflow({"old": "true", "kept": "test -f old"}, build="touch old")
     project.commit()
-    project.workflow({"kept": "test -f new", "new": "true"}, build="touch new")
+    project.workflow({"kept": "test -f new", "new": "test -f new"}, build="touch new")
     job = daisy.job(project, "--base", "main")
     kept, new = job["benchmarks"]
-    assert (kept["comparison"]["verdict"], new["comparison"]) == ("inconclusive", None)
-    assert "the base has no command of this name" in new["notes"][0]
+    assert (len(kept["comparison"]["rounds"]) >= 4, new["comparison"], len(new["latency"]["samples"])) == (
+        True,
+        None,
+        1,
+    )
+    assert "the base does not have this benchmark" in new["notes"][-1]
     assert "In the base and no longer measured: old." in job["notes"]
     assert "not a commit" in daisy("run", project.path, "--base", "nothing", status=2).stderr
+
+
+@pytest.mark.parametrize(("script", "status"), [(SLOW, 1), (FAST, 0)])
+@pytest.mark.parametrize("base_reports", [True, False])
+def test_a_new_mode_is_given_to_the_base_or_else_both_keep_the_old_one(daisy, project, base_reports, script, status):
+    report = 'printf "duration_time,s,%s\\n" {} >> $DAISY_CI_RUNTIME_OUTPUT; '
+    commands(project, report.format(0.002) * base_reports + FAST)
+    project.commit()
+    commands(project, report.format(0.012 if status else 0.002) + script, mode="manual")
+    [result] = daisy.job(project, "--base", "HEAD", status=status)["benchmarks"]
+    comparison = result["comparison"]
+    assert (comparison["verdict"] == "slower", result["latency"]["median"]) == (
+        bool(status),
+        0.012 if status else 0.002,
+    )
+    assert (comparison["base_seconds"] == 0.002) == base_reports
 
 
 def test_an_untouched_model_is_not_paired_but_a_replaced_stored_one_is(daisy, project, tmp_path):

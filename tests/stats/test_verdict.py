@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 import scipy.stats
 
+from runner.gates.changes import is_suspect
 from runner.stats.verdict import estimate, judge
 from runner.workflow.spec import COMMAND_BUDGET_SECONDS
 from tests.support.simulation import Machine, Work, compare
@@ -112,7 +113,7 @@ def test_a_command_that_waits_in_half_of_its_runs_is_not_called_unchanged():
     ("seconds", "plan", "rounds", "words"),
     [
         (0.005, {"budget": 3}, 4, 'Raise "budget"'),
-        (0.005, {"measurements": 3, "exact": True}, 3, 'at least 4 rounds, and this had 3. Raise "measurements"'),
+        (0.005, {"measurements": 7, "budget": 0.1}, 8, 'Raise "budget"'),
         (10, {}, 20, 'Raise "budget"'),
         (1.5, {"patience": 120}, 32, 'Raise "budget"'),
         (1.5, {"patience": 120, "remaining": lambda: 600, "share": 0.01}, 8, 'Raise "timeout"'),
@@ -126,3 +127,12 @@ def test_inconclusive_says_why_and_slow_work_gets_its_rounds(seconds, plan, roun
     found = compare(machine, base, head, **plan)
     assert (found.verdict, len(head.rounds.samples)) == ("inconclusive", rounds)
     assert words in found.reason
+
+
+@pytest.mark.parametrize(("seconds", "goes_on"), [(0.0115, True), (0.009, False)])
+def test_a_result_that_looks_slower_goes_on_beyond_the_budget_but_within_the_timeout(seconds, goes_on):
+    machine = Machine(seed=3, noise=0.5)
+    base, head = (Work(machine, each, samples=1) for each in (0.01, seconds))
+    plan = {"budget": 1, "remaining": lambda: 4 - machine.now / 2}
+    found = compare(machine, base, head, lambda judgement: is_suspect(judgement, 0.02), **plan)
+    assert (found.verdict, machine.now > 3, machine.now < 8) == ("inconclusive", goes_on, True)

@@ -112,9 +112,12 @@ class Project:
         return file
 
     def workflow(self, benchmarks=None, *, on="[push, pull_request]", build=None, name="bench", **parameters):
-        """Commands run once unless they say otherwise; a benchmark given as text is a command."""
+        """A benchmark given as text is a command. Unless it sets `measurements`, it runs as few times as it may, and
+        only a gross slowdown counts."""
         given = (benchmarks or {"noop": "true"}).items()
-        run = {k: {"measurements": 1} | (v if isinstance(v, dict) else {"command": v}) for k, v in given}
+        run = {k: v if isinstance(v, dict) else {"command": v} for k, v in given}
+        brief = {"measurements": 1, "threshold": "300%", "budget": 0.01}
+        run = {k: v if "measurements" in v else brief | v for k, v in run.items()}
         run = {name: {k: v for k, v in keys.items() if v is not None} for name, keys in run.items()}
         steps = json.dumps({"build": build, "run": run})
         self.write(f".daisy/{name}.yml", f"on: {on}\nparameters: {json.dumps(parameters)}\nsteps: {steps}\n")

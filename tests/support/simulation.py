@@ -59,10 +59,12 @@ class Work:
         return {}
 
 
-def compare(machine, base, head, **plan):
+def compare(machine, base, head, is_suspect=lambda _: False, **plan):
     turns = Turns(Stopwatch(), Stopwatch())
     seat = Seat(wall=lambda: machine.now)
-    steps = Pairing(base, head, turns, Plan(**{"threshold": 0.02} | plan), lambda _: None, seat).run()
+    steps = Pairing(
+        base, head, turns, Plan(**{"threshold": 0.02} | plan), lambda _: None, seat, is_suspect=is_suspect
+    ).run()
     while True:
         try:
             next(steps)

@@ -30,6 +30,7 @@ from runner.models.tflite import vela
 from runner.models.tflite.flatbuffer import Flatbuffer
 from runner.models.tflite.reference import Reference
 from runner.models.tflite.work import describe
+from runner.models.weights import digest, is_weight
 from runner.probe.arrays import write_arrays
 from runner.probe.protocol import RefusalError
 from runner.probe.tflite_engines import BUILTIN, LiteRt
@@ -44,13 +45,13 @@ class TfliteAnalysis(Analysing):
         return []
 
     def prepare(
-        self, folder: str, shapes: Given, inputs: object, input_files: dict[str, str], labelled: bool
+        self, folder: str, shapes: Given, inputs: object, input_files: dict[str, str], labelled: bool, heads: object
     ) -> Prepared:
         flat = self._flat
-        self._begin(folder, inputs, input_files)
+        self._begin(folder, inputs, input_files, heads)
         with self._about_it():
             self._resize(shapes)
-            self._intake = Intake(self._declared(), Graph(), {})
+            self._intake = Intake(self._twinned(self._declared()), Graph(), {})
             self._feed, notes = self._timed_feed(labelled)
         write_feed(self._feed, self._place / INPUTS_FILE)
         (self._place / MODEL_FILE).write_bytes(flat.content)
@@ -87,6 +88,11 @@ class TfliteAnalysis(Analysing):
 
     def write_for_compiler(self, file: str) -> None:
         Path(file).write_bytes(self._flat.content)
+
+    def weights(self) -> list[str]:
+        flat = self._flat
+        kept = (at for at in flat.constants if is_weight(flat.typed(at).dtype, flat.typed(at).elements))
+        return [digest(flat.stored(at)) for at in kept]
 
     def producers(self) -> dict[str, str]:
         return {self._flat.name(at): operator.id for at, operator in self._flat.producers.items()}

@@ -68,9 +68,12 @@ class Flatbuffer:
     def typed(self, tensor: int) -> Typed:
         return Typed(_TYPES.get(self.tensors[tensor].type, "").lower(), _numbers(self.tensors[tensor].shape))
 
-    def stored_bytes(self, tensor: int) -> int:
+    def stored(self, tensor: int) -> Any:
         data = self._model.buffers[self.tensors[tensor].buffer].data
-        return 0 if data is None else len(data)
+        return b"" if data is None else data
+
+    def stored_bytes(self, tensor: int) -> int:
+        return len(self.stored(tensor))
 
     def quantisation(self, tensor: int) -> tuple[float, int] | None:
         """Its scale and zero point, if it has one of each."""

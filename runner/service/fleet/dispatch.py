@@ -14,10 +14,10 @@ from runner.deadline import POLL_SECONDS, Deadline
 from runner.errors import CancelledError, DaisyError, Terminated
 from runner.jobs.execute import WITHHELD, not_yet_done
 from runner.jobs.folders import job_folder
-from runner.jobs.sides import data_files, deadline_of
+from runner.jobs.sides import data_files, deadline_of, fetching
 from runner.jobs.spec import JobContext, JobSpec, SideSpec
 from runner.locks import is_locked
-from runner.measure.benchmark import BASE_FAILED, FAILURES, INTERRUPTED, record_failure
+from runner.measure.benchmark import FAILURES, INTERRUPTED, record_failure
 from runner.partitions import quiet
 from runner.probe.host.shelf import describe_tree
 from runner.results.run import JobResult
@@ -58,20 +58,16 @@ def _issue(ticket: Ticket, job: JobSpec, context: JobContext) -> None:
     def shelved(spec: SideSpec, name: str) -> SideSpec:
         (folder := ticket.folder / name).mkdir()
         deadline, home = deadline_of(spec, context), context.home.root
-        notes = check_out(spec.source, folder, deadline, leave_out=home, travels=True) if spec.source else []
+        with fetching(spec, job):
+            notes = check_out(spec.source, folder, deadline, leave_out=home, travels=True) if spec.source else []
         entries, found = describe_tree(folder, deadline.check)
         files.update(found | {file.sha256: file.on_host for file in data_files(spec, context).values()})
         return replace(spec, source=ShelvedTree(entries=entries, notes=notes), data_folder=None)
 
     context.progress("checking out")
     with quiet.chore(context.home.locks, Deadline(math.inf, "", context.cancelled).check):
-        sent = replace(job, head=shelved(job.head, "head"), base=None, notes=list(job.notes))
-        try:
-            sent.base = job.base and shelved(job.base, "base")
-        except CancelledError:
-            raise
-        except DaisyError as error:
-            sent.notes.append(f"{BASE_FAILED}{error}")
+        head, base = shelved(job.head, "head"), job.base and shelved(job.base, "base")
+        sent = replace(job, head=head, base=base, notes=list(job.notes))
     if job.is_fork and context.secrets:
         sent.notes.insert(0, WITHHELD)
     sizes = {sha256: file.stat().st_size for sha256, file in files.items()}

@@ -1,0 +1,99 @@
+"""A benchmark's `limits`. One that cannot be measured trips."""
+
+from runner.documents.quantities import scale_of
+from runner.gates.changes import lacks_its_base
+from runner.results.benchmark import Benchmark
+from runner.results.comparison import Gate
+from runner.results.correctness import EXACT, NO_MATCH, ROUNDING
+from runner.workflow.spec import LATENCY, UNITS, BenchmarkSpec, Limit
+
+
+def limit_gates(result: Benchmark, rules: BenchmarkSpec) -> list[Gate]:
+    gates, values = [], _values(result, rules)
+    for name, limit in rules.limits.items():
+        is_metric = name not in UNITS or (result.kind == "command" and name not in (LATENCY, "memory"))
+        value, unit = _of_metric(result, name, limit) if is_metric else (values[name], UNITS[name])
+        if name in (LATENCY, "cycles") and any(layer.macs for layer in result.left_out):
+            value = None  # The count leaves out real work.
+        gate = Gate(name=name, value=value, unit=unit, min=limit.min, max=limit.max, tripped=False)
+        if value is not None:
+            too_low, too_high = limit.min is not None and value < limit.min, limit.max is not None and value > limit.max
+            gate.tripped = too_low or too_high
+        elif not is_metric and _only_needs_a_base(result, name):
+            gate.doubt, gate.tripped = "uncompared", not _can_have_no_base(result)
+        else:
+            gate.doubt, gate.tripped = "unmeasured", True
+        gates.append(gate)
+    return gates
+
+
+def _only_needs_a_base(result: Benchmark, name: str) -> bool:
+    has_the_rest = {"accuracy_drop": result.accuracy, "base_sqnr": result.non_finite}.get(name) is not None
+    return has_the_rest and result.comparison is None
+
+
+def _can_have_no_base(result: Benchmark) -> bool:
+    return result.unpaired is not None and result.unpaired.kind in ("new", "same_commit", "never_worked")
+
+
+def _of_metric(result: Benchmark, name: str, limit: Limit) -> tuple[float | None, str]:
+    """In the limit's unit, if that has one. A custom metric in a unit of another kind has no value."""
+    metric = result.metrics.get(name)
+    if metric is None or not limit.unit or metric.unit == limit.unit:
+        return (metric.median, metric.unit) if metric else (None, limit.unit or "")
+    scale = scale_of(metric.unit, limit.unit)
+    return scale and metric.median * scale, limit.unit
+
+
+def _has_reference(result: Benchmark, rules: BenchmarkSpec) -> bool:
+    """An integer model agrees with itself; and a pull request cannot pass by no longer naming the float one."""
+    kind = result.agreement.reference if result.agreement else None
+    return kind in (("source", "given") if rules.reference else ("source", "given", "dequantised", "widened"))
+
+
+def _values(result: Benchmark, rules: BenchmarkSpec) -> dict[str, float | None]:
+    model, placement, flash = result.model, result.placement, result.metrics.get("flash")
+    kinds = ("ram", "arena", "peak_memory") if model else ("peak_memory",)  # A program's own "ram" has any unit.
+    memory = next((result.metrics[name] for name in kinds if name in result.metrics), None)
+    made = result.quantization.file if result.quantization else None
+    size = made.size if made else sum(file.size for file in model.files) if model else None
+    has_reference = _has_reference(result, rules)
+    return {
+        "latency": result.latency.median if result.latency and result.has_times else None,
+        "memory": memory.median if memory else None,
+        "macs": model.macs if model else None,
+        "size": flash.median if flash else size,
+        "offloaded": placement.offloaded / placement.nodes if placement and placement.nodes else None,
+        "sqnr": result.agreement.sqnr if result.agreement and has_reference else None,
+        "base_sqnr": _base_sqnr(result),
+        "accuracy": result.accuracy.top1 if result.accuracy else None,
+        "accuracy_drop": _accuracy_drop(result, has_reference),
+    }
+
+
+def _base_sqnr(result: Benchmark) -> float | None:
+    change = result.comparison.outputs if result.comparison else None
+    if change is None or change.verdict == "unknown":
+        return None
+    return change.sqnr if change.sqnr is not None else NO_MATCH if change.unequal else EXACT
+
+
+def _accuracy_drop(result: Benchmark, has_reference: bool) -> float | None:
+    """From the better of the reference and the base: a model that was replaced by a worse one agrees with itself."""
+    accuracy, comparison = result.accuracy, result.comparison
+    if accuracy is None or lacks_its_base(result):
+        return None
+    reference = accuracy.reference_top1 if has_reference else None
+    if comparison is None:
+        others = [] if _is_its_own_reference(result) else [reference]
+    else:
+        base = accuracy.top1 if comparison.identical else comparison.outputs.base_top1 if comparison.outputs else None
+        others = [] if base is None and _is_its_own_reference(result) else [reference, base]
+    best = max((top1 for top1 in others if top1 is not None), default=None)
+    return None if best is None else round(best - accuracy.top1, 12)
+
+
+def _is_its_own_reference(result: Benchmark) -> bool:
+    if (agreement := result.agreement) is None or result.quantization:
+        return False
+    return agreement.reference == "source" and (agreement.sqnr or 0) >= ROUNDING

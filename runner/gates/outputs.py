@@ -1,0 +1,123 @@
+"""The gates on a model's outputs, which need no setting. Trouble that the base had too trips none of them."""
+
+import math
+
+from runner.results.benchmark import Benchmark
+from runner.results.comparison import Gate
+from runner.results.correctness import DIVERGED, NO_MATCH, Agreement, Flips, NonFinite, OutputChange, unequal_share
+from runner.workflow.spec import BenchmarkSpec
+
+MAX_DROP = 0.01
+CHANCE = 0.025
+"""How often an equally good model may lose that many samples: one tail of a 95% interval."""
+MIN_RIGHT = math.ceil(-math.log2(CHANCE))
+"""With fewer samples right, even losing them all is not beyond chance."""
+MAX_UNEQUAL = 0.1
+"""Indices and text have no SQNR. As at 20 dB, an error of a tenth is too much."""
+OWN_NOISE_DB = 6.0
+"""Two runs of a model that is itself this far from its reference may be twice as far from each other."""
+WORSE_TROUBLE_DB = 10.0
+_INTEGER = ("int8", "uint8")
+
+
+def output_gates(result: Benchmark, rules: BenchmarkSpec) -> list[Gate]:
+    """Only those that trip. A limit on the same figure takes the place of the default."""
+    if result.comparison and result.comparison.identical:
+        return []
+    change = result.comparison.outputs if result.comparison else None
+    gates = [_non_finite(result, change)]
+    if "accuracy_drop" not in rules.limits:
+        gates.append(_score(result, change, rules))
+    if not is_scored(result):
+        gates += [_against_base(result, change)] if "base_sqnr" not in rules.limits else []
+        gates += [_against_reference(result, change)] if "sqnr" not in rules.limits else []
+    return [gate for gate in gates if gate]
+
+
+def is_scored(result: Benchmark) -> bool:
+    """Whether its accuracy could show a drop. Only then does it outrank SQNR."""
+    accuracy, change = result.accuracy, result.comparison.outputs if result.comparison else None
+    if accuracy is None:
+        return False
+    before = change.base_top1 if change and change.flips else None if change else accuracy.reference_top1
+    return before is not None and round(before * accuracy.samples) >= MIN_RIGHT and not accuracy.is_chance(before)
+
+
+def is_unscored_change(result: Benchmark) -> bool:
+    """Whether its outputs changed, as by retraining, and nothing tells whether they got worse."""
+    change = result.comparison.outputs if result.comparison else None
+    return change is not None and change.verdict == "different" and not is_scored(result)
+
+
+def needs_the_bases_agreement(result: Benchmark, change: OutputChange) -> bool:
+    return any(figure is not None and figure < DIVERGED for figure in (_closeness(change), _figure(result.agreement)))
+
+
+def is_beyond_chance(flips: Flips) -> bool:
+    """McNemar's exact test: between equally good models, each sample that flips is as likely lost as gained."""
+    from scipy.special import bdtr  # It takes longer to import than most commands take.
+
+    return flips.lost > flips.gained and float(bdtr(flips.gained, flips.lost + flips.gained, 0.5)) <= CHANCE
+
+
+def _non_finite(result: Benchmark, change: OutputChange | None) -> Gate | None:
+    """With no base, an infinity that the reference has too is meant, as in masked scores."""
+    ours, theirs = result.non_finite or NonFinite(), (change and change.base_non_finite) or NonFinite()
+    if change is None and (_figure(result.agreement) or 0) > NO_MATCH:
+        theirs.inf = ours.inf
+    if ours.nan <= 2 * theirs.nan and ours.inf <= 2 * theirs.inf:
+        return None
+    return Gate(name="NaN or Inf", kind="finite", value=ours.nan + ours.inf, unit="share", max=0.0, tripped=True)
+
+
+def _score(result: Benchmark, change: OutputChange | None, rules: BenchmarkSpec) -> Gate | None:
+    gate = Gate(name="lower accuracy", kind="score", value=None, unit="share", max=MAX_DROP, tripped=True)
+    if (accuracy := result.accuracy) is None:
+        gate.doubt = "unmeasured"  # The target scores it, and a pull request must not pass by dropping the labels.
+        return gate if rules.labels and change and change.verdict not in ("same", "close") else None
+    if (flips := change.flips if change else accuracy.against_reference) is None:
+        return None
+    gate.value = round((flips.lost - flips.gained) / accuracy.samples, 12)
+    return gate if gate.value > MAX_DROP and is_beyond_chance(flips) else None
+
+
+def _against_base(result: Benchmark, change: OutputChange | None) -> Gate | None:
+    if change is None or change.weights_changed is not False or (figure := _closeness(change)) is None:
+        return None
+    ours, theirs = result.non_finite or NonFinite(), change.base_non_finite or NonFinite()
+    own_noise = _figure(change.base_agreement)
+    least = DIVERGED if own_noise is None else min(DIVERGED, own_noise - OWN_NOISE_DB)
+    if figure >= least or ours.nan + ours.inf != theirs.nan + theirs.inf:  # That is mended, or has its own gate.
+        return None
+    return Gate(name="changed outputs", kind="base_outputs", value=figure, unit="dB", min=least, tripped=True)
+
+
+def _against_reference(result: Benchmark, change: OutputChange | None) -> Gate | None:
+    """Generated inputs do not fit an integer model's ranges, so they say nothing of it. A NaN has its own gate."""
+    agreement, figure = result.agreement, _figure(result.agreement)
+    if agreement is None or figure is None or (result.non_finite and result.non_finite.nan):
+        return None
+    if agreement.generated_inputs and _is_integer(result, agreement):
+        return None
+    theirs = _figure(change.base_agreement) if change else None
+    least = theirs - WORSE_TROUBLE_DB if theirs is not None and theirs < DIVERGED else DIVERGED
+    gate = Gate(name="wrong outputs", kind="agreement", value=figure, unit="dB", min=least, tripped=True)
+    return gate if figure < least else None
+
+
+def _is_integer(result: Benchmark, agreement: Agreement) -> bool:
+    made = result.quantization is not None and result.quantization.options.get("type") != "fp16"
+    stored = agreement.reference in ("dequantised", "integer")
+    return made or stored or any(layer.macs and layer.precision in _INTEGER for layer in result.layers)
+
+
+def _figure(agreement: Agreement | None) -> float | None:
+    """Indices count only where there is nothing else: near a tie, rounding alone moves them."""
+    if agreement is None:
+        return None
+    figures = [output.sqnr for output in agreement.outputs if output.sqnr is not None]
+    return min(figures, default=NO_MATCH if (unequal_share(agreement.outputs) or 0) > MAX_UNEQUAL else None)
+
+
+def _closeness(change: OutputChange) -> float | None:
+    return NO_MATCH if (change.unequal or 0) > MAX_UNEQUAL else change.sqnr

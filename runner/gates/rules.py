@@ -1,0 +1,31 @@
+"""The rules that a pull request's benchmark must satisfy: its target's, which it cannot loosen."""
+
+from msgspec.structs import replace
+
+from runner.workflow.spec import BenchmarkSpec
+
+_KEYS = {key: key for key in ("threshold", "gate", "limits", "higher_is_better")} | {"gated": "gate"}
+
+
+def ungated(spec: BenchmarkSpec) -> BenchmarkSpec:
+    return replace(spec, gate=False, limits={})
+
+
+def under_target(own: BenchmarkSpec, target: BenchmarkSpec) -> BenchmarkSpec:
+    """It also gets no less time than the target gives, since too little would leave any slowdown inconclusive.
+
+    The target's `reference` and `labels` stay in the rules, so that it shows when the pull request drops them.
+    """
+    rules = replace(own, **{field: getattr(target, field) for field in _KEYS})
+    rules.reference, rules.labels = own.reference or target.reference, own.labels or target.labels
+    if target.gate:
+        if (own.budget or own.default_budget) <= (target.budget or target.default_budget):
+            rules.budget = target.budget
+        rules.timeout = own.timeout and target.timeout and max(own.timeout, target.timeout)
+    return rules
+
+
+def overruled(own: BenchmarkSpec, rules: BenchmarkSpec) -> list[str]:
+    """The keys of the workflow whose own values do not apply."""
+    keys = _KEYS | {"budget": "budget", "timeout": "timeout"}
+    return list(dict.fromkeys(key for field, key in keys.items() if getattr(rules, field) != getattr(own, field)))

@@ -1,0 +1,173 @@
+"""Why a check fails, and what a check that passes could not make sure of, in words."""
+
+from collections.abc import Callable
+
+from runner.errors import listed, one_line, without_output
+from runner.gates.changes import worst_case
+from runner.gates.outputs import is_unscored_change
+from runner.report import correctness, metrics, units
+from runner.results.benchmark import Benchmark
+from runner.results.comparison import Gate
+from runner.workflow.spec import UNITS
+
+Quote = Callable[[str], str]
+
+_LIMITS = {"latency": "Latency", "memory": "Peak memory", "macs": "MACs", "size": "Size", "offloaded": "Offloaded"}
+_LIMITS |= {"sqnr": "SQNR", "base_sqnr": "SQNR against the base"}
+_LIMITS |= {"accuracy": "Top-1 accuracy", "accuracy_drop": "The drop in accuracy"}
+_FORMS = {"sqnr": correctness.decibels, "base_sqnr": correctness.decibels, "accuracy": correctness.top}
+_NEEDS = {
+    "sqnr": "a float reference",
+    "base_sqnr": "outputs of both sides, for the same inputs",
+    "accuracy": '"inputs" and "labels"',
+    "accuracy_drop": "labels, and a base or a float reference",
+    "offloaded": "a provider other than the CPU's",
+}
+_WORST_FIRST = ("measured", "finite", "slowdown", "score", "base_outputs", "agreement", "limit", "metric")
+
+
+def failure(benchmark: Benchmark, partition: str, quote: Quote = str) -> str | None:
+    """What follows the benchmark's name if a gate tripped. None if the verdict "slower" says it already."""
+    tripped = [gate for gate in benchmark.gates if gate.blocks] or [gate for gate in benchmark.gates if gate.tripped]
+    gate = min(tripped, key=lambda gate: _WORST_FIRST.index(gate.kind), default=None)
+    if gate is None or (gate.kind == "slowdown" and gate.doubt is None):
+        return None
+    on = f"on {quote(partition)}"
+    alike = (each for each in tripped if (each.kind, each.doubt) == (gate.kind, gate.doubt))
+    names = listed(each.name if each.name in UNITS else quote(each.metric or each.name) for each in alike)
+    if gate.doubt == "noisy":
+        return f"is too noisy to check {on}: {_bound(benchmark, gate.metric, quote)}."
+    if gate.doubt == "uncompared" and benchmark.unpaired and benchmark.unpaired.detail:
+        return f"could not be compared {on}: {quote(_why_unpaired(benchmark))}."
+    if gate.doubt and gate.kind == "score":
+        return f"has other outputs {on}, and is no longer scored."
+    if gate.doubt:
+        return f"could not be checked {on}: {'its time' if gate.kind == 'slowdown' else names} could not be measured."
+    figure = correctness.decibels(gate.value)
+    return {
+        "measured": f"is no longer measured {on}.",
+        "finite": f"has NaN or Inf in its outputs {on}.",
+        "score": f"is less accurate {on}: top-1 fell by {correctness.points(gate.value or 0)}.",
+        "base_outputs": f"has other outputs than the base {on} ({figure}), although no weight changed.",
+        "agreement": f"has wrong outputs {on}: {figure} against the reference.",
+        "limit": f"is outside its limit on {names} {on}.",
+        "metric": f"fails its gate on {names} {on}.",
+    }[gate.kind]
+
+
+def caveats(benchmark: Benchmark, quote: Quote = str) -> list[str]:
+    """What a green status must not keep quiet about. Each follows the benchmark's name."""
+    if benchmark.status != "ok" or any(gate.tripped for gate in benchmark.gates):
+        return []
+    found = ["has outputs that changed and were not scored"] if is_unscored_change(benchmark) else []
+    if comparison := benchmark.comparison:
+        if comparison.unlike == "inputs":
+            found.append("was compared on different inputs, since the base cannot take the new ones")
+        gated = {gate.metric for gate in benchmark.gates}
+        undecided: list[str | None] = [None] * (comparison.verdict == "inconclusive")
+        undecided += [name for name, x in comparison.metrics.items() if name in gated and x.verdict == "inconclusive"]
+        found += [f"is inconclusive: {_bound(benchmark, name, quote)}" for name in undecided]
+    if benchmark.unpaired and benchmark.unpaired.kind in ("never_worked", "base_failed", "unlike"):
+        found.append(f"has no verdict: {quote(_why_unpaired(benchmark))}")
+    return found
+
+
+def remarks(benchmark: Benchmark) -> list[tuple[str, str]]:
+    """A sentence for each gate that tripped or was not checked, with its kind: failed, accepted or notice."""
+    found = []
+    for gate in benchmark.gates:
+        if accepted := gate.accepted:
+            who = f"{accepted.by} for run {accepted.run}: “{accepted.reason}”"
+            found.append(("accepted", f"{_explained(gate, benchmark)} Accepted by {who}"))
+        elif gate.tripped:
+            found.append(("failed", f"{_explained(gate, benchmark)} That fails the check."))
+        elif gate.doubt:
+            found.append(("notice", f"{_title(gate, benchmark)} was not checked: it needs a base that has it."))
+    return found
+
+
+def _explained(gate: Gate, benchmark: Benchmark) -> str:
+    if gate.doubt:
+        return _why_unchecked(gate, benchmark)
+    if gate.kind == "limit":
+        return _outside(gate, benchmark)
+    if gate.kind == "score":
+        return _lost_samples(benchmark)
+    least = correctness.decibels(gate.min)
+    return {
+        "slowdown": f"The slowdown is over the threshold of {100 * ((gate.max or 1) - 1):.3g}%.",
+        "metric": f"{_title(gate, benchmark)} has a gate, and is worse than in the base.",
+        "measured": "The target gates it, and this commit has removed it, its workflow, its trigger or its partition.",
+        "finite": f"{units.percent(gate.value)} of its output values are NaN or Inf, and that is new.",
+        "base_outputs": f'With the same weights, outputs must agree by {least}, or by "limits.base_sqnr".',
+        "agreement": f'Outputs must agree with the reference by {least}, or by "limits.sqnr".',
+    }[gate.kind]
+
+
+def _why_unchecked(gate: Gate, benchmark: Benchmark) -> str:
+    name = gate.metric or gate.name
+    if gate.doubt == "noisy":
+        return "It looks worse than the threshold, and there was no verdict when its time was up."
+    if gate.kind == "score":
+        return 'The target scores it, and this commit has no "labels".'
+    if gate.doubt == "uncompared" and benchmark.unpaired and benchmark.unpaired.detail:
+        what = "It has a gate" if gate.kind == "slowdown" else f"{_title(gate, benchmark)} needs the base"
+        elsewhere = ", and no other commit could stand in" * (benchmark.unpaired.kind == "base_failed")
+        return f"{what}, but there is no base to compare with{elsewhere}."
+    if benchmark.counts and name in ("slowdown", "latency", "cycles"):
+        what = f"has a limit on {gate.name}, and work" if gate.is_limit else "has more work than the base"
+        return f"It {what} that stays on the CPU, which the estimate leaves out."
+    if gate.kind == "slowdown":
+        return "It has a gate, and a clock read zero."
+    text = f"{_title(gate, benchmark)} has a {'gate' if gate.metric else 'limit'}, and could not be measured."
+    if gate.doubt == "uncompared":
+        return f"{text} {'The two sides did not measure it alike' if gate.metric else 'It needs a base: give --base'}."
+    if benchmark.model and name in _NEEDS:
+        return f"{text} It needs {_NEEDS[name]}."
+    is_for_models = name in UNITS and not benchmark.model
+    usual = "it applies to models" if is_for_models else "it was not reported, or not in that unit"
+    why = "the hardware was emulated" if not benchmark.has_times else benchmark.unavailable.get(name, usual)
+    return f"{text} That is because {without_output(why).rstrip('.')}."
+
+
+def _outside(gate: Gate, benchmark: Benchmark) -> str:
+    def shown(figure: float | None) -> str:
+        if benchmark.model and gate.name == "accuracy_drop":
+            return correctness.points(figure or 0)
+        form = _FORMS.get(gate.name) if benchmark.model else None
+        return form(figure) if form else units.quantity(figure, gate.unit)
+
+    low = gate.min is not None and (gate.value or 0) < gate.min
+    bound = gate.min if low else gate.max
+    figures = [shown(gate.value), shown(bound)]
+    if figures[0] == figures[1]:
+        figures = [f"{figure:,.12g} {gate.unit.replace('share', '')}".strip() for figure in (gate.value, bound)]
+    return f"{_title(gate, benchmark)}: {figures[0]} is {'under' if low else 'over'} the limit of {figures[1]}."
+
+
+def _lost_samples(benchmark: Benchmark) -> str:
+    change, accuracy = benchmark.comparison.outputs if benchmark.comparison else None, benchmark.accuracy
+    flips = change.flips if change else accuracy.against_reference if accuracy else None
+    lost, gained = (flips.lost, flips.gained) if flips else (0, 0)
+    other = "base" if change else "reference"
+    return f"Against the {other}, {units.count(lost, 'sample')} became wrong and {gained:,} right. That is not chance."
+
+
+def _title(gate: Gate, benchmark: Benchmark) -> str:
+    titles = _LIMITS if gate.is_limit and (benchmark.model or gate.name not in benchmark.metrics) else {}
+    return titles.get(gate.name, metrics.title(gate.metric or gate.name))
+
+
+def _bound(benchmark: Benchmark, metric: str | None, quote: Quote) -> str:
+    comparison = benchmark.comparison
+    found = comparison.metrics.get(metric) if comparison and metric else comparison
+    subject, worse = (quote(metric), "worse") if metric else ("it", "slower")
+    if found is None or (worst := worst_case(found)) is None:
+        return f"there is no bound on how much {worse} {subject} is"
+    most = units.signed(worst).lstrip("+")
+    return f"{subject} may be up to {most} {worse}" if worst > 1 else f"{subject} is no {worse}"
+
+
+def _why_unpaired(benchmark: Benchmark) -> str:
+    detail = benchmark.unpaired.detail if benchmark.unpaired else ""
+    return one_line(without_output(detail).partition("\n")[0], 200).rstrip(".")
