@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from runner.workflow.spec import BenchmarkSpec
+from runner.workflow.spec import BenchmarkSpec, Workflow
 
 _KEYS = {key: key for key in ("threshold", "gate", "limits", "higher_is_better")} | {"gated": "gate"}
 
@@ -23,6 +23,16 @@ def under_target(own: BenchmarkSpec, target: BenchmarkSpec) -> BenchmarkSpec:
             rules.budget = target.budget
         rules.timeout = own.timeout and target.timeout and max(own.timeout, target.timeout)
     return rules
+
+
+def has_new_rules(old: Workflow | None, new: Workflow) -> bool:
+    """Whether `new` gates anything that `old` did not, or not in that way or on that partition."""
+
+    def rules(workflow: Workflow) -> list[object]:
+        gated = (spec for spec in workflow.benchmarks if spec.is_gated)
+        return [(workflow.partitions, spec.name, [getattr(spec, field) for field in _KEYS]) for spec in gated]
+
+    return any(rule not in (rules(old) if old else []) for rule in rules(new))
 
 
 def overruled(own: BenchmarkSpec, rules: BenchmarkSpec) -> list[str]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from runner.config.settings import Settings
 from runner.errors import DaisyError
 from runner.forges.plain_git import Fetched
+from runner.gates.rules import has_new_rules
 from runner.results.run import Event, RunInfo
 from runner.service.workflow_files import valid_workflows_at, workflows_at
 from runner.store.git import Git
@@ -56,6 +57,14 @@ def matching_workflows(
             if (decision := min(decisions, key=_FIRST_WINS.index)) != "ignore":
                 yield each, file, decision
                 break
+
+
+def workflows_with_new_rules(git: Git, push: Event) -> set[str]:
+    """The paths of those whose gates a push changed. What was checked under the old ones no longer counts."""
+    if not push.before or git.commit(push.before) is None:
+        return set()
+    old = {workflow.path: workflow for workflow in valid_workflows_at(git, push.before)}
+    return {new.path for new in valid_workflows_at(git, push.commit.sha) if has_new_rules(old.get(new.path), new)}
 
 
 def answering_for(files: list[WorkflowFile], targets: list[Workflow]) -> list[WorkflowFile]:

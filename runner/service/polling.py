@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from runner.addresses import is_local
@@ -12,9 +12,17 @@ from runner.forges.plain_git import Fetched
 from runner.forges.registry import PLAIN, forge_of
 from runner.partitions import quiet
 from runner.results.feedback import PullRequest
+from runner.results.record import UNFINISHED, Status
 from runner.results.run import Event, Repository
 from runner.service.accounts import account_of, within_limit
-from runner.service.events import Match, add_run, find_pushes, matching_workflows, seen_at_first
+from runner.service.events import (
+    Match,
+    add_run,
+    find_pushes,
+    matching_workflows,
+    seen_at_first,
+    workflows_with_new_rules,
+)
 from runner.service.pull_requests import (
     Move,
     follow_labels_and_pipelines,
@@ -25,7 +33,7 @@ from runner.service.pull_requests import (
     supersede,
 )
 from runner.service.schedules import schedules_at, start_due
-from runner.store.git import GitError
+from runner.store.git import Git, GitError
 from runner.store.mirror import HEADS, Mirror, Refs, Remote
 from runner.store.store import Store
 
@@ -144,21 +152,29 @@ def _take_in(
         moves = list(moves_by_refs(fetched, seen))
     else:
         moves = _listed_moves(store, name, listed, refs)
-    events: list[tuple[Event | None, list[str]]] = [(push, []) for push in find_pushes(name, git, fetched, seen)]
-    events += [(move.event(name, git), move.actions) for move in moves]
-    matches = [
+
+    def matching(event: Event | None, actions: list[str]) -> list[Match]:
+        if event is None:
+            return []
+        changed_files = functools.partial(mirror.changed_files, event, remote.default_branch)
+        return list(matching_workflows(git, event, changed_files, actions))
+
+    pushes = list(find_pushes(name, git, fetched, seen))
+    matches = [match for push in pushes for match in matching(push, [])]
+    matches += [match for move in moves for match in matching(move.event(name, git), move.actions)]
+    rechecks = [
         match
-        for event, actions in events
-        if event
-        for match in matching_workflows(
-            git, event, functools.partial(mirror.changed_files, event, remote.default_branch), actions
-        )
+        for pull, paths in _under_new_rules(store, git, pushes, {move.pull.number for move in moves})
+        for match in matching(Move(pull, pull.sha, []).event(name, git), ["synchronize"])
+        if match[1].path in paths
     ]
     schedules = schedules_at(store, name, git, refs.get(f"{HEADS}{remote.default_branch}"), time.time())
     current = settings()
     with store.database.transaction():
-        touched += _add_runs(store, current, name, matches)
+        touched += _add_runs(store, current, name, matches, UNFINISHED)
+        touched += _add_runs(store, current, name, rechecks, ("queued", "waiting"))  # Those will read the new rules.
         store.repositories.save_refs(name, refs)
+        store.changes.moved(name, {ref for ref, _ in refs.items() ^ seen.items()} - {each[0].ref for each in matches})
         for move in moves if listed is not None else []:
             store.repositories.save_pull_request(name, move.pull)
             report_again(store, name, {move.pull.sha, move.before or ""})  # Another run may now give the status.
@@ -167,8 +183,21 @@ def _take_in(
     return touched
 
 
-def _add_runs(store: Store, settings: Settings, name: str, matches: list[Match]) -> list[int]:
-    """A pull request that is marked ready while its commit is still being measured needs no second run."""
+def _under_new_rules(
+    store: Store, git: Git, pushes: list[Event], moved: set[int]
+) -> Iterator[tuple[PullRequest, set[str]]]:
+    """The open pull requests whose target has changed its gates, each with the workflows in question."""
+    for push in pushes:
+        known = store.repositories.pull_requests(push.repository).values()
+        pulls = [pull for pull in known if f"{HEADS}{pull.target}" == push.ref and pull.number not in moved]
+        if paths := pulls and workflows_with_new_rules(git, push):
+            yield from ((pull, paths) for pull in pulls)
+
+
+def _add_runs(
+    store: Store, settings: Settings, name: str, matches: list[Match], enough: tuple[Status, ...]
+) -> list[int]:
+    """A pull request needs no second run for its commit while it has one whose status is `enough`."""
 
     def work(event: Event, workflow: str) -> tuple[object, ...]:
         return event.ref, event.commit.sha, event.target, workflow
@@ -176,7 +205,7 @@ def _add_runs(store: Store, settings: Settings, name: str, matches: list[Match])
     under_way = {
         work(run.info.event, run.info.workflow)
         for run in store.runs.unfinished(name)
-        if run.info.event.pull_request and not store.queue.why_cancelled(run.info.id)
+        if run.info.event.pull_request and run.status in enough and not store.queue.why_cancelled(run.info.id)
     }
     added = []
     for event, file, decision in matches:

@@ -174,7 +174,6 @@ def test_a_tip_without_a_run_borrows_no_status(ledger):
     ledger.push("proposed", PULL)
     (ledger.project.path / ".daisy/bench.yml").unlink()
     ledger.push("no workflow", "main", PULL)
-    ledger.store.changes.moved("p", ["refs/heads/main", PULL])
     publish(ledger.store)
     assert (ledger.status(), ledger.badge()[0]) == ("not run", "no longer measured")
     assert ("not run" in pull_requests(ledger), "badge ok" in pull_requests(ledger)) == (True, False)

@@ -164,3 +164,18 @@ def test_a_regression_on_the_default_branch_is_announced_once(daisy, watched, fo
     [message] = forge.chat
     assert "outside its limit on latency" in message["text"]
     assert "<!" not in message["text"]
+
+
+@on_gitlab
+def test_an_open_pull_request_is_checked_again_when_its_target_changes_a_gate(daisy, watched, forge):
+    watched.workflow({"work": "sleep 0.02"}, on="pull_request")
+    first = watched.push()
+    forge.open_pull(1, sha := watched.push(forge.ref(1)))
+    daisy.watch()
+    watched.git("checkout", "-q", "--detach", first)
+    watched.workflow({"work": {"command": "sleep 0.02", "tags": {"only": "words"}}}, on="pull_request")
+    watched.push()
+    assert (daisy.watch(), forge.states(sha)[-1]) == ([], "success")
+    watched.workflow({"work": {"command": "sleep 0.02", "limits": {"latency": {"max": "10ms"}}}}, on="pull_request")
+    watched.push()
+    assert ([run["commit"] for run in daisy.watch(status=1)], forge.states(sha)[-1]) == ([sha], "failed")

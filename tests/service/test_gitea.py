@@ -37,22 +37,21 @@ def watch_and_serve(daisy, serve, gitea):
     return service
 
 
-def test_the_label_clears_a_failing_pull_request_until_it_is_taken_off(daisy, project, serve, gitea):
+def test_a_removed_benchmark_fails_and_the_label_clears_it_until_it_is_taken_off(daisy, project, serve, gitea):
     gitea.api("POST", "/user/repos", name="models", private=True, default_branch="main")
     label = gitea.api("POST", f"{REPO}/labels", name="Daisy-Accept", color="#00aa00")["id"]
     project.git("remote", "set-url", "origin", gitea.push_url("team/models"))
     service = watch_and_serve(daisy, serve, gitea)
-    keys, on = (
-        {"gate": False, "budget": 1, "limits": {"latency": {"max": "1s"}}},
-        "{push: {branches: [main]}, pull_request: }",
-    )
-    project.workflow({"work": {"command": "true"} | keys}, on=on)
+    on = "{push: {branches: [main]}, pull_request: }"
+    project.workflow({"work": "true", "other": "sleep 0.01"}, on=on)
     wait_for_status(gitea, project.push(), "success")
 
-    project.workflow({"work": {"command": "sleep 1.1"} | keys}, on=on)
+    project.workflow({"other": "sleep 0.01"}, on=on)
     sha = project.push("topic")
-    gitea.api("POST", f"{REPO}/pulls", head="topic", base="main", title="Over the limit")
-    wait_for_status(gitea, sha, "failure")
+    gitea.api("POST", f"{REPO}/pulls", head="topic", base="main", title="One benchmark less")
+    assert wait_for_status(gitea, sha, "failure")["description"] == "work is no longer measured on local."
+    [comment] = wait_until(lambda: gitea.api("GET", f"{REPO}/issues/1/comments"))
+    assert comment["body"].startswith("**`work` is no longer measured")
     gitea.api("POST", f"{REPO}/issues/1/labels", labels=[label])
     accepted = wait_for_status(gitea, sha, "success")
     assert accepted["description"].startswith("Accepted")
