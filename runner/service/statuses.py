@@ -10,7 +10,7 @@ from runner.report import summary
 from runner.results.feedback import CommitStatus, PullRequest
 from runner.results.record import WORST_FIRST
 from runner.results.run import Event, JobResult, Repository, Run
-from runner.service.events import workflows_at
+from runner.service.workflow_files import workflows_at
 from runner.store.git import GitError
 from runner.store.mirror import HEADS
 from runner.store.store import Store

@@ -1,9 +1,11 @@
 """A watcher in the test's own process, with real git and a forge's stand-in. The test says how each job ends."""
 
 import contextlib
+from unittest import mock
 
 from runner.config.home import Home
 from runner.config.loading import load_settings
+from runner.forges.github import GitHub
 from runner.forges.registry import locate
 from runner.results.benchmark import Benchmark
 from runner.results.run import Base, JobResult, Repository
@@ -20,17 +22,16 @@ def gated(*gates, name="b", status="ok", **fields):
     return Benchmark(name=name, kind="command", status=status, gates=list(gates), **fields)
 
 
-class Watching(contextlib.AbstractContextManager):
+class Watching(contextlib.ExitStack):
     def __init__(self, home, project, forge):
-        self.store, self.project, self.forge, self.problems = Store(Home(home)), project, forge, []
+        super().__init__()
+        self.enter_context(mock.patch.object(GitHub, "_write_gap", 0))
+        self.store, self.project, self.forge, self.problems = self.enter_context(Store(Home(home))), project, forge, []
         given = Repository(
             name="p", url=str(project.remote), api_url=forge.api_url, project="team/models", token_env="FORGE_TOKEN"
         )
         self.store.repositories.add(locate(given, forge.kind))
         self._settings = load_settings(self.store.home)
-
-    def __exit__(self, *_):
-        self.store.close()
 
     def start(self, **workflow):
         """Push a workflow to main, where it passes."""
