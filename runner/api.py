@@ -25,6 +25,7 @@ def profile(
     shapes: Mapping[str, int | Sequence[int]] | None = None,
     inputs: PathLike | Mapping[str, object] | None = None,
     labels: PathLike | None = None,
+    classes: PathLike | None = None,
     quantize: str | Mapping[str, object] | None = None,
     reference: PathLike | None = None,
     runtime: str | None = None,
@@ -53,7 +54,7 @@ def profile(
         "shapes": shapes,
     }
     keys |= {"runtime": runtime, "providers": providers, "options": options, "metrics": metrics}
-    keys |= {"labels": labels, "quantize": quantize, "reference": reference}
+    keys |= {"labels": labels, "classes": classes, "quantize": quantize, "reference": reference}
     spec = benchmark_from(Path(model).stem, {**keys, "inputs": inputs, "budget": budget, "timeout": timeout})
     home = Home.default()
     folder = None if output is None else Path(output)

@@ -63,6 +63,7 @@ Image = Annotated[
 Labels = Annotated[
     str | None, typer.Option(metavar="FILE", help='The class of each input: .npy, CSV or text; or "folders".')
 ]
+Classes = Annotated[str | None, typer.Option(metavar="FILE", help="Class names, one a line, in the model's order.")]
 Quantize = Annotated[
     list[str] | None,
     typer.Option(metavar="TYPE", help="int8, dynamic or fp16. Given again as NAME=VALUE, an option of it."),
@@ -119,10 +120,14 @@ def with_model(spec: "BenchmarkSpec", model: str, runtime: Runtime) -> "Benchmar
     return replace(spec, model=model, runtime=runtime or default_runtime(model))
 
 
-def add_checks(spec: "BenchmarkSpec", labels: Labels, quantize: Quantize, reference: Reference) -> None:
+def add_checks(
+    spec: "BenchmarkSpec", labels: Labels, classes: Classes, quantize: Quantize, reference: Reference
+) -> None:
     if labels is not None and spec.inputs is None:
         raise typer.BadParameter("it needs --inputs.", param_hint="--labels")
-    spec.labels, spec.reference = labels, reference
+    if classes is not None and labels is None:
+        raise typer.BadParameter("it needs --labels.", param_hint="--classes")
+    spec.labels, spec.classes, spec.reference = labels, classes, reference
     if not quantize:
         return
     from runner.workflow.parse import benchmark_from

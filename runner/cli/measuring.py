@@ -25,6 +25,7 @@ def profile(
     inputs: flags.InputFile = None,
     image: flags.Image = None,
     labels: flags.Labels = None,
+    classes: flags.Classes = None,
     quantize: flags.Quantize = None,
     reference: flags.Reference = None,
     runtime: flags.Runtime = None,
@@ -40,7 +41,7 @@ def profile(
 ) -> None:
     """Measure one model, layer by layer."""
     spec = flags.model_spec(threads, shape, inputs, image, provider, option)
-    flags.add_checks(spec, labels, quantize, reference)
+    flags.add_checks(spec, labels, classes, quantize, reference)
     flags.add_metrics(spec, metric)
     spec = flags.with_model(spec, model, runtime)
     spec.name = Path(model).stem
@@ -61,6 +62,7 @@ def compare(
     inputs: flags.InputFile = None,
     image: flags.Image = None,
     labels: flags.Labels = None,
+    classes: flags.Classes = None,
     quantize: flags.Quantize = None,
     reference: flags.Reference = None,
     runtime: flags.Runtime = None,
@@ -80,7 +82,7 @@ def compare(
     from runner.workflow.spec import BenchmarkSpec
 
     spec = flags.model_spec(threads, shape, inputs, image, provider, option)
-    flags.add_checks(spec, labels, quantize, reference)
+    flags.add_checks(spec, labels, classes, quantize, reference)
     if command and (runtime or spec != BenchmarkSpec(name="")):
         raise typer.BadParameter(
             "threads, shapes, inputs, labels, quantising, providers and options are for models.", param_hint="--command"

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from runner.errors import listed
 from runner.workflow.spec import BenchmarkSpec
 
-_WORK_OF_MODELS = ("shapes", "inputs", "labels")
+_WORK_OF_MODELS = ("shapes", "inputs", "labels", "classes")
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Attempt:
     head: BenchmarkSpec
     base: BenchmarkSpec
     heads_inputs: bool = False
-    """The base reads its inputs and labels in the head's workspace."""
+    """The base reads its inputs, labels and classes in the head's workspace."""
     is_retry: bool = False
     """It is only worth making if the attempt before may have failed by chance."""
     note: str | None = None

@@ -36,6 +36,7 @@ _PLAIN = (
     "python",
     "threads",
     "labels",
+    "classes",
     "reference",
 )
 
@@ -95,6 +96,8 @@ def _benchmark(document: Document, name: str, key: Key, section: dict[str, Any])
     gated = parse_gate(document, (*key, "gate"), section.get("gate", True), units, custom=custom)
     if is_model and labelled and "inputs" not in section:
         document.report((*key, "labels"), 'they need "inputs": the samples that they belong to.')
+    if is_model and "classes" in section and not labelled:
+        document.report((*key, "classes"), 'is ignored: it names the classes of "labels", and none are set.', "warning")
     return BenchmarkSpec(
         name=name,
         variant_of=str(key[2]) if len(key) > 3 else None,

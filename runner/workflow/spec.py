@@ -118,6 +118,7 @@ class BenchmarkSpec(Record, kw_only=True):
     shapes: dict[str, int | list[int]] = {}
     inputs: Inputs | None = None
     labels: str | None = None
+    classes: str | None = None
     quantize: Quantize | None = None
     reference: str | None = None
     runtime: str = "onnxruntime"
