@@ -20,12 +20,11 @@ from runner.jobs.spec import JobSpec, SideSpec
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import OtherBase, Unpaired
 from runner.results.model import StoredFile
-from runner.results.run import Base, Event, RunInfo
+from runner.results.run import Base, RunInfo
 from runner.service.events import workflow_of
 from runner.service.older_bases import OlderBases
 from runner.service.origins import Origin, of_mirror
 from runner.service.workflow_files import valid_workflows_at, workflows_at
-from runner.store.access import Access
 from runner.store.checkout import CommitSource, Source
 from runner.store.merging import trial_merge
 from runner.store.mirror import HEADS
@@ -36,7 +35,6 @@ from runner.workflow.spec import BenchmarkSpec, Workflow
 from runner.workflow.triggers import still_starts
 
 NOT_ASKED = Unpaired("not_asked")
-ANONYMOUS = "This fork names other submodules or LFS servers, so those were fetched without credentials."
 
 
 class Data:
@@ -173,7 +171,7 @@ class Planner:
             return
         source, commit = self.origin.source(merged), git.with_depth(self.origin.commit(tip))
         if isinstance(self.source, CommitSource):
-            source.access = self.source.access
+            source.fork_of = self.source.fork_of
         pairs = [Pair(each, each, each.spec) for each in added]
         why_other = OtherBase(sha=tip, depth=commit.depth, why="added")
         check.parts += self._parts(pairs, source, Base(commit=commit, chosen_as="target's tip"), why_other)
@@ -184,8 +182,7 @@ def plan_from_mirror(store: Store, settings: Settings, info: RunInfo, partition:
     event, origin = info.event, of_mirror(store, store.repositories.get(info.event.repository))
     git, source = origin.git, origin.source(event.commit.sha)
     base, tip = choose_base(git, event), git.commit(f"{HEADS}{event.target}") if event.target else None
-    if is_anonymous := event.fork and _names_other_sources(origin, event):
-        source.access = Access(anonymous=True)
+    source.fork_of = tip.sha if tip and event.fork else None
 
     @functools.cache
     def all_files() -> list[str]:
@@ -193,7 +190,7 @@ def plan_from_mirror(store: Store, settings: Settings, info: RunInfo, partition:
         trees = (event.commit.sha, *([base.commit.sha] if isinstance(base, Base) else []))
         return [name for tree in trees for name in git.names("ls-tree", "-rz", "--name-only", tree)]
 
-    check = Planner(
+    return Planner(
         store=store,
         settings=settings,
         info=info,
@@ -206,19 +203,6 @@ def plan_from_mirror(store: Store, settings: Settings, info: RunInfo, partition:
         tip=tip.sha if tip else None,
         starts=lambda workflow: still_starts(workflow.on, event, all_files),
     ).plan()
-    check.notes += [ANONYMOUS] * is_anonymous
-    return check
-
-
-def _names_other_sources(origin: Origin, event: Event) -> bool:
-    """With our credentials, a fork could have any private repository checked out for its steps to read."""
-
-    def sources(revision: str) -> str | None:
-        return origin.git.maybe("ls-tree", revision, "--", ".gitmodules", ".lfsconfig")
-
-    ours, theirs = f"{HEADS}{event.target}", sources(event.commit.sha)
-    merge_base = origin.git.maybe("merge-base", ours, event.commit.sha) or ours
-    return bool(theirs) and theirs not in (sources(ours), sources(merge_base))
 
 
 def _storage_of_the_past(store: Store, info: RunInfo, base: Base) -> list[StoredFile] | None:

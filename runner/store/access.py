@@ -29,7 +29,11 @@ class Access(Record, kw_only=True):
         if self.clone:
             return clone_variables(Path(self.clone))
         variables: dict[str, str] = {}
-        settings = [("credential.helper", "")] if self.anonymous else []
+        settings = []
+        if self.anonymous:  # The user's ~/.netrc and git settings may hold logins too.
+            variables = dict.fromkeys(("HOME", "XDG_CONFIG_HOME"), "/nonexistent") | {"GIT_CONFIG_GLOBAL": os.devnull}
+            variables |= {"GIT_ASKPASS": "", "NETRC": os.devnull}
+            settings = [("credential.helper", ""), ("http.extraheader", "")]
         origin = split_remote(self.url)[0]
         if self.token_env and origin:
             variables["DAISY_GIT_TOKEN"] = from_environment(self.token_env)

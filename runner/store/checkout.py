@@ -13,6 +13,7 @@ from runner.files import as_text, remove_tree
 from runner.probe.host.shelf import Entry, build_tree
 from runner.results.record import Record
 from runner.store.access import Access
+from runner.store.fork_sources import Trusted, fetch_submodules
 from runner.store.git import Git, GitError
 
 
@@ -24,6 +25,8 @@ class CommitSource(Record, tag=True, kw_only=True):
     local_submodules: bool
     """Whether a submodule may be a path on this machine. For a remote's commits, that would expose its files."""
     access: Access | None = None
+    fork_of: str | None = None
+    """For a fork's commit, the target's: only what that names is fetched with `access`."""
 
 
 class WorkingTree(Record, tag=True, kw_only=True):
@@ -42,6 +45,7 @@ class ShelvedTree(Record, tag=True, kw_only=True):
 
 
 Source = CommitSource | WorkingTree | ShelvedTree
+ANONYMOUS = "This fork names other submodules or LFS servers, so those were fetched without credentials."
 _SIDE_FILES = (".bin", ".data", ".weights", "_data")
 _POINTER, _MAX_POINTER_BYTES = b"version https://git-lfs", 1024
 _PATHS_PER_COMMAND = 200
@@ -62,13 +66,31 @@ def check_out(source: Source, folder: Path, deadline: Deadline, *, leave_out: Pa
         return _copy_working_tree(source, git, leave_out)
     _check_out_commit(git, source.git_folder, source.sha, source.url)
     git = replace(git, variables=source.access.variables() if source.access else {})
+    if source.fork_of:
+        return _complete_a_forks(git, source, Trusted(Git(Path(source.git_folder)), source.fork_of))
     if (folder / ".gitmodules").exists():
         if source.local_submodules:
             _take_unpushed_submodules(git, Path(source.git_folder))
-        rule = f"protocol.file.allow={'always' if source.local_submodules else 'never'}"
-        _step("fetch the submodules", git, "-c", rule, "submodule", "--quiet", "update", "--init", "--recursive")
-    _fetch_large_files(git, source)
+        _update_submodules(git, source.local_submodules, "--recursive")
+    for name in _repositories(git):
+        _fetch_large_files(replace(git, folder=git.folder / name), source)
     return []
+
+
+def _complete_a_forks(git: Git, source: CommitSource, target: Trusted) -> list[str]:
+    def update(parent: Git, path: str, is_trusted: bool) -> None:
+        _update_submodules(parent, is_trusted and source.local_submodules, "--", f":(literal){path}")
+
+    anonymous = replace(git, variables=Access(anonymous=True).variables())
+    parts = list(fetch_submodules(git, target, anonymous, update))
+    for part in parts:
+        _fetch_large_files(part.git, source)
+    return [ANONYMOUS] * any(part.was_anonymous for part in parts)
+
+
+def _update_submodules(git: Git, may_be_local: bool, *which: str) -> None:
+    rule = f"protocol.file.allow={'always' if may_be_local else 'never'}"
+    _step("fetch the submodules", git, "-c", rule, "submodule", "--quiet", "update", "--init", *which)
 
 
 def working_files(folder: Path) -> Iterator[str]:
@@ -151,17 +173,16 @@ def _pointers(git: Git) -> list[str]:
 
 
 def _fetch_large_files(git: Git, source: CommitSource) -> None:
-    for part in (replace(git, folder=git.folder / name) for name in _repositories(git)):
-        if not _pointers(part):
-            continue
-        part.text("lfs", "install", "--local", "--skip-repo")
-        # The source keeps the downloads. Setting lfs.storage instead would also redirect a local remote's.
-        cache, link = Path(source.git_folder, "lfs"), Path(part.text("rev-parse", "--absolute-git-dir"), "lfs")
-        cache.mkdir(exist_ok=True)
-        remove_tree(link)
-        link.symlink_to(cache)
-        _step("fetch the Git LFS files", part, "lfs", "pull")
-        link.unlink()
+    if not _pointers(git):
+        return
+    git.text("lfs", "install", "--local", "--skip-repo")
+    # The source keeps the downloads. Setting lfs.storage instead would also redirect a local remote's.
+    cache, link = Path(source.git_folder, "lfs"), Path(git.text("rev-parse", "--absolute-git-dir"), "lfs")
+    cache.mkdir(exist_ok=True)
+    remove_tree(link)
+    link.symlink_to(cache)
+    _step("fetch the Git LFS files", git, "lfs", "pull")
+    link.unlink()
 
 
 def _replace_pointers(clone: Git, copy: Path) -> None:

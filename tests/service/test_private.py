@@ -78,6 +78,34 @@ def test_a_key_fetches_private_submodules_but_not_those_that_a_fork_adds(daisy, 
     assert "Could not fetch the submodules" in daisy.watch(status=1)[0]["jobs"][0]["error"]
 
 
+@pytest.mark.parametrize("names", ["payroll", "nothing new"])
+def test_a_fork_reaches_no_private_repository_through_a_submodules_own_submodule(daisy, project, sshd, tmp_path, names):
+    daisy.need_bubblewrap()
+    daisy.env["GIT_SSH_COMMAND"] = f"ssh -F /dev/null -o 'UserKnownHostsFile=\"{sshd.known_hosts}\"'"
+    inner, payroll, library = (Project(tmp_path / name) for name in ("inner", "payroll", "library"))
+    for each in (inner, payroll):
+        each.write("data", each.path.name)
+        each.push()
+    add = ("-c", "protocol.file.allow=always", "submodule", "add", "-q")
+    library.git(*add, "../inner.git", "inner")
+    library.push()
+    project.git(*add, "../library.git", "library")
+    project.workflow({"read": "cat library/*/data"}, on="pull_request")
+    project.push()
+    daisy(
+        "repo", "add", "p", f"ssh://{getpass.getuser()}@127.0.0.1:{sshd.port}{project.remote}", "--ssh-key", "board/key"
+    )
+    if names == "payroll":
+        library.git(*add, "../payroll.git", "payroll")
+    project.git("-C", "library", "fetch", "-q", str(library.remote), moved := library.push("proposed"))
+    project.git("-C", "library", "checkout", "-q", moved)
+    project.push("refs/pull/1/head")
+    daisy("runs", "approve", daisy.watch()[0]["id"])
+    [run] = daisy.watch(status=int(names == "payroll"))
+    assert ("Could not fetch the submodules" in (run["jobs"][0]["error"] or "")) == (names == "payroll")
+    assert ("inner" in daisy.log(run["id"]), "payroll" in daisy.log(run["id"])) == (names != "payroll", False)
+
+
 def test_a_token_given_in_place_of_its_variable_is_neither_kept_nor_shown(daisy, project):
     token = "ghp_a1B2c3D4e5F6g7H8i9J0"
     assert token not in daisy("repo", "add", "p", project.remote, "--token-env", token, status=2).stderr

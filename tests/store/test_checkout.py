@@ -5,6 +5,8 @@ import pytest
 from runner.deadline import Deadline
 from runner.errors import DaisyError
 from runner.store.checkout import CommitSource, WorkingTree, check_out
+from runner.store.fork_sources import Trusted, fetch_submodules
+from runner.store.git import Git
 from tests.support import needs
 from tests.support.driving import Project
 
@@ -84,3 +86,34 @@ def test_without_git_lfs_a_pointer_is_an_error_and_a_real_file_is_not(with_point
             checked_out(source, tmp_path / name)
     (with_pointer / "models/weights.bin").write_text("edited")
     assert (checked_out(tree, tmp_path / "copy") / "models/weights.bin").read_text() == "edited"
+
+
+@pytest.mark.parametrize(
+    ("modules", "lfs", "trusted"),
+    [
+        ("", "", {".": True, "lib": True}),
+        ("", "[lfs]\nurl = https://example.invalid/private\n", {".": False, "lib": True}),
+        ('[submodule "lib"]\nurl = ../private.git\n', "", {".": True, "lib": False}),
+        ('[submodule "twin"]\npath = lib\nurl = ../private.git\n', "", {".": True, "lib": False}),
+    ],
+)
+def test_only_what_the_target_names_gets_credentials(project, modules, lfs, trusted):
+    def commit(files):
+        for name, text in files.items():
+            project.write(name, text)
+        project.git("add", *files)
+        project.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},lib")
+        project.git("commit", "-q", "--allow-empty", "-m", "change")
+        return project.git("rev-parse", "HEAD")
+
+    named = '[submodule "lib"]\npath = lib\nurl = ../lib.git\n'
+    target = commit({".gitmodules": named})
+    commit({".gitmodules": named + modules} | ({".lfsconfig": lfs} if lfs else {}))
+    ours, found = Git(project.path, variables={"TOKEN": "ours"}), {}
+
+    def update(git, path, is_trusted):
+        found[path] = bool(git.variables)
+        assert is_trusted == found[path]
+
+    [top] = fetch_submodules(ours, Trusted(ours, target), Git(project.path), update)
+    assert found | {".": bool(top.git.variables)} == trusted
