@@ -1,6 +1,8 @@
 """`daisy run`: a repository's workflows, now."""
 
+import glob
 import os
+import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -25,6 +27,8 @@ from runner.store.git import Git
 from runner.store.store import Store
 from runner.workflow.parse import FOLDER, WorkflowFile, read_workflow, workflow_paths
 from runner.workflow.spec import BenchmarkSpec, Workflow
+
+_WORKSPACE = re.compile(r"^\$(?:DAISY_WORKSPACE\b|\{DAISY_WORKSPACE\})")
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,7 @@ def _working_tree(root: Path, name: str) -> _Subject:
     git = Git(root)
     files = [read_workflow(path, f"{FOLDER}/{path.name}") for path in workflow_paths(root)]
     files = [file for file in files if not file.switched_off]
-    ignored = sorted(path for path in _paths_named(files) if (root / path).exists() and git.maybe("check-ignore", path))
+    ignored = sorted(name for path in _paths_named(files) for name in _ignored_of(git, path))
     commit = git.commit("HEAD")
     changed = commit is None or ignored or git.maybe("--no-optional-locks", "status", "--porcelain") != ""
     event = Event(
@@ -123,11 +127,21 @@ def _working_tree(root: Path, name: str) -> _Subject:
     return _Subject(event, WorkingTree(folder=str(root), ignored=ignored), files)
 
 
+def _ignored_of(git: Git, path: str) -> list[str]:
+    """A folder, if git ignores files in it; of a file, itself or external data that is named after it."""
+    is_folder, options = (git.folder / path).is_dir(), ("-z", "--others", "--ignored", "--exclude-standard")
+    pattern = glob.escape(path) + ("/[!.]*" if is_folder else "*")
+    found = (git.maybe("ls-files", *options, "--", pattern) or "").split("\0")[:-1]
+    if is_folder or path in found:
+        return [path] if found else []
+    return [name for name in found if name.removeprefix(path)[1:] == "data"]
+
+
 def _paths_named(files: list[WorkflowFile]) -> set[str]:
-    """Of the models and inputs that lie in the checkout, relative to it."""
+    """Of the files and folders in the checkout that benchmarks read, relative to it."""
     specs = [spec for file in files if file.workflow for spec in file.workflow.benchmarks]
-    named = [(spec.cwd, path) for spec in specs for path in (spec.model, spec.inputs and spec.inputs.path) if path]
-    paths = {os.path.relpath(os.path.join("/workspace", cwd, str(path)), "/workspace") for cwd, path in named}
+    named = [(spec.cwd, _WORKSPACE.sub("/workspace", path)) for spec in specs for path in spec.paths]
+    paths = {os.path.relpath(os.path.join("/workspace", cwd, path), "/workspace") for cwd, path in named}
     return {path for path in paths if not path.startswith("..")}
 
 

@@ -139,6 +139,13 @@ class BenchmarkSpec(Record, kw_only=True):
         return self.measurements is not None and self.model is None and self.mode != "manual"
 
     @property
+    def paths(self) -> list[str]:
+        """The files and folders that it names."""
+        data = (self.inputs.path if self.inputs else None, self.quantize.calibration if self.quantize else None)
+        libraries = (self.options.get("cmsis_nn"), *(name for name in self.providers if "/" in name))
+        return list(filter(None, (self.model, self.reference, self.labels, self.classes, *data, *libraries)))
+
+    @property
     def is_gated(self) -> bool:
         return self.gate or bool(self.limits)
 

@@ -1,5 +1,6 @@
 import shutil
 
+import numpy as np
 import onnx
 
 from tests.support import graphs
@@ -57,3 +58,21 @@ def test_the_projects_own_workflow_runs(daisy, project):
         )
     )
     assert {benchmark["status"] for benchmark in daisy.job(project)["benchmarks"]} == {"ok"}
+
+
+def test_run_takes_every_ignored_file_that_a_benchmark_names_and_no_other(daisy, project):
+    model = graphs.model("g (float[1,4] x) => (float[1,4] y) { y = MatMul(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(4, dtype="f4"), "w"))
+    onnx.save(model, project.path / "float.onnx")
+    onnx.save(model, project.path / "m.onnx", save_as_external_data=True, location="m.onnx.data", size_threshold=0)
+    for name in ("x.npy", "calibration/a.npy"):
+        np.save(project.write(name, ""), np.eye(4, dtype="f4"))
+    for name, text in {"y.txt": "0\n1\n2\n3\n", "calibration/.keep": "", "m.onnx.bak": "", "key.txt": ""}.items():
+        project.write(name, text)
+    project.write(".gitignore", "*.npy\n*.txt\n*.data\n*.bak\nfloat.onnx\n")
+    keys = {"model": "m.onnx", "reference": "float.onnx", "inputs": "x.npy", "labels": "$DAISY_WORKSPACE/y.txt"}
+    project.workflow({"net": keys | {"quantize": {"calibration": "calibration"}}}, build="test ! -e key.txt")
+    job = daisy.job(project)
+    assert job["benchmarks"][0]["accuracy"]["top1"] == 1
+    taken = [note.split()[0] for note in job["notes"] if "is ignored by git" in note]
+    assert taken == ["calibration", "float.onnx", "m.onnx.data", "x.npy", "y.txt"]
