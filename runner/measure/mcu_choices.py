@@ -10,9 +10,10 @@ from runner.models.firmware.exchange import AIDGE, EMX, Choices
 from runner.workflow.spec import BenchmarkSpec
 
 OPTIONS = ("libs", "heuristic", "layout", "cmsis_nn")
-_KNOWN = {"libs": ("cmsis", "arm", "cpp"), "heuristic": ("nb_op", "cost"), "layout": ("nhwc", "nchw")}
+_KNOWN = {"libs": ("cmsis", "arm", "cpp"), "heuristic": ("nb_op",), "layout": ("nhwc", "nchw")}
 _REFUSED = {
     ("libs", "xnnpack"): "it is for application processors, and does not build for a Cortex-M",
+    ("heuristic", "cost"): "it gives wrong code for a residual Add, and no check on a few inputs can rule that out",
     ("heuristic", "mem"): "it crashes Aidge",
     ("heuristic", "runtime"): "it needs a package of Aidge's that is not published",
 }

@@ -6,8 +6,11 @@ import signal
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
+import runner
+from runner.measure import mcu_choices
 from runner.partitions.boards.qemu import FINE, OPTIONS
 from runner.resources import resource_folder
 from tests.support import graphs, needs
@@ -76,11 +79,24 @@ def test_the_residual_cnn_runs_in_int8_through_aidge(daisy):
     assert {layer["provider"] for layer in found["layers"]} == {"arm", "cpp"}
 
 
-def test_a_wrong_export_fails(daisy):
-    """Aidge really gets this one wrong."""
-    found = daisy.json("profile", "residual.onnx", "--option", "heuristic=cost", status=1)
-    assert (found["error"].startswith("The export by aidge is wrong"), found["latency"]) == (True, None)
-    assert {layer["seconds"] for layer in found["layers"]} == {None}
+@pytest.mark.parametrize("is_sure", [False, True])
+def test_a_wrong_export_fails_even_behind_a_softmax_that_is_sure_of_its_class(tmp_path, monkeypatch, is_sure):
+    """Aidge really gets this model wrong with the heuristic "cost", which is why users cannot choose that."""
+    model = graphs.residual_cnn()
+    if is_sure:
+        [bias] = [tensor for tensor in model.graph.initializer if tensor.name == "b3"]
+        bias.CopyFrom(onnx.numpy_helper.from_array(15 * np.eye(bias.dims[0], dtype="f4")[0], "b3"))
+        model.graph.node[-1].output[0] = "logits"
+        model.graph.node.append(onnx.helper.make_node("Softmax", ["logits"], [model.graph.output[0].name]))
+    onnx.save(model, file := tmp_path / "m.onnx")
+    with pytest.raises(runner.DaisyError, match='"cost" cannot be used'):
+        runner.profile(file, options={"heuristic": "cost"})
+    if is_sure:
+        assert "aidge" in runner.profile(file).versions
+    monkeypatch.delitem(mcu_choices._REFUSED, ("heuristic", "cost"))
+    monkeypatch.setitem(mcu_choices._KNOWN, "heuristic", ("cost",))
+    with pytest.raises(runner.DaisyError, match="The export by aidge is wrong"):
+        runner.profile(file, options={"heuristic": "cost"})
 
 
 def test_a_description_that_cannot_work_is_told_why(daisy, tmp_path):

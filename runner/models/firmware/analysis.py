@@ -23,6 +23,9 @@ from runner.results.model import CPU, Tensor
 
 LEAST_INT8_SQNR = 10.0
 """An int8 model with a lower SQNR has lost what it computed."""
+_TINY = 1e-30
+_LOG_SLACK_DB = 20.0
+"""A kernel's exp may be an approximation."""
 _INTEGER = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 
 
@@ -71,7 +74,11 @@ class FirmwareAnalysis(Analysis):
         write_arrays(np, file, named)
         for at, name in enumerate(self._outputs):
             due, got = (np.array([each[at] for each in side], np.float64) for side in (self._expected, found))
-            if (figure := sqnr(due, got)) < self._least:
+            figure, last = sqnr(due, got), self._source.producer.get(name)
+            if last and last.op == "Softmax" and self._least == ROUNDING:
+                # Where a model is sure of one class, an error in its scores shows only in the tiny probabilities.
+                figure = min(figure, sqnr(*(np.log(np.maximum(x, _TINY)) for x in (due, got))) + _LOG_SLACK_DB)
+            if figure < self._least:
                 worst = f"by up to {np.abs(due - got).max():.3g}, where the largest value is {np.abs(due).max():.3g}"
                 return f'"{name}" differs from the host\'s {worst} ({figure:.1f} dB)'
         return None
