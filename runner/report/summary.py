@@ -71,10 +71,11 @@ def status_line(job: JobResult) -> str:
     first = [benchmark for _, benchmark in notable([job])] or job.benchmarks[: len(job.benchmarks) == 1]
     if not first:
         return f"{units.count(len(job.benchmarks), 'benchmark')}: {tally([job])}."
-    accepted = job.status == "ok" and any(gate.accepted for gate in first[0].gates)
+    accepted = [gate.accepted for gate in first[0].gates if gate.accepted and job.status == "ok"]
+    how = " by the label" * any(each.label for each in accepted)
     lead, caveats = sentence(first[0], job.partition), _caveats(job) if job.status == "ok" else []
     if accepted or first[0].verdict == "slower":
-        return " ".join(["Accepted: " * accepted + lead, *caveats])
+        return " ".join([f"Accepted{how}: " * bool(accepted) + lead, *caveats])
     return " ".join(caveats if caveats and first[0].verdict in ("inconclusive", None) else [*caveats, lead])
 
 
