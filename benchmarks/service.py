@@ -127,7 +127,7 @@ def upload(service, sides):
         with ThreadPoolExecutor(1) as pool:
             body = (chunk for _ in range(UPLOAD_BYTES // len(chunk)))
             address = f"{url}/api/repositories/p/storage/large.bin"
-            reply = pool.submit(service.http.put, address, content=body, headers=service.auth, timeout=600)
+            reply = pool.submit(service.http.put, address, content=body, timeout=600)
             while not reply.done():
                 peak = max(peak, process.memory_info().rss)
                 time.sleep(0.01)

@@ -28,12 +28,16 @@ def put(
     name: RepositoryName,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A file or a folder.")],
     destination: Annotated[str | None, typer.Argument(metavar="[DEST]", help="Its path under /data.")] = None,
+    executable: Annotated[
+        bool | None,
+        typer.Option("--executable/--no-executable", help="Default: if FILE is, or the file that it replaces."),
+    ] = None,
     server: Server = None,
     as_json: Json = False,
 ) -> None:
     """Store a file, or the files of a folder. Each replaces any file of the same path."""
     with _storage(name, server) as storage:
-        stored = storage.put(file, destination)
+        stored = storage.put(file, destination, executable=executable)
         _report("Stored", stored, as_json)
         if file.is_dir():
             from runner.report.terminal import say

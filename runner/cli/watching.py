@@ -1,7 +1,9 @@
 """`daisy watch`, `daisy serve` and `daisy demo`."""
 
 import contextlib
+import os
 import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -54,13 +56,17 @@ def serve(
     from runner.report.terminal import say
     from runner.service.watcher import Watcher
     from runner.service.web.server import serving
+    from runner.service.web.sessions import LINK_SECONDS
 
     with contextlib.suppress(Terminated), open_store() as store:
         printer = RunPrinter(store, as_json=False)
         watcher = Watcher(printer.scheduler(), printer, interval)
-        with serving(watcher, host, port) as url:
-            watcher.courier.own_url = url
+        with serving(watcher, host, port) as server:
+            watcher.courier.own_url = url = server.url
             say(f"Serving {url}/ and polling every {interval:g} s. The token is in {store.home.token}", stderr=True)
+            # A deployment's output goes to logs that others read. A container's service never listens on loopback.
+            if sys.stderr.isatty() or (server.on_loopback and not _prints_to_journal()):
+                say(f"Sign in (works once, for {LINK_SECONDS // 60} minutes): {server.sign_in_link()}", stderr=True)
             _say_if_idle(store)
             watcher.forever()
 
@@ -92,6 +98,12 @@ def demo(
         # The pull request is meant to be blocked, so only what could not be measured is a failure.
         jobs = [job for run in printer.runs for job in store.results.of(run).jobs]
         raise typer.Exit(1 if any(job.error or any(each.error for each in job.benchmarks) for job in jobs) else 0)
+
+
+def _prints_to_journal() -> bool:
+    """As systemd.exec(5) says to tell."""
+    stream = os.fstat(sys.stderr.fileno())
+    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
 
 
 def _say_if_idle(store: "Store") -> None:

@@ -25,7 +25,7 @@ def init(path: Annotated[Path, typer.Argument(metavar="[PATH]", help="The reposi
 
     root = project_root(path)
     file = root / FOLDER / "benchmark-onnx.yml"
-    if file.exists():
+    if os.path.lexists(file):
         raise InputError(f'{file} exists already. Edit it, or rename it and run "daisy init" again.')
     found = (name for name in working_files(root) if name.lower().endswith((".onnx", ".tflite")))
     models = sorted(name for name in found if "site-packages/" not in name and "node_modules/" not in name)

@@ -62,6 +62,11 @@ class Home:
         return self.root / "token"
 
     @property
+    def sessions(self) -> Path:
+        """A file for each browser that is signed in."""
+        return self.root / "sessions"
+
+    @property
     def worker_token(self) -> Path:
         """It opens only what a fleet's workers need."""
         return self.root / "worker-token"

@@ -82,8 +82,8 @@ class Fleet(Record, kw_only=True):
 class Web(Record, kw_only=True):
     url: str | None = None
     """Where people reach the site."""
-    public: bool | None = None
-    """Whether reading it needs no token. None: only on loopback."""
+    public: bool = False
+    """Whether reading its reports needs no token."""
     max_upload_gb: float = 20
 
 

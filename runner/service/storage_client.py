@@ -34,12 +34,13 @@ class StorageClient(Transfers):
     def close(self) -> None:
         self._client.close()
 
-    def _store(self, files: dict[str, Path]) -> list[StoredFile]:
+    def _store(self, files: dict[str, Path], executable: bool | None) -> list[StoredFile]:
         """One after another: those before a failure stay."""
         stored = []
         for path, file in files.items():
             with file.open("rb") as opened:
-                params = {"executable": "true"} if is_executable(file) else {}
+                stated = True if executable is None and is_executable(file) else executable
+                params = {} if stated is None else {"executable": stated}
                 content = opened if file.is_file() else iter(lambda: opened.read(1 << 20), b"")
                 stored += self._ask("PUT", self._url(path), content=content, params=params)
         return stored

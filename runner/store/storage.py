@@ -20,14 +20,14 @@ class Storage(Transfers):
         self._blobs = blobs
         self._repository = repository
 
-    def receive(self, path: str, source: Readable, *, executable: bool = False) -> StoredFile:
+    def receive(self, path: str, source: Readable, *, executable: bool | None = None) -> StoredFile:
         """One file. A path that cannot be had is refused before anything is read."""
         name = clean(path)
         if not name or path.endswith("/"):
             raise InputError(f'"{path}" is not the path of a file. Give one such as models/a.onnx.')
         self._check_free(name)
         with self._blobs.adding():
-            return self._enter([StoredFile(name, *self._blobs.add(source), executable)])[0]
+            return self._enter([StoredFile(name, *self._blobs.add(source))], executable)[0]
 
     def files(self, path: str = "") -> list[StoredFile]:
         name = clean(path)
@@ -61,19 +61,21 @@ class Storage(Transfers):
                 self._database.query("UPDATE runs SET data = ? WHERE id = ?", manifest, run)
         return msgspec.json.decode(self._blobs.path(manifest).read_bytes(), type=list[StoredFile])
 
-    def _store(self, files: dict[str, Path]) -> list[StoredFile]:
+    def _store(self, files: dict[str, Path], executable: bool | None) -> list[StoredFile]:
         """All of them or none."""
         stored = []
         with self._blobs.adding():
             for path, file in files.items():
                 with file.open("rb") as opened:
                     stored.append(StoredFile(path, *self._blobs.add(opened), is_executable(file)))
-            return self._enter(stored)
+            return self._enter(stored, executable)
 
-    def _enter(self, stored: list[StoredFile]) -> list[StoredFile]:
+    def _enter(self, stored: list[StoredFile], executable: bool | None) -> list[StoredFile]:
         with self._database.transaction():
             for entry in stored:
                 self._check_free(entry.path)
+                kept = any(file.executable for file in (entry, *self._select("path = ?", entry.path)))
+                entry.executable = kept if executable is None else executable
                 values = (self._repository, entry.path, entry.sha256, entry.size, entry.executable)
                 self._database.query("REPLACE INTO files VALUES (?, ?, ?, ?, ?)", *values)
         return stored

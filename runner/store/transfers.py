@@ -14,8 +14,11 @@ MOST_NAME_BYTES, MOST_PATH_BYTES = 255, 1024
 
 
 class Transfers(abc.ABC):
-    def put(self, source: Path, destination: str | None = None) -> list[StoredFile]:
-        """A file or a folder. A file goes into `destination` if that is a folder."""
+    def put(self, source: Path, destination: str | None = None, *, executable: bool | None = None) -> list[StoredFile]:
+        """A file or a folder. A file goes into `destination` if that is a folder.
+
+        Unless `executable` is stated, a file is executable if its source is, or the file that it replaces.
+        """
         name = Path(os.path.abspath(source)).name
         target = clean(name if destination is None else destination)
         if source.is_dir():
@@ -27,7 +30,7 @@ class Transfers(abc.ABC):
             files = {clean(posixpath.join(target, name)) if into_folder else target or name: source}
         else:
             raise InputError(f"{source} does not exist. Check the path.")
-        return self._store(files)
+        return self._store(files, executable)
 
     def get(self, path: str, destination: Path | None, *, overwrite: bool = False) -> list[Path]:
         name = clean(path)
@@ -36,7 +39,7 @@ class Transfers(abc.ABC):
             place /= PurePosixPath(name).name
         copies = {place / PurePosixPath(file.path).relative_to(name): file for file in self.files(name)}
         for copy, file in copies.items():
-            if copy.exists() and not overwrite and not (copy.is_file() and sha256_of(copy) == file.sha256):
+            if os.path.lexists(copy) and not overwrite and not (copy.is_file() and sha256_of(copy) == file.sha256):
                 raise InputError(f"{copy} exists and is different. Choose another place, or add --force.")
         for copy, file in copies.items():
             self._copy(file, copy)
@@ -52,7 +55,7 @@ class Transfers(abc.ABC):
     def remove(self, path: str) -> list[StoredFile]: ...
 
     @abc.abstractmethod
-    def _store(self, files: dict[str, Path]) -> list[StoredFile]: ...
+    def _store(self, files: dict[str, Path], executable: bool | None) -> list[StoredFile]: ...
 
     @abc.abstractmethod
     def _copy(self, file: StoredFile, destination: Path) -> None: ...

@@ -166,7 +166,7 @@ def test_what_a_fleet_lacks_is_said(daisy, project, service, hire, temporal):
 def test_the_workers_token_opens_their_routes_alone(daisy, serve):
     service = serve()
     theirs = {"Authorization": f"Bearer {(daisy.home / 'worker-token').read_text().strip()}"}
-    assert service.http.get("/api/fleet").status_code == 401
+    assert service.stranger.get("/api/fleet").status_code == 401
     assert service.http.get("/api/fleet", headers=theirs).status_code == 200
     assert service.http.post("/api/fleet/jobs/abc/result", headers=theirs).status_code == 410
     assert service.http.put("/api/repositories/p/storage/x", headers=theirs).status_code == 401
@@ -206,7 +206,7 @@ def test_a_model_that_a_worker_quantised_can_be_downloaded_but_not_by_the_public
     project.workflow({"cnn": {"model": "m.onnx", "quantize": "int8"}})
     file = daisy.job(project)["benchmarks"][0]["quantization"]["file"]
     daisy.configure("site: {public: true}")
-    address, outside = f"/models/{file['sha256']}/m.int8.onnx", {"X-Forwarded-For": "192.0.2.1"}
+    address = f"/models/{file['sha256']}/m.int8.onnx"
     assert len(service.http.get(address).content) == file["size"]
     for path in ("/", address, f"/%2e{address}", f"/%2f{address}"):
-        assert service.http.get(path, headers=outside).status_code == (200 if path == "/" else 401)
+        assert service.stranger.get(path).status_code == (200 if path == "/" else 401)

@@ -1,13 +1,11 @@
 import hashlib
+import re
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import pytest
 
-from runner.config.home import Home
-from runner.service.web.token import Token
 from tests.support.driving import wait_until
 from tests.support.serving import signed
 
@@ -37,7 +35,7 @@ def test_repeated_webhooks_start_one_run_and_refused_ones_change_nothing(daisy, 
     service = serve()
     for reply, status, words in (
         (service.hook(secret="wrong"), 401, "signature is wrong"),
-        (service.http.post("/hooks/p", content=b"{}"), 401, "no signature"),
+        (service.stranger.post("/hooks/p", content=b"{}"), 401, "no signature"),
         (service.hook("no-secret", secret=""), 403, "no secret"),
         (service.hook("unknown"), 404, "No repository"),
         (service.hook(body=bytes(27_000_000)), 413, "over the limit"),
@@ -65,7 +63,7 @@ def test_repeated_webhooks_start_one_run_and_refused_ones_change_nothing(daisy, 
 def test_a_refused_or_broken_upload_changes_nothing(daisy, watched, serve):
     daisy.configure("site: {max_upload_gb: 0.01}")
     service = serve()
-    http, auth = service.http, service.auth
+    http, auth = service.stranger, service.auth
     [stored] = http.put(f"{FILES}/m.onnx", content=b"kept", headers=auth).json()["files"]
     assert stored["sha256"] == hashlib.sha256(b"kept").hexdigest()
     before = sorted((daisy.home / "blobs").rglob("*"))
@@ -74,6 +72,7 @@ def test_a_refused_or_broken_upload_changes_nothing(daisy, watched, serve):
         (http.delete(f"{FILES}/m.onnx"), 401, "needs the token"),
         (http.put(f"{FILES}/m.onnx", content=b"x", headers={"Authorization": "Bearer no"}), 401, "token is wrong"),
         (http.put(f"{FILES}/%2e%2e/m.onnx", content=b"x", headers=auth), 400, '".."'),
+        (http.put(f"{FILES}/m.onnx?executable=yes", content=b"x", headers=auth), 400, "true or false"),
         (http.put(f"{FILES}/m.onnx/below", content=b"x", headers=auth), 400, "both a file and a folder"),
         (http.put(f"{FILES}/m.onnx", files={"f": b"x"}, headers=auth), 415, "not a form"),
         (http.put(f"{FILES}/m.onnx", content=iter([bytes(2**20)] * 11), headers=auth), 413, "limit of 10.0 MB"),
@@ -84,29 +83,75 @@ def test_a_refused_or_broken_upload_changes_nothing(daisy, watched, serve):
     with raw(service, f"PUT {FILES}/m.onnx HTTP/1.1\r\nContent-Length: 9000000", bytes(3_000_000)):
         wait_until(lambda: list((daisy.home / "blobs").glob("*.partial")))
     wait_until(lambda: "/data/m.onnx was not stored. It was cut off" in service.output)
-    assert (http.get(FILES).json()["files"], http.get(f"{FILES}/m.onnx").content) == ([stored], b"kept")
+    assert service.http.get(FILES).json()["files"] == [stored]
+    assert service.http.get(f"{FILES}/m.onnx").content == b"kept"
     assert sorted((daisy.home / "blobs").rglob("*")) == before
 
 
-def test_reading_needs_the_token_unless_it_is_local_or_public(daisy, watched, serve):
+def test_reading_needs_the_token_unless_it_is_public_and_stored_files_always_do(daisy, watched, serve):
     service = serve()
+    service.http.put(f"{FILES}/a", content=b"x")
+    (daisy.home / "site/models").mkdir()
+    (daisy.home / "site/models/m.onnx").touch()
+    reports = ("/", "/queue", "/repositories/p/index.html", "/badges/p/b.svg")
+    stored = (FILES, f"{FILES}/a", "/storage", "/storage/p", "/models/m.onnx", "/%2e/models/m.onnx")
 
-    def reads(**headers):
-        return [service.http.get(path, headers=headers).status_code for path in ("/", "/queue", FILES, "/healthz")]
+    def reads(client):
+        return [{client.get(path).status_code for path in paths} for paths in (reports, stored, ["/healthz"])]
 
     assert (daisy.home / "token").stat().st_mode & 0o777 == 0o600
-    assert reads() == reads(Host="bench.example", **service.auth) == [200] * 4
-    assert reads(Host="bench.example") == reads(Forwarded="for=192.0.2.1") == [401, 401, 401, 200]
-    daisy.configure("site: {public: true}")
-    assert reads(Host="bench.example") == [200, 200, 401, 200]
-    assert service.http.put(f"{FILES}/a", content=b"x").status_code == 401
-    daisy.configure("site: {public: false}")
-    assert reads() == [401, 401, 401, 200]
-    assert service.http.get("/repositories/p", headers=service.auth).headers["location"] == "./p/"
-    token, now = Token(Home(daisy.home), daisy.home / "token"), time.time()
-    for signed_in, status in ((now, 200), (now - 31 * 86400, 401)):
-        assert reads(Cookie=f"{token.cookie}={token.new_session(signed_in)}")[0] == status
+    for config, status in (("", 401), ("site: {public: true}", 200), ("site: {public: false}", 401)):
+        daisy.configure(config)
+        assert reads(service.http) == [{200}] * 3
+        assert reads(service.stranger) == [{status}, {401}, {200}]
+        assert service.stranger.put(f"{FILES}/a", content=b"x").status_code == 401
+    assert service.http.get("/repositories/p").headers["location"] == "./p/"
     assert "Choose another" in daisy("serve", "--port", service.port, status=2).stderr
+
+
+def test_a_sandboxed_step_gets_nothing_from_the_service(daisy, watched, serve, tmp_path):
+    daisy.need_bubblewrap()
+    daisy("repo", "add", "other", tmp_path / "other.git")
+    service, secret = serve(), "/api/repositories/other/storage/secret.txt"
+    service.http.put(secret, content=b"the other's weights")
+    paths = (secret, "/api/repositories/other/storage", "/", "/queue", "/logs/1/0", "/healthz")
+    watched.write(
+        "fetch.py",
+        f"""
+        import http.client, os
+        print("sees the token:", os.path.exists({str(daisy.home / "token")!r}))
+        for path in {paths}:
+            connection = http.client.HTTPConnection("127.0.0.1", {service.port})
+            connection.request("GET", path)
+            reply = connection.getresponse()
+            print("got", reply.status, reply.read())
+        """,
+    )
+    watched.workflow(build="python fetch.py")
+    watched.push()
+    service.hook()
+    service.wait_for("ok")
+    log = daisy.log(1)
+    assert re.findall(r"got (\d+)", log) == ["401"] * 5 + ["200"]
+    assert ("weights" in log, "sees the token: False" in log) == (False, True)
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_replaced_file_stays_executable_unless_that_is_stated(daisy, watched, serve, tmp_path, remote):
+    server = ("--server", serve().url) if remote else ()
+    (file := tmp_path / "tool").touch()
+    for mode, flags, expected in (
+        (0o644, (), False),
+        (0o755, (), True),
+        (0o644, (), True),
+        (0o755, ("--no-executable",), False),
+        (0o644, (), False),
+        (0o644, ("--executable",), True),
+    ):
+        file.chmod(mode)
+        [stored] = daisy.json("storage", "put", "p", file, *flags, *server)["files"]
+        assert stored["executable"] == expected
+    assert daisy.json("storage", "ls", "p", *server)["files"] == [stored]
 
 
 def test_the_storage_commands_work_through_a_server(daisy, watched, serve, tmp_path):

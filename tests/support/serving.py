@@ -1,4 +1,4 @@
-"""A real `daisy serve`."""
+"""A real `daisy serve`. Its `http` client has the token, and `stranger` has none."""
 
 import hmac
 import os
@@ -25,14 +25,20 @@ class Service:
         self.url = f"http://127.0.0.1:{self.port}"
         self.token = (daisy.home / "token").read_text().strip()
         self.auth = {"Authorization": f"Bearer {self.token}"}
-        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False, headers=self.auth)
+        self.stranger = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
 
     @property
     def output(self):
         return self._output.read_text()
 
+    @property
+    def link(self):
+        """The one that signs a browser in."""
+        return wait_until(lambda: re.search(r"http://\S+/sign-in\S+", self.output))[0]
+
     def hook(self, name="p", body=b"{}", secret=SECRET):
-        return self.http.post(f"/hooks/{name}", content=body, headers=signed(body, secret))
+        return self.stranger.post(f"/hooks/{name}", content=body, headers=signed(body, secret))
 
     def runs(self):
         """Oldest first."""
@@ -47,6 +53,7 @@ class Service:
 
     def stop(self):
         self.http.close()
+        self.stranger.close()
         if self.process.poll() is None:
             self.process.terminate()
             try:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from runner.config.settings import Settings
+from runner.service.web.sessions import Sessions
 from runner.service.web.token import Token
 from runner.store.store import Store
 
@@ -14,7 +15,7 @@ class Context:
     settings: Callable[[], Settings]
     token: Token
     worker_token: Token
-    on_loopback: bool
+    sessions: Sessions
     ask_for_poll: Callable[[str], None]
     is_healthy: Callable[[], bool]
     on_error: Callable[[str], None]

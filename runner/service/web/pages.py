@@ -49,7 +49,7 @@ class Pages:
         name = self._store.repositories.get(request.path_params["name"]).name
         values = {"name": name, "files": self._store.storage(name).files(), "most_listed": LISTED_FILES}
         limit = int(self._context.settings().site.max_upload_gb * 1e9)
-        return page(request, "service/storage.html", 200, signed_in=request.state.signed_in, limit=limit, **values)
+        return page(request, "service/storage.html", 200, limit=limit, **values)
 
     def badge(self, request: Request) -> Response:
         """Of the default branch, and of the partition and workflow measured last, unless the query names others."""

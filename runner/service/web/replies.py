@@ -27,7 +27,10 @@ def with_tools(request: Request, html: bytes) -> bytes:
         return render("service/accept.html", path, run=int(mark[1]), here=path, proof=request.state.form_proof)
 
     html = re.sub(rb"<!--accept (\d+)-->", accept_form, html)
-    return html.replace(b"<!--service-->", render("service/tools.html", path, name=name), 1)
+    if not request.state.signed_in:  # A download would only fail; a plain link leads through signing in.
+        html = re.sub(rb'(<a href="[./]*models/[^"]*") download', rb"\1", html)
+    tools = render("service/tools.html", path, name=name, has_session=bool(request.state.form_proof))
+    return html.replace(b"<!--service-->", tools, 1)
 
 
 def document(content: object, status: int = 200) -> Response:

@@ -3,7 +3,9 @@
 import contextlib
 import socket
 import threading
+import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import uvicorn
 
@@ -15,24 +17,35 @@ from runner.service.publishing import publish
 from runner.service.watcher import Watcher
 from runner.service.web.app import make_app
 from runner.service.web.context import Context
+from runner.service.web.sessions import Sessions
 from runner.service.web.token import Token
 
 STOP_SECONDS = 3
 MOST_CONNECTIONS = 500
 
 
+@dataclass(frozen=True)
+class Server:
+    url: str
+    on_loopback: bool
+    sessions: Sessions
+
+    def sign_in_link(self) -> str:
+        return f"{self.url}/sign-in?code={self.sessions.new_code(time.time())}"
+
+
 @contextlib.contextmanager
-def serving(watcher: Watcher, host: str, port: int) -> Iterator[str]:
-    """Gives its address."""
+def serving(watcher: Watcher, host: str, port: int) -> Iterator[Server]:
     store = watcher.store
     with _listen(host, port) as listener, locked(store.home.locks / SERVING, shared=True):
         address, port = listener.getsockname()[:2]
+        token = Token(store.home, store.home.token)
         context = Context(
             store,
             watcher.settings,
-            Token(store.home, store.home.token),
+            token,
             Token(store.home, store.home.worker_token),
-            on_loopback=is_loopback(address),
+            Sessions(store.home.sessions, token, time.time()),
             ask_for_poll=watcher.ask,
             is_healthy=lambda: watcher.is_healthy,
             on_error=watcher.scheduler.on_error,
@@ -54,7 +67,7 @@ def serving(watcher: Watcher, host: str, port: int) -> Iterator[str]:
         thread.start()
         name = socket.gethostname() if address in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         try:
-            yield f"http://{name}:{port}"
+            yield Server(f"http://{name}:{port}", is_loopback(address), context.sessions)
         finally:
             server.should_exit = True
             thread.join(STOP_SECONDS)

@@ -50,7 +50,10 @@ class StorageApi:
             raise HTTPException(415, "Send the file itself as the body, as curl -T does, and not a form.")
         self._check_room(size or 0)
         path, body = request.path_params["path"], bodies.Body(bodies.chunks(request, most, _ADVICE), self._check_room)
-        executable = request.query_params.get("executable") == "true"
+        stated = request.query_params.get("executable")
+        if stated not in (None, "true", "false"):
+            raise InputError('"executable" is true or false. Without it, a replaced file stays as it was.')
+        executable = None if stated is None else stated == "true"
         try:
             stored = await anyio.to_thread.run_sync(
                 lambda: storage.receive(path, body, executable=executable), limiter=self._uploads
