@@ -1,8 +1,9 @@
 """Reading the addresses of remotes and servers."""
 
 import ipaddress
+import os
 import re
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from runner.errors import InputError
 
@@ -31,6 +32,19 @@ def split_remote(url: str) -> tuple[str | None, str]:
     ):
         origin, path = f"https://{found[1]}", found[2]
     return origin, path.strip("/").removesuffix(".git").strip("/")
+
+
+def is_same_remote(one: str, other: str) -> bool:
+    """Whether two addresses spell one repository. Scheme, user, port, case and ".git" make no difference."""
+    return _place_of(one) == _place_of(other)
+
+
+def _place_of(url: str) -> tuple[str, str]:
+    if is_local(url):
+        path = os.path.realpath(os.path.expanduser(url) if is_path(url) else unquote(url.removeprefix("file://")))
+        return "", os.path.realpath(path if os.path.exists(path) else f"{path}.git").removesuffix("/.git")
+    origin, path = split_remote(unquote(url).lower())
+    return re.sub(r"^https?://(.*@)?(www\.)?|:\d*$", "", origin or ""), re.sub("/+", "/", path)
 
 
 def refuse_credentials(url: str, remedy: str) -> None:

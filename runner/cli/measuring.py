@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from runner.results.run import JobResult
     from runner.workflow.spec import BenchmarkSpec
 
-Output = Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write the page.")]
+Output = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="A folder for the report. It replaces an earlier one.")
+]
 
 
 def profile(

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from runner.cli.options import Json, open_store
-from runner.errors import InputError
+from runner.errors import InputError, listed
 
 app = typer.Typer(help="The static site of reports.", no_args_is_help=True)
 
@@ -33,7 +33,8 @@ def publish(
     logs: Annotated[bool, typer.Option("--logs", help="Also what steps printed.")] = False,
     models: Annotated[bool, typer.Option("--models", help="Also the stored models that were measured.")] = False,
     only: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A repository. Default: config.yml's, or all.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A repository to publish. A repository's own branch gets no other."),
     ] = None,
 ) -> None:
     """Copy the site to a folder or a git branch."""
@@ -47,15 +48,16 @@ def publish(
 
     with open_store() as store:
         configured = settings_of(store.home).publish
-        plan = Publishing(to=to, only=configured.only if configured else []) if to else configured
+        plan = Publishing(to=to) if to else configured
         if plan is None:
             raise InputError('Say where to: a folder, or a repository and --branch. Or set "publish" in config.yml.')
         plan = replace(plan, logs=logs or plan.logs, models=models or plan.models, only=only or plan.only)
         plan.branch = plan.branch if branch is None else branch
         if to and branch is None and is_path(to) and to not in store.repositories.names():
             plan.to = str(Path(to).expanduser().absolute())
-        publish_all(store, plan)
-    say(f"Published to {f'the branch {plan.branch} of ' if plan.branch else ''}{plan.to}")
+        names = publish_all(store, plan, configured.only if configured else [])
+    place = f"the branch {plan.branch} of {plan.to}" if plan.branch else plan.to
+    say(f"Published {listed(names) or 'an empty site'} to {place}")
 
 
 def gc(

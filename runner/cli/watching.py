@@ -87,7 +87,7 @@ def demo(
     from runner.store.store import Store
 
     folder = (folder or Path(tempfile.mkdtemp(prefix="daisy-demo-"))).resolve()
-    with Store(demo_home(folder)) as store:
+    with demo_home(folder) as own_home, Store(own_home) as store:
         printer = RunPrinter(store, as_json, top=3)
         watcher = Watcher(printer.scheduler(), printer)
         play(folder, watcher, printer.aside)

@@ -25,6 +25,8 @@ from runner.results.run import JobResult, Repository, Run, RunResults
 COMMITS_PER_LIST = 100
 DEPTHS_PER_PART = 100
 LOG_EXCERPT_BYTES = 20_000
+REPORT_FILES = ("index.html", "result.json", "result.txt", "result-1.csv", "result-1.trace.json")
+"""What `write_profile("index", ...)` may write, besides a quantised model."""
 
 
 def page_of(run: Run) -> str:
@@ -45,6 +47,12 @@ def model_path(file: StoredFile) -> str:
     return f"models/{file.sha256}/{PurePosixPath(file.path).name.lstrip('.') or 'model.onnx'}"
 
 
+def asset_files() -> dict[str, Path]:
+    """The scripts and styles that pages need, by their path in a site."""
+    sources = (*(resource_folder("templates") / "assets").iterdir(), _plotly_script())
+    return {f"assets/{source.name}": source for source in sources}
+
+
 def render(template: str, path: str, **values: object) -> bytes:
     """`path` is where in the site it will be."""
     text = _environment().get_template(template).render(root="../" * path.count("/"), **values)
@@ -57,8 +65,8 @@ class Site:
         self._root, self._blob_of, self._stored = root, blob_of, stored
 
     def write_assets(self) -> None:
-        for source in (*(resource_folder("templates") / "assets").iterdir(), _plotly_script()):
-            copy = self._root / "assets" / source.name
+        for name, source in asset_files().items():
+            copy = self._root / name
             same_size = copy.exists() and copy.stat().st_size == source.stat().st_size
             if not same_size or copy.stat().st_mtime < source.stat().st_mtime:
                 copy_file(source, copy)

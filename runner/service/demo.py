@@ -1,19 +1,26 @@
 """`daisy demo`: a real repository, its pushes and a pull request, through the real watcher."""
 
+import contextlib
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from runner.config.home import Home
-from runner.errors import InputError
-from runner.files import remove_tree
+from runner.errors import InputError, listed
+from runner.files import names_below, remove_tree
 from runner.measure.side import Progress
 from runner.results.run import Repository
 from runner.service.admin import add_repository
+from runner.service.output_folder import WRITING_SECONDS
 from runner.service.watcher import Watcher
 from runner.store.git import Git
+from runner.store.site_mark import digest_of, marked_in, write_mark
 
 NAME = "image-classifier"
 _MARKER = ".daisy-demo"
 _PARTS = ("home", "project", "remote.git")
+# Looking at the demo changes these. What a user adds through the database also shows as a blob, a result or a mirror.
+_BOOKKEEPING = re.compile(r"home/(daisy\.db.*|(worker-)?token|(locks|sessions|work)/.*)|.*\.git/(index|FETCH_HEAD)")
 _WORKFLOW = """\
 on:
   push:
@@ -40,17 +47,52 @@ _GIT = ("-c", "user.name=daisy demo", "-c", "user.email=demo@example.invalid", "
 _NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
 
 
-def demo_home(folder: Path) -> Home:
-    """An empty home in `folder`. Only what an earlier demo made there is removed."""
-    if not (folder / _MARKER).exists():
-        for part in _PARTS:
-            if (folder / part).exists():
-                raise InputError(f"{folder / part} exists and is not the demo's. Give --dir another folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MARKER).touch()
+@contextlib.contextmanager
+def demo_home(folder: Path) -> Iterator[Home]:
+    """Give an empty home in `folder`. An earlier demo there is removed, if nothing was added to it or changed."""
+    _refuse_losses(folder)
     for part in _PARTS:
         remove_tree(folder / part)
-    return Home(folder / "home")
+    write_mark(folder / _MARKER, {})
+    try:
+        yield Home(folder / "home")
+    finally:
+        write_mark(folder / _MARKER, {name: {digest_of(folder / name) or ""} for name in _files_in(folder)})
+
+
+def _refuse_losses(folder: Path) -> None:
+    marker = folder / _MARKER
+    for part in (folder / part for part in _PARTS):
+        if part.is_symlink() or (part.exists() and not (marker.exists() and part.is_dir())):
+            raise InputError(f"{part} exists and is not the demo's. Give --dir another folder.")
+    if not marker.exists():
+        return
+    content = marker.read_bytes() or "\n".join(_files_by_time(folder)).encode()
+    written = marked_in(content, lambda name: digest_of(folder / name))
+    for name in _files_in(folder):
+        if (digest_of(folder / name) or "") not in written.get(name, ()):
+            raise InputError(
+                f"{folder / name} is new or was changed since the last demo, and would be lost. "
+                f"Give --dir another folder, or remove {listed(_PARTS)} from this one."
+            )
+
+
+def _files_in(folder: Path) -> list[str]:
+    names = (f"{part}/{name}" for part in _PARTS for name in names_below(folder / part) or [])
+    return [name for name in names if not _BOOKKEEPING.fullmatch(name)]
+
+
+def _files_by_time(folder: Path) -> list[str]:
+    """Version 0.1.0 left its marker empty. Its files are those that have not been touched since its last run ended."""
+    last = folder / "home/results/5/0.json"
+    if not last.exists():
+        return []
+    ended = last.stat().st_mtime
+    return [
+        name
+        for name in _files_in(folder)
+        if (folder / name).lstat().st_ctime <= ended + (WRITING_SECONDS if name.startswith("home/") else 0)
+    ]
 
 
 def play(folder: Path, watcher: Watcher, say: Progress) -> None:

@@ -2,13 +2,15 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from runner import __version__
-from runner.addresses import is_path, refuse_credentials
+from runner.addresses import is_path, is_same_remote, refuse_credentials
 from runner.config.settings import Publishing, Settings
-from runner.errors import InputError, did_you_mean, unknown
+from runner.errors import InputError, did_you_mean, listed, unknown
 from runner.files import remove_tree
 from runner.jobs.folders import job_folder
 from runner.report.site import Site
@@ -16,7 +18,7 @@ from runner.results.record import UNFINISHED, to_json
 from runner.service.publishing import Edition
 from runner.store.access import Access, access_to
 from runner.store.site_branch import push_site
-from runner.store.site_folder import copy_site
+from runner.store.site_folder import SiteFolder
 from runner.store.store import Store
 
 
@@ -28,9 +30,10 @@ def is_due(store: Store, settings: Settings) -> bool:
 
 def publish_changes(store: Store, settings: Settings, cancelled: Callable[[], bool] = lambda: False) -> None:
     """To where config.yml says. Only the pages that changed are written again."""
-    if (plan := settings.publish) is None:
+    if settings.publish is None:
         return
     with store.lock("elsewhere"):
+        plan = _with_repositories(store, settings.publish)
         changes = store.changes.pending("elsewhere")
         folder = store.home.published / hashlib.sha256(to_json((plan, __version__))).hexdigest()[:16]
         if (folder / "complete").exists():
@@ -43,16 +46,44 @@ def publish_changes(store: Store, settings: Settings, cancelled: Callable[[], bo
         store.changes.done(changes)
 
 
-def publish_all(store: Store, plan: Publishing) -> None:
+def publish_all(store: Store, plan: Publishing, usual: Sequence[str] = ()) -> list[str]:
+    """Return the published repositories. `usual` is the default of `plan.only`, except for a repository's branch."""
+    plan = _with_repositories(store, plan, usual)
     with store.lock("elsewhere"), job_folder(store.home) as folder:
         _edition(store, plan, folder).write_all()
         _send(store, plan, folder, lambda: False)
+    return plan.only
+
+
+def _with_repositories(store: Store, plan: Publishing, usual: Sequence[str] = ()) -> Publishing:
+    """Return the plan with `only` filled in. A repository's branch is read by that repository's readers."""
+    if plan.branch is None and _is_a_repository(store, plan.to):
+        raise InputError(f'To publish to the repository {plan.to}, name a branch too, such as "gh-pages".')
+    known, own = sorted(store.repository_names()), [] if plan.branch is None else _watched_at(store, plan.to)
+    only = plan.only or ([plan.to] if plan.to in own else own) or list(usual)
+    if missing := [name for name in only if name not in known]:
+        raise InputError(f"Nothing was published: only: {unknown('repository', missing[0], known)}")
+    if own and (others := [name for name in only if name not in own]):
+        raise InputError(
+            f"Nothing was published: a branch of {own[0]} gets that repository alone. Take {listed(others)} out of "
+            '"only", or publish to a folder or to a repository that is not watched.'
+        )
+    if not only and len(known) > 1:
+        raise InputError(
+            f"Nothing was published: this home has several repositories ({listed(known)}). Name those to publish, "
+            'with --only NAME for each, or with "only: [NAME, ...]" under "publish" in config.yml.'
+        )
+    return replace(plan, only=only or known)
+
+
+def _watched_at(store: Store, to: str) -> list[str]:
+    """The names under which the repository `to`, a name or a URL, is watched."""
+    watched = store.repositories.all()
+    url = next((each.url for each in watched if each.name == to), to)
+    return [each.name for each in watched if is_same_remote(each.url, url)]
 
 
 def _edition(store: Store, plan: Publishing, folder: Path) -> Edition:
-    known = store.repository_names()
-    if missing := [name for name in plan.only if name not in known]:
-        raise InputError(f"Nothing was published: only: {unknown('repository', missing[0], known)}")
     return Edition(store, Site(folder / "site", store.blobs.path if plan.models else None, stored=True), plan)
 
 
@@ -60,10 +91,8 @@ def _send(store: Store, plan: Publishing, folder: Path, cancelled: Callable[[], 
     """A relative folder, as config.yml may have, is in the home."""
     if plan.branch is not None:
         push_site(folder / "site", folder / "git", _access(store, plan.to), plan.branch, cancelled)
-    elif _is_a_repository(store, plan.to):
-        raise InputError(f'To publish to the repository {plan.to}, name a branch too, such as "gh-pages".')
     else:
-        copy_site(folder / "site", store.home.root / os.path.expanduser(plan.to))
+        SiteFolder(store.home.root / os.path.expanduser(plan.to)).copy(folder / "site")
 
 
 def _is_a_repository(store: Store, to: str) -> bool:

@@ -3,16 +3,20 @@
 import re
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from runner.config.home import Home
 from runner.config.settings import Settings
+from runner.errors import InputError
 from runner.gates.decision import decide
 from runner.jobs.execute import execute
+from runner.jobs.folders import job_folder
 from runner.jobs.spec import JobContext, JobSpec, SideSpec
 from runner.measure.side import Progress
 from runner.report.site import Site
 from runner.results.run import JobResult
+from runner.service.output_folder import OutputFolder
 from runner.store.blobs import Blobs
 from runner.store.database import refuse_newer
 from runner.workflow.spec import BenchmarkSpec, Workflow
@@ -32,8 +36,8 @@ def measure_one(
     """The job that measured it. Its one benchmark holds any failure, and the path of the page."""
     refuse_newer(home.database)
     name = settings.partition(partition or settings.partitions_for([])[0]).name
-    site = Site(output or home.profiles, Blobs(home.blobs).path)
-    site.write_assets()
+    target = OutputFolder(output) if output else None
+    home.profiles.mkdir(parents=True, exist_ok=True)
 
     def side(benchmark: BenchmarkSpec) -> SideSpec:
         return SideSpec(workflow=Workflow(path="", timeout=timeout, benchmarks=[benchmark]), source=None)
@@ -49,7 +53,31 @@ def measure_one(
             result.settle()
         if benchmark.status == "skipped":
             benchmark.status, benchmark.error, benchmark.bad_input = result.status, result.error, result.bad_input
-        stem = re.sub(r"[^\w-]+", "-", spec.name)[:50]
-        page = "index" if output else f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
-        benchmark.report = str(site.write_profile(page, result, log).resolve())
+        if target is None:
+            page = _write_in_home(home, result, log)
+        else:
+            models = (path for each in (spec, base) if each for path in (each.model, each.reference) if path)
+            page = _write_output(home, result, log, target, models)
+        benchmark.report = str(page.resolve())
     return result
+
+
+def _write_output(home: Home, result: JobResult, log: Path, target: OutputFolder, models: Iterable[str]) -> Path:
+    with job_folder(home) as report:
+        page = _write_page(home, report, "index", result, log)
+        try:
+            target.receive(report, models)
+        except InputError as error:  # The folder changed during the measuring.
+            raise InputError(f"{error} The report is at {_write_in_home(home, result, log)} instead.") from None
+    return target.folder / page.name
+
+
+def _write_in_home(home: Home, result: JobResult, log: Path) -> Path:
+    stem = re.sub(r"[^\w-]+", "-", result.benchmarks[0].name)[:50]
+    return _write_page(home, home.profiles, f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}", result, log)
+
+
+def _write_page(home: Home, folder: Path, name: str, result: JobResult, log: Path) -> Path:
+    site = Site(folder, Blobs(home.blobs).path)
+    site.write_assets()
+    return site.write_profile(name, result, log)

@@ -102,7 +102,7 @@ class Edition:
         return [run for run in runs if run.page in known]
 
     def _shows(self, name: str) -> bool:
-        return self.plan is None or not self.plan.only or name in self.plan.only
+        return self.plan is None or name in self.plan.only
 
     def _page_counts(self) -> dict[str, int]:
         return {name: count for name, count in self.store.runs.page_counts().items() if self._shows(name)}

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runner.errors import DaisyError, InputError, TimedOutError, listed
-from runner.files import names_below, write_file
+from runner.files import write_file
 from runner.store.access import Access
 from runner.store.git import Git, GitError, answer_within
 from runner.store.mirror import FETCH_SECONDS, HEADS
-from runner.store.site_mark import MARK, marked_in, write_mark
+from runner.store.site_mark import MARK, marked_in, why_not_ours, write_mark
 
 _LAST = "refs/published"
 _BESIDE = (MARK, ".nojekyll", "CNAME")
@@ -38,25 +38,35 @@ def _push(git: Git, site: Path, url: str, branch: str) -> None:
     if old and old != git.maybe("rev-parse", "--verify", "--quiet", _LAST):
         git.text("fetch", "--quiet", "--depth=1", "--no-tags", "--", url, f"+{ref}:{_LAST}")
         old = git.text("rev-parse", _LAST)
-    names = git.names("ls-tree", "-rz", "--name-only", old) if old else []
-    ours = marked_in(git.output("cat-file", "blob", f"{old}:{MARK}") if MARK in names else b"")
-    if foreign := sorted(set(names) - {*ours, *_BESIDE}):
+    there = _digests_in(git, old) if old else {}
+    ours = marked_in(git.output("cat-file", "blob", f"{old}:{MARK}") if MARK in there else b"", there.get)
+    if lost := [name for name, digest in there.items() if name not in _BESIDE and digest not in ours.get(name, ())]:
         raise InputError(
-            f"The branch {branch} has {listed(foreign, 3)}, which daisy did not publish and which would be lost. "
-            "Choose a branch that holds nothing else."
+            f"On the branch {branch}, {lost[0]} {why_not_ours(lost[0], ours)}. Choose a branch that holds nothing "
+            f"else, or remove what would be lost: {listed(lost, 3)}."
         )
-    write_mark(site, set(names_below(site) or []) - set(_BESIDE))
     write_file(site / ".nojekyll", b"")
-    if "CNAME" in names:  # GitHub keeps a custom domain there.
+    if "CNAME" in there:  # GitHub keeps a custom domain there.
         write_file(site / "CNAME", git.output("cat-file", "blob", f"{old}:CNAME"))
     else:
         (site / "CNAME").unlink(missing_ok=True)
     (git.folder / "index.lock").unlink(missing_ok=True)  # A crash's: our own lock keeps others out.
-    git.text("--git-dir=.", f"--work-tree={site}", "-c", "core.autocrlf=false", "add", "--all", "--force")
-    tree = git.text("write-tree")
+    files = _digests_in(git, _write_tree(git, site))
+    write_mark(site / MARK, {name: {digest} for name, digest in files.items() if name not in _BESIDE})
+    tree = _write_tree(git, site)
     if old and tree == git.text("rev-parse", f"{old}^{{tree}}"):
         return
     new = git.text("commit-tree", "--no-gpg-sign", "-m", "Publish the benchmark reports", tree)
     git.text("push", "--quiet", "--no-verify", f"--force-with-lease={ref}:{old}", "--", url, f"{new}:{ref}")
     git.text("update-ref", _LAST, new)
     git.text("prune", "--expire=now")
+
+
+def _write_tree(git: Git, site: Path) -> str:
+    git.text("--git-dir=.", f"--work-tree={site}", "-c", "core.autocrlf=false", "add", "--all", "--force")
+    return git.text("write-tree")
+
+
+def _digests_in(git: Git, tree: str) -> dict[str, str]:
+    entries = (entry.partition("\t") for entry in git.names("ls-tree", "-rz", tree))
+    return {name: head.split()[2] for head, _, name in entries}

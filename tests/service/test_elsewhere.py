@@ -1,12 +1,15 @@
 """Publishing to a folder or a branch, and `daisy gc`."""
 
 import re
+import shutil
 from urllib.parse import unquote
 
 import onnx
 import pytest
 
+from runner.addresses import is_same_remote
 from tests.support import graphs
+from tests.support.driving import Project
 
 
 def content_of(folder):
@@ -70,6 +73,80 @@ def test_a_branch_is_published_after_each_run_and_stays_one_commit(daisy, watche
     theirs = watched.push("pages")
     assert "docs/manual.html" in daisy("site", "publish", status=2).stderr
     assert remote("rev-parse", "main", "pages").split() == [sha, theirs]
+    watched.git("rm", "-rq", "docs")
+    watched.write("index.html", "somebody's edit")
+    watched.push("pages")
+    assert "index.html was changed" in daisy("site", "publish", status=2).stderr
+
+
+@pytest.fixture
+def two(daisy, watched, tmp_path):
+    """Beside p, the repository "hidden", which has measured a stored model. Gives that model."""
+    hidden = Project(tmp_path / "hidden")
+    daisy("repo", "add", "hidden", hidden.remote)
+    onnx.save(graphs.small_cnn(), tmp_path / "m.onnx")
+    daisy("storage", "put", "hidden", "m.onnx")
+    hidden.workflow({"net": {"model": "/data/m.onnx"}})
+    watched.workflow()
+    for each in (hidden, watched):
+        each.push()
+    daisy.watch()
+    return (tmp_path / "m.onnx").read_bytes()
+
+
+def test_of_several_repositories_only_the_named_ones_or_the_branchs_own_are_published(daisy, watched, two, tmp_path):
+    def on_branch():
+        clone = tmp_path / "clone"
+        shutil.rmtree(clone, ignore_errors=True)
+        watched.git("clone", "-q", "--branch", "pages", str(watched.remote), str(clone))
+        assert watched.git("-C", str(clone), "rev-list", "--count", "HEAD") == "1"
+        shutil.rmtree(clone / ".git")
+        return repositories_in(clone)
+
+    def repositories_in(site):
+        names = sorted(folder.name for folder in site.glob("repositories/*"))
+        traces = (b"repositories/hidden" in content_of(site), two in content_of(site), (site / "models").exists())
+        assert (traces, broken_links(site)) == (("hidden" in names,) * 3, [])
+        return names
+
+    both, www = ("--only", "p", "--only", "hidden", "--models"), tmp_path / "www"
+    watched.git("init", "-q", "--bare", str(tmp_path / "reports.git"))
+    for place in (["www"], ["reports.git", "--branch", "pages"]):
+        assert "--only NAME" in daisy("site", "publish", *place, status=2).stderr
+    assert not www.exists()
+    daisy("site", "publish", "www", *both)
+    assert repositories_in(www) == ["hidden", "p"]
+    daisy("site", "publish", "www", "--only", "p", "--models")
+    assert repositories_in(www) == ["p"]
+
+    assert "alone" in daisy("site", "publish", "p", "--branch", "pages", *both, status=2).stderr
+    daisy("site", "publish", "reports.git", "--branch", "pages", *both)
+    watched.git("-C", str(tmp_path / "reports.git"), "push", "-q", str(watched.remote), "pages")
+    assert on_branch() == ["hidden", "p"]
+    daisy.configure("publish: {to: www, only: [p, hidden]}")
+    for spelling in (f"file://{watched.remote}/", "p"):
+        daisy("site", "publish", spelling, "--branch", "pages", "--models")
+        assert on_branch() == ["p"]
+    daisy.configure("publish: {to: p, branch: pages, models: true}")
+    sha = watched.push()
+    daisy.watch()
+    assert on_branch() == ["p"]
+    assert (tmp_path / f"clone/repositories/p/commits/{sha}.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("url", "same"),
+    [
+        ("git@example.com:team/app.git", True),
+        ("ssh://git@example.com:2222/team/app", True),
+        ("http://EXAMPLE.com:80/Team/App.git/", True),
+        ("https://example.com/team/app-reports", False),
+        ("https://example.org/team/app", False),
+        ("team/app", False),
+    ],
+)
+def test_a_remote_is_known_in_any_spelling(url, same):
+    assert is_same_remote("https://example.com/team/app", url) == same
 
 
 @pytest.mark.parametrize(("keys", "words"), [("onyl: p", 'did you mean "only"'), ("only: pp", "unknown repository")])
