@@ -23,8 +23,8 @@ class Coverage:
     duties: list[Duty] = field(default_factory=list)
     removed: list[BenchmarkSpec] = field(default_factory=list)
     """The head no longer measures these, on this event and partition."""
-    added_since: list[Listed] = field(default_factory=list)
-    """The target gates these, and got them after the head's branch left it."""
+    on_merge: list[Listed] = field(default_factory=list)
+    """The target's, which the head alone cannot measure: its branch is older than they are, or than their labels."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,27 +44,35 @@ def cover(path: str, commits: Commits, applies: Callable[[Workflow], bool]) -> C
 
     A benchmark that moved to another file is still a duty of the old one, whose status is the one that is required.
     """
-    head, base = listed_in(_running(commits, applies)), listed_in(commits.base)
+    head, base = listed_in(commits.head), listed_in(commits.base)
     bases = predecessors(head, base, commits.moved)
     if commits.target is None:
         gone = [each.spec for each in base if each.workflow.path == path and each not in bases.values()]
         return Coverage([Duty(x, bases.get(x), x.spec) for x in head if x.workflow.path == path], gone)
-    target = listed_in(commits.target)
+    target, running, found = listed_in(commits.target), _running(commits, applies), Coverage()
     origins = predecessors(target, base, {})
-    heirs = {origin: each for each, origin in reversed(origins.items())}
-    by_key, found = {each.key: each for each in target}, Coverage()
     required = [each for each in target if each.workflow.path == path and applies(each.workflow)]
-    found.added_since = [each for each in required if each not in origins and each.spec.is_gated]
-    answered = {each.key for each in found.added_since}
-    for each in head:
+    for each in required:
+        origin = origins.get(each)
+        heirs = [ours for ours in head if origin and bases.get(ours) is origin]
+        runs = any(ours.workflow.path in running for ours in heirs)
+        if origin and not runs and (not heirs or applies(origin.workflow)):
+            found.removed.append(each.spec)
+        elif each.spec.is_gated and not (origin and runs and _needs(origin.spec) == _needs(each.spec)):
+            found.on_merge.append(each)
+    by_key, successors = {each.key: each for each in target}, {old: new for new, old in reversed(origins.items())}
+    for each in (each for each in head if each.workflow.path in running):
         origin, theirs = bases.get(each), by_key.get(each.key)
         if origin and not (theirs and origins.get(theirs) is origin):
-            theirs = heirs.get(origin)
-        if each.key not in answered and (each.workflow.path == path or (theirs in required and _is_gated(theirs))):
+            theirs = successors.get(origin)
+        if theirs not in found.on_merge and (each.workflow.path == path or (theirs in required and _is_gated(theirs))):
             found.duties.append(_duty(each, origin, theirs))
-    kept = set(bases.values())
-    found.removed = [each.spec for each in required if each in origins and origins[each] not in kept]
     return found
+
+
+def _needs(spec: BenchmarkSpec) -> object:
+    """What gates are measured with. A branch from before the target changed this would fail for the lack of it."""
+    return spec.labels, spec.reference, spec.metrics, spec.labels and spec.inputs
 
 
 def _duty(head: Listed, base: Listed | None, target: Listed | None) -> Duty:
@@ -77,7 +85,7 @@ def _is_gated(listed: Listed | None) -> bool:
     return listed is not None and listed.spec.is_gated
 
 
-def _running(commits: Commits, applies: Callable[[Workflow], bool]) -> list[Workflow]:
-    """A trigger or a partition that the target added after the branch left it counts as the head's too."""
+def _running(commits: Commits, applies: Callable[[Workflow], bool]) -> set[str]:
+    """The paths of the head's that run. A trigger or a partition that the target has added since counts too."""
     now, before = ({each.path: applies(each) for each in side} for side in (commits.target or (), commits.base))
-    return [each for each in commits.head if applies(each) or (now.get(each.path) and before.get(each.path) is False)]
+    return {x.path for x in commits.head if applies(x) or (now.get(x.path) and before.get(x.path) is False)}

@@ -87,7 +87,8 @@ def _accuracy_drop(result: Benchmark, has_reference: bool) -> float | None:
     if comparison is None:
         others = [] if _is_its_own_reference(result) else [reference]
     else:
-        base = accuracy.top1 if comparison.identical else comparison.outputs.base_top1 if comparison.outputs else None
+        base = comparison.outputs.base_top1 if comparison.outputs else None
+        base = accuracy.top1 if base is None and comparison.identical else base
         others = [] if base is None and _is_its_own_reference(result) else [reference, base]
     best = max((top1 for top1 in others if top1 is not None), default=None)
     return None if best is None else round(best - accuracy.top1, 12)

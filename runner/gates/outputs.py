@@ -1,10 +1,20 @@
 """The gates on a model's outputs, which need no setting. Trouble that the base had too trips none of them."""
 
 import math
+from statistics import NormalDist
 
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Gate
-from runner.results.correctness import DIVERGED, NO_MATCH, Agreement, Flips, NonFinite, OutputChange, unequal_share
+from runner.results.correctness import (
+    DIVERGED,
+    NO_MATCH,
+    Accuracy,
+    Agreement,
+    Flips,
+    NonFinite,
+    OutputChange,
+    unequal_share,
+)
 from runner.workflow.spec import BenchmarkSpec
 
 MAX_DROP = 0.01
@@ -22,13 +32,12 @@ _INTEGER = ("int8", "uint8")
 
 def output_gates(result: Benchmark, rules: BenchmarkSpec) -> list[Gate]:
     """Only those that trip. A limit on the same figure takes the place of the default."""
-    if result.comparison and result.comparison.identical:
-        return []
     change = result.comparison.outputs if result.comparison else None
-    gates = [_non_finite(result, change)]
+    is_identical = result.comparison is not None and result.comparison.identical
+    gates = [] if is_identical else [_non_finite(result, change)]
     if "accuracy_drop" not in rules.limits:
         gates.append(_score(result, change, rules))
-    if not is_scored(result):
+    if not (is_identical or is_scored(result)):
         gates += [_against_base(result, change)] if "base_sqnr" not in rules.limits else []
         gates += [_against_reference(result, change)] if "sqnr" not in rules.limits else []
     return [gate for gate in gates if gate]
@@ -47,6 +56,19 @@ def is_unscored_change(result: Benchmark) -> bool:
     """Whether its outputs changed, as by retraining, and nothing tells whether they got worse."""
     change = result.comparison.outputs if result.comparison else None
     return change is not None and change.verdict == "different" and not is_scored(result)
+
+
+def weigh_own_inputs(change: OutputChange, head: Accuracy, before: Accuracy, *, same_files: bool) -> None:
+    """Take the base's score on its own inputs for the one to beat, unless the new inputs are only a harder set.
+
+    They are no new set if they are the same files prepared in another way, or if the head does clearly better on them
+    than the base does: it was then made for them, and the base was not.
+    """
+    flips, change.base_top1_before = change.flips, before.top1
+    favours_the_head = flips is not None and is_beyond_chance(Flips(lost=flips.gained, gained=flips.lost))
+    base_now = head.top1 if change.base_top1 is None else change.base_top1
+    if head.labels == before.labels and before.top1 > base_now and (same_files or favours_the_head):
+        change.set_scores(head, before)
 
 
 def needs_the_bases_agreement(result: Benchmark, change: OutputChange) -> bool:
@@ -76,12 +98,28 @@ def _score(result: Benchmark, change: OutputChange | None, rules: BenchmarkSpec)
         gate.doubt = "unmeasured"  # The target scores it, and a pull request must not pass by dropping the labels.
         return gate if rules.labels and change and change.verdict not in ("same", "close") else None
     if (flips := change.flips if change else accuracy.against_reference) is None:
-        return None
+        gate.value = _drop_between_sets(accuracy, change) if change else None
+        return gate if gate.value else None
     gate.value = round((flips.lost - flips.gained) / accuracy.samples, 12)
     return gate if gate.value > MAX_DROP and is_beyond_chance(flips) else None
 
 
+def _drop_between_sets(accuracy: Accuracy, change: OutputChange) -> float | None:
+    """Where each side had its own samples: the drop, if it is over the bound and beyond chance."""
+    if change.base_top1 is None or not change.base_samples:
+        return None
+    sides = ((accuracy.top1, accuracy.samples), (change.base_top1, change.base_samples))
+    pooled = sum(top1 * count for top1, count in sides) / sum(count for _, count in sides)
+    error = math.sqrt(pooled * (1 - pooled) * sum(1 / count for _, count in sides))
+    drop = round(change.base_top1 - accuracy.top1, 12)
+    return drop if drop > max(MAX_DROP, error * NormalDist().inv_cdf(1 - CHANCE)) else None
+
+
 def _against_base(result: Benchmark, change: OutputChange | None) -> Gate | None:
+    if change and change.newly_random:
+        return Gate(
+            name="changed outputs", kind="base_outputs", value=None, unit="dB", tripped=True, doubt="unmeasured"
+        )
     if change is None or change.weights_changed is not False or (figure := _closeness(change)) is None:
         return None
     ours, theirs = result.non_finite or NonFinite(), change.base_non_finite or NonFinite()

@@ -9,9 +9,10 @@ import msgspec
 
 from runner.deadline import Deadline
 from runner.errors import CancelledError, DaisyError, InputError, Terminated, TimedOutError, UnreachableError
+from runner.gates.outputs import weigh_own_inputs
 from runner.measure.attempts import Attempt, attempts
 from runner.measure.command import CommandSubject
-from runner.measure.comparing import Against, compare
+from runner.measure.comparing import Against, compare, input_files, recipe
 from runner.measure.conditions import record_conditions
 from runner.measure.metrics import unavailable_notes
 from runner.measure.model import ModelSubject
@@ -30,7 +31,7 @@ from runner.workflow.spec import BenchmarkSpec
 FAILURES = (DaisyError, OSError, KeyboardInterrupt)
 INTERRUPTED = "Interrupted."
 TERMINATED = "The runner was stopped."
-RETRIED = "A run of {} failed, and worked when it was tried again."
+RETRIED = "A run of the base failed, and worked when it was tried again."
 _SIGNALS: dict[type[BaseException], str] = {KeyboardInterrupt: INTERRUPTED, Terminated: TERMINATED}
 
 
@@ -57,6 +58,8 @@ def measure(spec: BenchmarkSpec, side: Side, result: Benchmark, against: Against
                 if isinstance(found, Comparison) and found.identical:  # Nothing hangs on its figure having settled.
                     spec = msgspec.structs.replace(spec, measurements=spec.measurements or ROUNDS_TO_SETTLE)
                 yield from _alone(head.unused(head.spec), spec, head.side, seat)
+        if against and isinstance(found, Comparison):
+            _score_on_own_inputs(head, against, found)
         result.comparison, result.unpaired = (found, None) if isinstance(found, Comparison) else (None, found)
         result.notes += head.notes + unavailable_notes(result)
         result.status = "ok"
@@ -114,6 +117,8 @@ class _Head:
         self.ran_as: BenchmarkSpec | None = None
         self.notes: list[str] = []
         """Those that outlast an attempt."""
+        self.shared_inputs = False
+        """Whether the base ran on the head's."""
         self._blank = copy.deepcopy(result)
         self._subject: Subject | None = None
 
@@ -153,7 +158,8 @@ def _beside_base(head: _Head, against: Against) -> Steps[Comparison | Unpaired]:
                 raise
             return Unpaired("unlike", f"neither side runs in the other's \"mode\" (the base's is {against.spec.mode})")
         else:
-            head.notes += filter(None, [attempt.note, RETRIED.format("the base") * attempt.is_retry])
+            head.notes += filter(None, [attempt.note, RETRIED * attempt.is_retry])
+            head.shared_inputs = attempt.heads_inputs
             return comparison
     if isinstance(failures[-1], UnlikeError):
         return Unpaired("unlike", f"{failures[-1]}, so the two are not timed alike")
@@ -170,13 +176,36 @@ def _attempt(head: _Head, attempt: Attempt, against: Against) -> Steps[Compariso
         with against.turns.of_base():  # It is opened first, so that its processes start while the head is prepared.
             base = stack.enter_context(contextlib.closing(_subject(attempt.base, side, not_yet_run(attempt.base))))
         subject = head.unused(attempt.head)
-        if isinstance(base, CommandSubject) and isinstance(subject, CommandSubject):
-            # A head that fails far more often than the base has brought a fault of its own.
-            base.may_retry, subject.may_retry = lambda: True, lambda: subject.retried < 2 * (base.retried + 1)
+        commands = [each for each in (base, subject) if isinstance(each, CommandSubject)]
+        for each in commands:
+            each.retries = True
         comparison = yield from compare(subject, attempt.head, head.side, base, against, head.seat)
-        for name, each in (("the base", base), ("this commit", subject)):
-            head.notes += [RETRIED.format(name)] if isinstance(each, CommandSubject) and each.retried else []
-        return comparison
+    if commands:
+        theirs, ours = (each.flukes for each in commands)
+        if len(ours) > 2 * len(theirs) + 1:  # The head has brought a fault of its own.
+            raise DaisyError(f"The command failed in {len(ours)} runs, and the base's in {len(theirs)}. It {ours[-1]}")
+        comparison.retried = len(ours)
+        head.notes += [RETRIED] * bool(theirs)
+    return comparison
+
+
+def _score_on_own_inputs(head: _Head, against: Against, comparison: Comparison) -> None:
+    """Inputs that were prepared for the head may be of no use to the base, and any head would then beat it."""
+    spec, ours = msgspec.structs.replace(against.spec, metrics=[]), head.result
+    if not (comparison.outputs and ours.accuracy and spec.labels and spec.inputs and head.shared_inputs):
+        return
+    side, theirs = _limited(spec, against.side, head.seat), not_yet_run(spec)
+    with (
+        contextlib.suppress(BaseFailedError),
+        against.turns.of_base(),
+        contextlib.closing(_subject(spec, side, theirs)) as base,
+    ):
+        base.prepare()
+        same_files = input_files(theirs) == input_files(ours)
+        if not (same_files and recipe(spec) == recipe(head.spec)):
+            count_once(base, in_full=False)
+            if theirs.accuracy:
+                weigh_own_inputs(comparison.outputs, ours.accuracy, theirs.accuracy, same_files=same_files)
 
 
 def _alone(subject: Subject, spec: BenchmarkSpec, side: Side, seat: Seat) -> Steps[None]:

@@ -62,14 +62,15 @@ def add_accuracy_by_probe(model: HostedModel, result: Benchmark) -> None:
 def output_change(head: Outputs, base: Outputs) -> OutputChange:
     change, ours, theirs = _closeness(head, base), head.result, base.result
     change.base_non_finite = theirs.non_finite
+    random = [each.model.analyst.call("checking.random_outputs", int) for each in (head, base)]
+    change.newly_random = random[0] > 0 and random[1] == 0
     if change.verdict == "different":
         made = [each.quantization and each.quantization.options for each in (ours, theirs)]
         change.weights_changed = made[0] != made[1] or bool(_weights(head) - _weights(base))
     if needs_the_bases_agreement(ours, change):
         change.base_agreement = _agreement(base, [])
     if ours.accuracy and theirs.accuracy:
-        change.base_top1, change.same_labels = theirs.accuracy.top1, ours.accuracy.labels == theirs.accuracy.labels
-        change.flips = ours.accuracy.against(theirs.accuracy.hits) if change.same_labels else None
+        change.set_scores(ours.accuracy, theirs.accuracy)
     return change
 
 

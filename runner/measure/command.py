@@ -1,7 +1,6 @@
 """A `command:` benchmark."""
 
 import statistics
-from collections.abc import Callable
 
 from runner.errors import DaisyError, InputError, did_you_mean
 from runner.measure import metrics, shell_timer, valgrind
@@ -68,9 +67,10 @@ class CommandSubject:
         self.result, self.rounds = result, Rounds()
         self._command, self._spec, self._side = command, spec, side
         self._outcomes: list[Outcome] = []
-        self.may_retry: Callable[[], bool] = lambda: False
+        self.retries = False
         """Whether a run that fails gets one more try."""
-        self.retried = 0
+        self.flukes: list[str] = []
+        """How each run ended that was tried again."""
         self._timer = Timer(side, spec, command, metrics.metered(spec))
         if self._timer.by_shell:
             result.versions = {"timer": "sh"}
@@ -134,8 +134,8 @@ class CommandSubject:
 
     def _succeed(self) -> Outcome:
         outcome, side = self._timer.run(), self._side
-        if outcome.status != 0 and self.may_retry():
-            self.retried += 1
+        if outcome.status != 0 and self.retries:
+            self.flukes.append(side.ending(outcome.status))
             outcome = self._timer.run()
         if outcome.status != 0 or side.workspace.exceeded_memory():
             self._timer.close()  # So that all of its output is in the log.

@@ -22,7 +22,7 @@ from runner.results.benchmark import Benchmark
 from runner.results.comparison import Comparison, Difference, MetricChange, Verdict
 from runner.results.correctness import OutputChange
 from runner.stats.verdict import Judgement
-from runner.workflow.spec import LATENCY, BenchmarkSpec
+from runner.workflow.spec import LATENCY, BenchmarkSpec, Inputs
 
 _WHAT_RUNS = ("threads", "shapes", "runtime", "providers", "options", "env", "warmup")
 
@@ -126,7 +126,7 @@ def _explained(
     comparison.layers = changed_layers(base.result, head.result, comparison.verdict)
     comparison.differences = [*differences(base.result, against.spec, head.result, spec), *against.stored]
     comparison.outputs = head.set_against(base.outputs())
-    if spec.command != against.spec.command:
+    if spec.command and (spec.command, spec.env) != (against.spec.command, against.spec.env):
         comparison.unlike = "command"
     elif _work(head.result) != _work(base.result):
         comparison.unlike = "inputs"
@@ -134,18 +134,25 @@ def _explained(
 
 
 def _work(result: Benchmark) -> object:
-    model = result.model
-    return model and (sorted(tensor.shape for tensor in model.inputs), [file.sha256 for file in model.input_files])
+    return result.model and (sorted(tensor.shape for tensor in result.model.inputs), input_files(result))
+
+
+def input_files(result: Benchmark) -> list[str]:
+    return [file.sha256 for file in result.model.input_files] if result.model else []
+
+
+def recipe(spec: BenchmarkSpec) -> Inputs | None:
+    """How its inputs are prepared, wherever they lie."""
+    return spec.inputs and msgspec.structs.replace(spec.inputs, path="")
 
 
 def _identical(head: Subject, spec: BenchmarkSpec, base: Subject, against: Against) -> bool:
     def inputs(subject: Subject, given: BenchmarkSpec) -> object:
         model = subject.result.model
         files = model and [[file.sha256 for file in group] for group in (model.files, model.input_files)]
-        recipe = given.inputs and msgspec.structs.replace(given.inputs, path="")
         return (
             files,
-            recipe,
+            recipe(given),
             model and model.inputs,
             subject.result.quantization,
             [getattr(given, key) for key in _WHAT_RUNS],

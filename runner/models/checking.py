@@ -46,11 +46,22 @@ class Checking:
         return Agreement(reference=kind, generated_inputs=generated, feeds=len(found), sqnr=lowest, outputs=outputs)
 
     def against_base(self, file: str, base_file: str) -> list[Output]:
-        """An output that only one side has is left out, and an axis of one element makes no difference."""
+        """An output that only one side has is left out, and an axis of one element makes no difference.
+
+        Of new names, the output that is most like a vanished one is taken for that.
+        """
         base, head = ([{n: a.squeeze() for n, a in feed.items()} for feed in _by_feed(f)] for f in (base_file, file))
-        if len(base[0]) != len(head[0]) and (shared := base[0].keys() & head[0].keys()):
-            head = [{name: array for name, array in feed.items() if name in shared} for feed in head]
-        return self._compare(base, head)
+        names = {name: name for name in base[0] if name in head[0]}
+        for old in (name for name in base[0] if name not in head[0]):
+            likeness = {
+                n: lowest_sqnr([compare(n, base[0][old], a)]) or 0 for n, a in head[0].items() if n not in names
+            }
+            names |= {max(likeness, key=likeness.__getitem__): old} if likeness else {}
+        expected = [{new: feed[old] for new, old in names.items()} for feed in base]
+        return self._compare(expected, [{name: feed[name] for name in names} for feed in head])
+
+    def random_outputs(self) -> int:
+        return len(random_outputs(self.measured))
 
     def non_finite(self, file: str) -> NonFinite:
         arrays = [array for array in read_arrays(np, file).values() if array.dtype.kind == "f"]

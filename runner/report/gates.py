@@ -1,13 +1,13 @@
 """Why a check fails, and what a check that passes could not make sure of, in words."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from runner.errors import listed, one_line, without_output
 from runner.gates.changes import worst_case
-from runner.gates.outputs import is_unscored_change
+from runner.gates.outputs import MAX_DROP, is_scored, is_unscored_change
 from runner.report import correctness, metrics, units
 from runner.results.benchmark import Benchmark
-from runner.results.comparison import Gate
+from runner.results.comparison import Comparison, Gate
 from runner.workflow.spec import UNITS
 
 Quote = Callable[[str], str]
@@ -41,6 +41,8 @@ def failure(benchmark: Benchmark, partition: str, quote: Quote = str) -> str | N
         return f"could not be compared {on}: {quote(_why_unpaired(benchmark))}."
     if gate.doubt and gate.kind == "score":
         return f"has other outputs {on}, and is no longer scored."
+    if gate.doubt and gate.kind == "base_outputs":
+        return f"has random outputs {on}, and the base does not."
     if gate.doubt:
         return f"could not be checked {on}: {'its time' if gate.kind == 'slowdown' else names} could not be measured."
     figure = correctness.decibels(gate.value)
@@ -61,8 +63,7 @@ def caveats(benchmark: Benchmark, quote: Quote = str) -> list[str]:
         return []
     found = ["has outputs that changed and were not scored"] if is_unscored_change(benchmark) else []
     if comparison := benchmark.comparison:
-        if comparison.unlike == "inputs":
-            found.append("was compared on different inputs, since the base cannot take the new ones")
+        found += _of_the_comparison(benchmark, comparison)
         gated = {gate.metric for gate in benchmark.gates}
         undecided: list[str | None] = [None] * (comparison.verdict == "inconclusive")
         undecided += [name for name, x in comparison.metrics.items() if name in gated and x.verdict == "inconclusive"]
@@ -70,6 +71,21 @@ def caveats(benchmark: Benchmark, quote: Quote = str) -> list[str]:
     if benchmark.unpaired and benchmark.unpaired.kind in ("never_worked", "base_failed", "unlike"):
         found.append(f"has no verdict: {quote(_why_unpaired(benchmark))}")
     return found
+
+
+def _of_the_comparison(benchmark: Benchmark, comparison: Comparison) -> Iterator[str]:
+    change, accuracy = comparison.outputs, benchmark.accuracy
+    if comparison.unlike == "inputs":
+        yield "was compared on different inputs, since the base cannot take the new ones"
+    elif comparison.unlike and comparison.verdict != "slower":
+        yield "has another command or env than the base, so its work may differ"
+    elif change and change.verdict == "unknown" and not is_scored(benchmark):
+        yield "has outputs that could not be compared with the base's"
+    if change and accuracy and (change.base_top1_before or 0) - accuracy.top1 > MAX_DROP:
+        scores = correctness.top(accuracy.top1), correctness.top(change.base_top1_before)
+        yield "scores {} on its new inputs, where the base had {} on the old ones".format(*scores)
+    if comparison.retried:
+        yield f"failed in {units.count(comparison.retried, 'run')}, and worked when tried again"
 
 
 def remarks(benchmark: Benchmark) -> list[tuple[str, str]]:
@@ -110,6 +126,8 @@ def _why_unchecked(gate: Gate, benchmark: Benchmark) -> str:
         return "It looks worse than the threshold, and there was no verdict when its time was up."
     if gate.kind == "score":
         return 'The target scores it, and this commit has no "labels".'
+    if gate.kind == "base_outputs":
+        return "Random outputs cannot be compared. Was the model exported in training mode?"
     if gate.doubt == "uncompared" and benchmark.unpaired and benchmark.unpaired.detail:
         what = "It has a gate" if gate.kind == "slowdown" else f"{_title(gate, benchmark)} needs the base"
         elsewhere = ", and no other commit could stand in" * (benchmark.unpaired.kind == "base_failed")
@@ -148,8 +166,9 @@ def _outside(gate: Gate, benchmark: Benchmark) -> str:
 def _lost_samples(benchmark: Benchmark) -> str:
     change, accuracy = benchmark.comparison.outputs if benchmark.comparison else None, benchmark.accuracy
     flips = change.flips if change else accuracy.against_reference if accuracy else None
-    lost, gained = (flips.lost, flips.gained) if flips else (0, 0)
-    other = "base" if change else "reference"
+    if flips is None:
+        return "Each side was scored on its own samples, and the drop is more than chance."
+    lost, gained, other = flips.lost, flips.gained, "base" if change else "reference"
     return f"Against the {other}, {units.count(lost, 'sample')} became wrong and {gained:,} right. That is not chance."
 
 

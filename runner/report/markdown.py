@@ -146,7 +146,7 @@ def _footer(jobs: Sequence[JobResult], link: str | None) -> str:
     if runs and runs[0].event.commit.sha:
         parts.append(runs[0].event.commit.sha[:10] + (f" against {min(bases)}" if len(bases) == 1 else ""))
     blocked = [job.run for job in jobs if job.run and any(each.is_blocked for each in job.benchmarks)]
-    ways = ["add the label `daisy-accept`"] if blocked and blocked[0].event.pull_request else []
+    ways = ["add the label `daisy-accept`"] if blocked and blocked[0].event.kind == "pull_request" else []
     ways += [f'run `daisy runs accept {run.id} --reason "…"`' for run in blocked[:1] if run.event.is_watched]
     if ways:
         parts.append(f"If that is intended, {' or '.join(ways)}")

@@ -98,7 +98,8 @@ def print_run(results: RunResults, report: str, top: int = 0) -> None:
         repeated = any(benchmark.error == job.error for benchmark in job.benchmarks)
         _print_remarks(None if repeated else job.error, job.notes, job.partition)
     if any(benchmark.is_blocked for job in results.jobs for benchmark in job.benchmarks):
-        say(f'If that is intended: daisy runs accept {run.info.id} --reason "..."')
+        command = f'daisy runs accept {run.info.id} --reason "..."'
+        say(f"If that is intended: {'give the pull request the label daisy-accept' if run.info.event.ci else command}")
     say(f"Report: {report}\n")
 
 

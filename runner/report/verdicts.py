@@ -22,10 +22,10 @@ _LAYER: dict[Change, str] = {
     "changed": "the changed layer {}",
     "same": "the layer {}",
 }
-_UNLIKE = {"inputs": ", each side on its own inputs", "command": ", with another command", None: ""}
+_UNLIKE = {"inputs": ", each side on its own inputs", "command": ", with another command or env", None: ""}
 _OTHER_BASE = {
     "broken": "It fails on the base, so it was compared with {}, the newest commit of the target on which it works.",
-    "added": "The target added it after this branch left, so the merge of the two was compared with the target, {}.",
+    "added": "The target has it in a newer form than this branch, so their merge was compared with the target, {}.",
 }
 EXPLAINS_IT = 0.7
 

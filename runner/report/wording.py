@@ -47,7 +47,7 @@ _COUNTED = {
 
 def event_title(event: Event) -> str:
     if event.kind == "pull_request":
-        return f"pull request #{event.pull_request}"
+        return f"pull request #{event.pull_request}" if event.pull_request else "pull request"
     if event.kind == "push":
         return f"tag {event.ref_name}" if event.ref.startswith("refs/tags/") else f"push to {event.ref_name}"
     return (event.purpose or f"{event.kind} run") + (f" of {event.ref_name}" if event.ref else "")

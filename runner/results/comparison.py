@@ -80,7 +80,7 @@ class OtherBase(Record, kw_only=True):
     sha: str
     depth: int
     why: Literal["broken", "added"]
-    """The benchmark fails on the job's base; or the target added it since, so it ran on the merge with the target."""
+    """The benchmark fails on the job's base; or the head's branch is too old for it, so it ran on a trial merge."""
 
 
 class Comparison(Record, kw_only=True):
@@ -97,6 +97,8 @@ class Comparison(Record, kw_only=True):
     unlike: Literal["inputs", "command"] | None = None
     """The base could not be given the head's work, so each side did its own."""
     other_base: OtherBase | None = None
+    retried: int = 0
+    """How many runs of the head failed, and worked when they were tried again."""
     rounds: list[float] = []
     """Each round's ratio."""
     standard_error: float | None = None

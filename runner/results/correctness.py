@@ -148,5 +148,14 @@ class OutputChange(Record, kw_only=True):
     """Only found out if head's outputs are far from the base's or from the reference's."""
     flips: Flips | None = None
     """None unless both sides were scored on the same labels."""
+    newly_random: bool = False
+    """An output is random that the base's is not."""
     base_top1: float | None = None
+    base_samples: int | None = None
+    base_top1_before: float | None = None
+    """On the base's own inputs, where those are not the head's."""
     same_labels: bool | None = None
+
+    def set_scores(self, head: Accuracy, base: Accuracy) -> None:
+        self.base_top1, self.base_samples, self.same_labels = base.top1, base.samples, head.labels == base.labels
+        self.flips = head.against(base.hits) if self.same_labels else None

@@ -11,7 +11,7 @@ from runner.store.acceptances import Key
 from runner.store.git import Git
 from runner.store.mirror import HEADS
 from runner.store.store import Store
-from runner.workflow.spec import DEFAULT_THRESHOLD
+from runner.workflow.spec import DEFAULT_THRESHOLD, LATENCY
 
 
 def still_holds(store: Store, acceptance: Acceptance) -> bool:
@@ -101,7 +101,10 @@ def _is_no_worse(benchmark: Benchmark, gate: Gate, old: Gate) -> bool:
     slack = 1 + (comparison.threshold if comparison else DEFAULT_THRESHOLD)
     if gate.kind == "slowdown" and comparison and comparison.interval:
         return comparison.interval[0] <= old.value * slack
-    if gate.kind not in ("slowdown", "metric", "limit"):  # The threshold is for times, and may be wide.
+    if gate.is_limit:  # The threshold may be wide, and this lasts. Only a figure that varies gets any slack.
+        varies = gate.name in (LATENCY, "memory") or gate.name in benchmark.metrics
+        slack = 1 + DEFAULT_THRESHOLD * varies
+    elif gate.kind not in ("slowdown", "metric"):
         return _excess(gate, gate.value) <= _excess(gate, old.value) * (1 + DEFAULT_THRESHOLD)
     if gate.min is not None and gate.value < gate.min:
         return gate.value * (1 if gate.is_limit else slack) >= old.value

@@ -45,6 +45,7 @@ def matching_workflows(
     """Of several `actions` of a pull request, a workflow gets the first that it asks for.
 
     A workflow also runs if the target's version of it would, whatever the head has made of the file or its triggers.
+    No path filter skips a change to the workflow itself, since that may remove a gate.
     A file too broken to tell its triggers matches every new commit: its owner must hear of it.
     """
     changed_files, events = functools.cache(changed_files), [replace(event, action=each) for each in actions] or [event]
@@ -55,7 +56,8 @@ def matching_workflows(
             if (theirs := targets.get(file.path)) and (file.path in own or _has_gates(theirs)):
                 decisions.append(decide(theirs.on, each, changed_files))
             if (decision := min(decisions, key=_FIRST_WINS.index)) != "ignore":
-                yield each, file, decision
+                is_edited = decision == "skip" and theirs and file.path in (changed_files() or ())
+                yield each, file, "run" if is_edited else decision
                 break
 
 

@@ -26,14 +26,15 @@ class _Search:
 
     seen: dict[bool | None, int] = field(default_factory=lambda: defaultdict(int))
     """How many commits, by what their own runs say."""
-    reached_start: bool = False
+    last_seen_at: int | None = None
+    may_have_worked: bool = False
+    """It may have had another name and program once, or lie beyond the commits that were looked at."""
 
     @property
     def never_worked(self) -> bool:
         """That needs a stored failure: a commit that fails today may have worked in its time."""
-        return (
-            self.reached_start and bool(self.seen[False]) and not self.seen[True] and self.seen[None] <= MAX_TRIES[None]
-        )
+        tried_all = not self.may_have_worked and self.seen[None] <= MAX_TRIES[None]
+        return tried_all and self.seen[False] > 0 and self.seen[True] == 0
 
 
 @dataclass(frozen=True)
@@ -50,23 +51,24 @@ class OlderBases:
         git, of_base = self.origin.git, listed_in(self.workflows_of(base))
         searches = {name: _Search() for name in failed}
         line = git.text("rev-list", "--first-parent", f"--max-count={MAX_COMMITS}", tip or base, "--").split()
-        for sha in line:
-            then = {now.key: old for now, old in predecessors(of_base, listed_in(self.workflows_of(sha)), {}).items()}
-            to_try = []
+        for at, sha in enumerate(line):
+            listed = listed_in(self.workflows_of(sha))
+            found = predecessors(of_base, listed, self.origin.renamed_files(sha, base))
+            then, to_try = {now.key: old for now, old in found.items()}, []
+            has_lost = len(set(found.values())) < len(listed) and git.is_ancestor(sha, base)
             for pair in (pair for pair in pairs if pair.head.spec.name in failed):
                 search, old = searches[pair.head.spec.name], pair.base and then.get(pair.base.key)
                 if old is None:
-                    search.reached_start = git.is_ancestor(sha, base)
-                elif not search.reached_start:
-                    search.seen[worked := self._worked(sha, old)] += 1
-                    if sha != base and search.seen[worked] <= MAX_TRIES[worked]:
-                        to_try.append(dataclasses.replace(pair, base=old))
+                    search.may_have_worked |= has_lost and search.last_seen_at == at - 1
+                    continue
+                search.last_seen_at = at
+                search.seen[worked := self._worked(sha, old)] += 1
+                if sha != base and search.seen[worked] <= MAX_TRIES[worked]:
+                    to_try.append(dataclasses.replace(pair, base=old))
             if to_try:
                 yield Base(commit=git.with_depth(self.origin.commit(sha)), chosen_as="last working commit"), to_try
-            if all(searches[name].reached_start for name in failed):
-                break
         for name, benchmark in failed.items():
-            searches[name].reached_start |= len(line) < MAX_COMMITS
+            searches[name].may_have_worked |= searches[name].last_seen_at == MAX_COMMITS - 1
             if searches[name].never_worked:
                 benchmark.unpaired = NEVER_WORKED
 

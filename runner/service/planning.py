@@ -1,5 +1,6 @@
 """From a run to its check: which benchmarks are measured, beside which base, and under whose rules."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,8 +12,8 @@ from runner.config.settings import Settings
 from runner.errors import InputError, listed
 from runner.files import sha256_of
 from runner.gates.coverage import Commits, Coverage, Duty, cover
-from runner.gates.matching import Listed
-from runner.gates.rules import ungated
+from runner.gates.matching import Listed, listed_in, predecessors
+from runner.gates.rules import under_target, ungated
 from runner.jobs.check import Check, Part
 from runner.jobs.choosing import choose_base
 from runner.jobs.parts import Pair, parts_for
@@ -25,7 +26,7 @@ from runner.service.events import workflow_of
 from runner.service.older_bases import OlderBases
 from runner.service.origins import Origin, of_mirror
 from runner.service.workflow_files import valid_workflows_at, workflows_at
-from runner.store.checkout import CommitSource, Source
+from runner.store.checkout import Source
 from runner.store.merging import trial_merge
 from runner.store.mirror import HEADS
 from runner.store.store import Store
@@ -75,6 +76,10 @@ class Planner:
     """In place of the base's own."""
 
     def plan(self) -> Check:
+        if self.origin and self.tip and isinstance(self.base, Base) and self.info.event.kind == "push":
+            ahead = self.base.commit.sha  # In a merge queue, the entry ahead will be the target's tip by then.
+            if ahead != self.tip and self.origin.git.is_ancestor(self.tip, ahead):
+                return dataclasses.replace(self, tip=ahead).plan()
         coverage = self._coverage()
         check = Check(run=self.info, partition=self.partition, is_gated=self.is_gated)
         duties = [x for x in coverage.duties if any(map(self.selects, filter(None, (x.head.spec, x.on_target))))]
@@ -84,7 +89,7 @@ class Planner:
         removed = list(filter(self.selects, coverage.removed))
         if self.tip:
             check.unmeasured = [(spec, Unpaired("removed")) for spec in removed]
-            self._add_merge(check, self.tip, [each for each in coverage.added_since if self.selects(each.spec)])
+            self._add_merge(check, self.tip, [each for each in coverage.on_merge if self.selects(each.spec)])
         elif removed and self.is_gated:
             check.notes.append(f"In the base and no longer measured: {listed(spec.name for spec in removed)}.")
         return check
@@ -159,22 +164,27 @@ class Planner:
             job.head.workflow.timeout = least
             job.notes.append('A pull request gets as much time as its target: its own "timeout" applies once merged.')
 
-    def _add_merge(self, check: Check, tip: str, added: list[Listed]) -> None:
-        """The branch may lack the files that the target's newer benchmarks need, so those run on the merge."""
-        if not (added and self.origin):
+    def _add_merge(self, check: Check, tip: str, wanted: list[Listed]) -> None:
+        """Compare these benchmarks of the target with themselves on a trial merge, which has all that they need."""
+        if not (wanted and self.origin):
             return
-        git, target = self.origin.git, self.info.event.target
-        merged = trial_merge(git, tip, self.info.event.commit.sha, ignoring=FOLDER)
-        if merged is None:
-            why = f"{target} added it after this branch left, and the two do not merge. Merge {target} into the branch"
-            check.unmeasured += [(each.spec, Unpaired("unmergeable", why)) for each in added]
+        git, event = self.origin.git, self.info.event
+        clean = trial_merge(git, tip, event.commit.sha)
+        if (merged := clean or trial_merge(git, tip, event.commit.sha, ignoring=FOLDER)) is None:
+            why = (
+                f"{event.target} has it in a newer form, and the two do not merge. Merge {event.target} into the branch"
+            )
+            check.unmeasured += [(each.spec, Unpaired("unmergeable", why)) for each in wanted]
             return
+        ours, theirs = (listed_in(valid_workflows_at(git, sha)) for sha in (clean or tip, tip))
+        found, keys = predecessors(ours, theirs, self.origin.renamed_files(tip, merged)), {each.key for each in wanted}
+        pairs = [Pair(x, old, under_target(x.spec, old.spec), True) for x, old in found.items() if old.key in keys]
+        keys -= {old.key for old in found.values()}
+        check.unmeasured += [(each.spec, Unpaired("removed")) for each in wanted if each.key in keys]
         source, commit = self.origin.source(merged), git.with_depth(self.origin.commit(tip))
-        if isinstance(self.source, CommitSource):
-            source.fork_of = self.source.fork_of
-        pairs = [Pair(each, each, each.spec) for each in added]
-        why_other = OtherBase(sha=tip, depth=commit.depth, why="added")
-        check.parts += self._parts(pairs, source, Base(commit=commit, chosen_as="target's tip"), why_other)
+        source.fork_of = tip if event.fork else None
+        other = OtherBase(sha=tip, depth=commit.depth, why="added")
+        check.parts += self._parts(pairs, source, Base(commit=commit, chosen_as="target's tip"), other)
 
 
 def plan_from_mirror(store: Store, settings: Settings, info: RunInfo, partition: str) -> Check:

@@ -8,10 +8,10 @@ from runner.store.git import Git
 _WHO = {"NAME": "daisy-runner", "EMAIL": "daisy-runner@localhost", "DATE": "@946684800 +0000"}
 
 
-def trial_merge(git: Git, target: str, head: str, *, ignoring: str) -> str | None:
-    """None if they conflict outside the folder `ignoring`, or git is older than 2.38."""
+def trial_merge(git: Git, target: str, head: str, *, ignoring: str | None = None) -> str | None:
+    """None if they conflict, other than in the folder `ignoring`, or if git is older than 2.38."""
     with tempfile.NamedTemporaryFile("w") as attributes:
-        print(f"/{ignoring}/** merge=union", file=attributes, flush=True)
+        print(f"/{ignoring}/** merge=union" if ignoring else "", file=attributes, flush=True)
         tree = git.maybe("-c", f"core.attributesFile={attributes.name}", "merge-tree", "--write-tree", target, head)
     who = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in _WHO.items()}
     options = ("--no-gpg-sign", "-p", target, "-p", head, "-m", "Trial merge")

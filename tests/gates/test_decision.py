@@ -43,6 +43,11 @@ def scored(lost, gained, samples=1000, base=0.9, sqnr=5.0, weights_changed=True)
     return {"comparison": change, "accuracy": accuracy(round(base * samples) - lost + gained, samples)}
 
 
+def apart(base):
+    """Each side on its own samples."""
+    return timed(unlike="inputs", outputs=OutputChange(verdict="unknown", base_top1=base, base_samples=1000))
+
+
 def checked(keys, **fields):
     """The job, once its one benchmark has been judged by these keys of a workflow."""
     fields = {"agreement": agreement(200.0), "non_finite": NonFinite()} | fields
@@ -113,6 +118,8 @@ FAILING = [
     (LABELLED, scored(4, 0, samples=4, base=1.0, weights_changed=False), "although no weight changed"),
     (LABELLED, scored(5, 5, base=0.1, weights_changed=False), "although no weight changed"),
     (LABELLED, {"comparison": outputs(5.0, True)}, "is no longer scored"),
+    (LABELLED, {"comparison": apart(0.95), "accuracy": accuracy(900)}, "top-1 fell by 5.00 points"),
+    ({}, {"comparison": timed(outputs=OutputChange(verdict="unknown", newly_random=True))}, "has random outputs"),
 ]
 PASSING = [
     ({}, {"comparison": timed()}, "is unchanged"),
@@ -123,7 +130,7 @@ PASSING = [
     ({}, {"comparison": timed("inconclusive", 1.01, (0.7, 1.5))}, "inconclusive: it may be up to 50.0% slower"),
     ({"gate": False}, {"comparison": timed("inconclusive", 1.1, (0.9, 1.35))}, "inconclusive"),
     ({}, {"comparison": timed("faster", 0.3, (0.2, 0.4), unlike="inputs")}, "compared on different inputs"),
-    ({}, {"comparison": timed("faster", 0.3, (0.2, 0.4), unlike="command")}, "with another command"),
+    ({}, {"comparison": timed("faster", 0.3, (0.2, 0.4), unlike="command")}, "has another command or env"),
     ({}, {"comparison": timed("slower", 1.3, (1.2, 1.4)), "emulated": True}, "slower"),
     (COUNTED, metric("unchanged", 1.0, (1.0, 1.0)), "is unchanged"),
     (COUNTED, metric("inconclusive", 1.1, (0.9, 1.35), higher=True), "instructions may be up to 11.1% worse"),
@@ -153,6 +160,9 @@ PASSING = [
     (LABELLED, scored(3, 0, samples=100), "is unchanged"),
     (LABELLED, scored(2, 2, weights_changed=False) | {"agreement": agreement(4.0)}, "is unchanged"),
     (LABELLED, {"comparison": outputs()}, "is unchanged"),
+    (LABELLED, {"comparison": apart(0.915), "accuracy": accuracy(900)}, "compared on different inputs"),
+    ({}, {"comparison": timed(outputs=OutputChange(verdict="unknown"))}, "outputs that could not be compared"),
+    ({}, {"comparison": timed(retried=1)}, "failed in 1 run, and worked when tried again"),
 ]
 
 

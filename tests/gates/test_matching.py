@@ -77,7 +77,7 @@ def test_a_file_that_git_saw_renamed_is_the_same_file(old, new):
 )
 def test_the_targets_limit_follows_a_benchmark_under_any_name(head, target):
     found = covered({"a": NET}, head, target)
-    assert ([duty.rules.limits["latency"].max for duty in found.duties], found.added_since) == ([0.015], [])
+    assert ([duty.rules.limits["latency"].max for duty in found.duties], found.on_merge) == ([0.015], [])
 
 
 def test_a_pull_request_can_give_itself_more_time_but_cannot_loosen_a_rule():

@@ -179,7 +179,7 @@ def test_commits_that_have_no_run_are_tried_and_only_the_broken_benchmark_change
 
 
 def test_a_base_that_no_longer_works_fails_and_one_that_never_did_passes(team, main, monkeypatch):
-    team.push({"new": "fails", BENCH: {"work": WORK, "new": {"command": "new"}}})
+    team.push({"new": "fails", BENCH: {"work": WORK, "more": MORE, "new": {"command": "new"}}})
     [(status, line)] = told(team.propose({"new": FAST}))
     assert (status, line) == ("ok", "new has no verdict: it has failed on every commit since it was added.")
 
@@ -208,3 +208,60 @@ def test_the_merge_queue_runs_what_pull_requests_do_under_the_targets_rules(team
     team.project.commit()
     [job] = team.push({"notes": 1}, f"gh-readonly-queue/main/pr-7-{tip}")
     assert (job.status, job.base.commit.sha) == (status, tip)
+
+
+@pytest.mark.parametrize(
+    ("workflow", "status"),
+    [
+        ({"more": MORE}, "failed"),
+        (None, "failed"),
+        ({"work": {"command": "slow"}, "more": MORE}, "failed"),
+        ({"work": WORK, "more": MORE}, "ok"),
+    ],
+)
+def test_no_path_filter_skips_a_change_to_the_workflow(team, workflow, status):
+    on = {"on": {"pull_request": {"paths": ["work", "more"]}}}
+    team.push({"work": FAST, "more": 0.03, "slow": SLOW, BENCH: on | {"work": WORK | {"budget": 9}, "more": MORE}})
+    assert team.propose({"notes": 1}) == []
+    assert statuses(team.propose({BENCH: workflow and on | workflow})) == [status]
+
+
+@pytest.mark.parametrize("steps", [[{"job": {"command": "wrok"}}], [{"more": MORE}, {"work": {"command": "wrok"}}]])
+def test_a_benchmark_that_worked_under_another_name_or_before_a_gap_is_not_taken_for_new(team, main, steps):
+    for workflow in steps:
+        team.push({BENCH: workflow})
+    assert statuses(team.propose({"wrok": SLOW})) == ["failed"]
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(SLOW, "failed"), (FAST, "ok")])
+def test_an_entry_of_the_merge_queue_gets_the_rules_of_the_one_ahead(team, main, seconds, status):
+    team.write({"work": None, "new": FAST, BENCH: {"on": "pull_request", "new": {"command": "new", "cwd": "a"}}})
+    ahead = team.project.commit()
+    [job] = team.push({"new": seconds}, f"gh-readonly-queue/main/pr-8-{ahead}")
+    assert (job.status, list(verdicts([job]))) == (status, ["new"])
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(SLOW, "failed"), (FAST, "ok")])
+def test_a_benchmark_that_the_target_began_to_gate_was_not_removed_by_an_older_branch(team, seconds, status):
+    team.push({"work": FAST, "more": 0.03, BENCH: {"more": MORE}, OTHER: {"on": "push", "work": WORK}})
+    old = team.sha
+    team.push({BENCH: {"more": MORE, "work": WORK}, OTHER: None})
+    [job] = team.propose({"work": seconds}, on=old)
+    assert (job.status, verdicts([job])["work"]) == (status, "slower" if seconds > FAST else "unchanged")
+
+
+def test_a_twin_in_a_workflow_that_does_not_run_takes_nothing_away(team):
+    nightly = WORK | {"env": {"N": 9}}
+    team.push({"work": FAST, BENCH: {"work": WORK}, OTHER: {"on": "push", "work": nightly}})
+    assert statuses(team.propose({BENCH: {"work": nightly}})) == ["ok"]
+
+
+def test_the_trial_merge_has_the_targets_labels_and_the_pull_requests_own_build(team):
+    text = "on: pull_request\nsteps:\n  build: {}\n\n\n\n  run:\n    net:\n      model: work\n{}"
+    team.push({"work": FAST, BENCH: text.format("make", "")})
+    old = team.sha
+    team.push({BENCH: text.format("make", "      inputs: x.npy\n      labels: y.npy\n")})
+    team.propose({BENCH: text.format("make slow", "")}, on=old)
+    [job] = team.jobs
+    assert (job.head.workflow.build, job.base.workflow.build) == ("make slow", "make")
+    assert job.head.workflow.benchmarks[0].labels == "y.npy"

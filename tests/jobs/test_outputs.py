@@ -1,5 +1,7 @@
 """The gates on outputs, on real models. tests/gates has the rules in full."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -30,6 +32,9 @@ W = np.random.default_rng(0).normal(size=(10, 10))
         ("y = Identity(t)", "y = Neg(t)", W, {"given": "renamed", "external": True}, ["base_outputs"]),
         ("y = Identity(t)", "z = Abs(t) y = Neg(t)", W, {"outputs": "float[1,10] z, float[1,10] y"}, ["base_outputs"]),
         ("y = Identity(t)", "z = Abs(t) y = Identity(t)", W, {"outputs": "float[1,10] z, float[1,10] y"}, []),
+        ("y = Identity(t)", "z = Abs(t) u = Neg(t)", W, {"outputs": "float[1,10] z, float[1,10] u"}, ["base_outputs"]),
+        ("y = Identity(t)", "z = Abs(t) u = Identity(t)", W, {"outputs": "float[1,10] z, float[1,10] u"}, []),
+        ("y = Identity(t)", "r = RandomUniformLike(t) y = Mul(t, r)", W, {}, ["base_outputs"]),
         ("y = Identity(t)", "y = Squeeze(t)", W, {"outputs": "float[10] y", "given": "renamed"}, []),
         ("y = Identity(t)", "y = Identity(t)", -W, {"external": True}, []),
     ],
@@ -40,7 +45,7 @@ def test_a_new_nan_fails_and_so_do_other_outputs_from_the_same_weights(
     save(tmp_path / "a.onnx", before, W)
     save(tmp_path / "b.onnx", after, weights, **keys)
     result = daisy.json("compare", "a.onnx", "b.onnx", *BRIEF, status=int(bool(kinds)))
-    assert (tripped(result), result["comparison"]["outputs"]["verdict"] == "unknown") == (kinds, False)
+    assert (tripped(result), result["comparison"]["outputs"]["verdict"] == "unknown") == (kinds, "Random" in after)
 
 
 @pytest.mark.parametrize(("swapped", "kinds"), [(True, ["score"]), (False, [])])
@@ -62,3 +67,22 @@ def test_profile_fails_for_a_model_that_its_own_quantising_broke(daisy, tmp_path
     save(tmp_path / "m.onnx", "y = Identity(t)", W)
     flags = ("--inputs", "x.npy", "--quantize", "calibration=calibration.npy", "--measurements", 1)
     assert ("has wrong outputs" in daisy("profile", "m.onnx", *flags, status=status).stdout) == bool(status)
+
+
+@pytest.mark.parametrize(
+    ("made_for_them", "kinds"), [(np.eye(10)[[1, 0, *range(2, 10)]], ["score"]), (np.eye(10), []), (None, [])]
+)
+def test_inputs_that_only_the_head_was_made_for_do_not_lower_the_score_to_beat(daisy, project, made_for_them, kinds):
+    """With the model left as it is, they are a harder set."""
+    samples = np.eye(10, dtype="f4")[np.arange(100) % 10]
+    np.save(project.path / "x.npy", samples)
+    np.save(project.path / "y.npy", np.arange(100) % 10)
+    save(project.path / "m.onnx", "y = Identity(t)", np.eye(10))
+    project.workflow({"net": {"model": "m.onnx", "inputs": "x.npy", "labels": "y.npy"}})
+    project.commit()
+    np.save(project.path / "x.npy", -samples)
+    if made_for_them is not None:
+        save(project.path / "m.onnx", "y = Identity(t)", -made_for_them)
+    job = daisy.job(project, "--base", "HEAD", status=int(bool(kinds)))
+    assert tripped(job["benchmarks"][0]) == kinds
+    assert ("where the base had 100.00% on the old" in Path(job["report"]).read_text()) == (made_for_them is None)

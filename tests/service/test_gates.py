@@ -130,8 +130,8 @@ def test_a_flaky_build_and_a_flaky_run_are_tried_again(daisy, project, script, s
     project.commit()
     commands(project, once.format("ran") + script)
     [result] = daisy.job(project, "--base", "HEAD", status=status)["benchmarks"]
-    assert (result["comparison"]["verdict"] == "slower", len(result["notes"])) == (bool(status), 2)
-    assert all("worked when it was tried again" in note for note in result["notes"])
+    assert (result["comparison"]["verdict"] == "slower", result["comparison"]["retried"]) == (bool(status), 1)
+    assert "A run of the base failed, and worked when it was tried again." in result["notes"]
 
 
 def test_a_commit_that_makes_a_command_flaky_fails(daisy, project):
