@@ -72,15 +72,16 @@ def board_of(partition: Partition) -> Description:
     if document.valid:
         check_document(document, "board")
     keys: dict[str, Any] = document.value if document.valid else {}
-    for key, section in keys.items():
-        if isinstance(section, dict) and "address" in section:
-            section["address"] = int(section["address"], 16)
-        if key in ("flash", "ram"):
-            section["size"] = int(quantity(document, (key, "size"), section["size"], "B") or 0)
-    try:
-        shlex.split(keys.get("flags", ""))
-    except ValueError as error:
-        document.report(("flags",), f"{error}. Write them as for a shell.")
+    with document.checking():
+        for key, section in keys.items():
+            if isinstance(section, dict) and "address" in section:
+                section["address"] = int(section["address"], 16)
+            if key in ("flash", "ram"):
+                section["size"] = int(quantity(document, (key, "size"), section["size"], "B") or 0)
+        try:
+            shlex.split(keys.get("flags", ""))
+        except ValueError as error:
+            document.report(("flags",), f"{error}. Write them as for a shell.")
     if errors := errors_in(document.problems, str(file)):
         raise InputError(errors)
     board = msgspec.convert(keys | {"name": file.stem}, Description)

@@ -20,7 +20,8 @@ def load_settings(home: Home) -> Settings:
     document = read_document(home.config.read_bytes())
     if document.value is not None:
         check_document(document, "config")
-    partitions = read_partitions(document) if document.valid else {}
+    with document.checking():
+        partitions = read_partitions(document) if document.valid else {}
     if errors := errors_in(document.problems, str(home.config)):
         raise InputError(errors)
     given = {name: section for name, section in (document.value or {}).items() if section}

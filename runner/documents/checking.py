@@ -1,6 +1,7 @@
 """Giving a document its types and checking it, both from one of our JSON schemas."""
 
 import contextlib
+import copy
 import functools
 import json
 import math
@@ -42,6 +43,20 @@ def load_schema(name: str) -> Schema:
     return schema
 
 
+@functools.cache
+def _resolved(name: str) -> Schema:
+    """Return a schema with each `$ref` replaced by its target, since jsonschema would look that up for every value."""
+    root = copy.deepcopy(load_schema(name))
+    parts: list[Any] = [root]
+    for part in parts:
+        parts += [each for each in (part.values() if isinstance(part, dict) else part) if isinstance(each, dict | list)]
+    for part in parts:
+        while isinstance(part, dict) and "$ref" in part:
+            target = root["$defs"][part.pop("$ref").rpartition("/")[2]]
+            part.update(target | part)
+    return root
+
+
 def check_document(document: Document, schema_name: str, explain_slip: ExplainSlip = lambda *_: None) -> None:
     """Type `document.value` in place and add what is wrong with it to its problems.
 
@@ -49,16 +64,14 @@ def check_document(document: Document, schema_name: str, explain_slip: ExplainSl
     might expose or remove data, or change what is measured; so are slips. The schemas keep to `type`, `properties`,
     `items` and `$ref` (no `oneOf`), so each value has one schema and one plain message.
     """
-    schema = load_schema(schema_name)
-    document.value = _typed(document.value, schema, (), document, schema, explain_slip)
-    for error in jsonschema.Draft202012Validator(schema).iter_errors(document.value):
-        document.report(tuple(error.absolute_path), _explain(error))
+    schema = _resolved(schema_name)
+    with document.checking():
+        document.value = _typed(document.value, schema, (), document, schema, explain_slip)
+        for error in jsonschema.Draft202012Validator(schema).iter_errors(document.value):
+            document.report(tuple(error.absolute_path), _explain(error))
 
 
 def _typed(value: Any, schema: Schema, key: Key, document: Document, root: Schema, explain_slip: ExplainSlip) -> Any:
-    while "$ref" in schema:
-        target = root["$defs"][schema["$ref"].rpartition("/")[2]]
-        schema = target | {name: part for name, part in schema.items() if name != "$ref"}
     if isinstance(value, str):
         return value.lower() if value.lower() in schema.get("enum", ()) else _scalar(value, _types(schema))
     if isinstance(value, list):

@@ -6,7 +6,7 @@ import re
 from runner.documents.problems import Key
 from runner.documents.reading import Document
 
-_NUMBER = r"(?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+_NUMBER = r"(?>(?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d+)?)"
 _PREFIXES = {prefix: 1000.0**power for power, prefix in enumerate(["", "k", "m", "g", "t"])}
 _SCALES: dict[str, dict[str, float]] = {
     "s": {"": 1, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ns": 1e-9, "min": 60},

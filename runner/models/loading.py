@@ -8,21 +8,18 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from runner.errors import InputError
+from runner.text import decode
 
 MOST_FILE_BYTES = 2**31  # Protocol buffers stop here.
 _LFS = b"version https://git-lfs"
 _EXPORT = "Export it to ONNX first."
+_PAGES = ("<!doctype", "<html", "<?xml", "<head")
 _IMPOSTORS = (
     (_LFS, "a Git LFS pointer", 'Run "git lfs pull" and upload it again.'),
-    (
-        (b"<!doctype", b"<html", b"<?xml", b"<head"),
-        "an HTML page",
-        "Download the raw file, not the page about it.",
-    ),
-    (b"pk\x03\x04", "a zip archive or a PyTorch checkpoint", "Unpack it, or export it to ONNX."),
+    (b"PK\x03\x04", "a zip archive or a PyTorch checkpoint", "Unpack it, or export it to ONNX."),
     (b"\x1f\x8b", "a gzip archive", "Unpack it first."),
     ((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"), "a Python pickle", _EXPORT),
-    (b"\x89hdf", "an HDF5 (Keras) file", _EXPORT),
+    (b"\x89HDF", "an HDF5 (Keras) file", _EXPORT),
 )
 
 
@@ -99,8 +96,10 @@ def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 def impostor(start: bytes) -> str | None:
     """What a file is that was taken for a model, if it is a usual mistake."""
+    if decode(start, errors="replace").lstrip().lower().startswith(_PAGES):
+        return "is an HTML page, not a model. Download the raw file, not the page about it."
     for signs, what, remedy in _IMPOSTORS:
-        if start.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(signs):
+        if start.startswith(signs):
             return f"is {what}, not a model. {remedy}"
     return None
 

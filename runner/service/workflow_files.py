@@ -4,7 +4,7 @@ import functools
 import pickle
 from pathlib import Path
 
-from runner.documents.reading import MOST_BYTES
+from runner.documents.reading import MAX_BYTES
 from runner.store.git import Git
 from runner.workflow.parse import FOLDER, WorkflowFile, parse_workflows
 from runner.workflow.spec import Workflow
@@ -31,4 +31,4 @@ def _last_valid(git: Git, sha: str, path: str) -> Workflow | None:
 
 @functools.lru_cache(maxsize=16)
 def _parsed(folder: Path, sha: str) -> bytes:
-    return pickle.dumps(parse_workflows(Git(folder).files(sha, FOLDER, MOST_BYTES)))
+    return pickle.dumps(parse_workflows(Git(folder).files(sha, FOLDER, MAX_BYTES)))

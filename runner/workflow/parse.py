@@ -8,7 +8,7 @@ import msgspec
 
 from runner.documents.checking import as_list, check_document
 from runner.documents.problems import Problem, errors_in
-from runner.documents.reading import MOST_BYTES, Document, read_document
+from runner.documents.reading import MAX_BYTES, Document, read_document
 from runner.errors import InputError
 from runner.files import as_text
 from runner.probe.protocol import runs_probe
@@ -45,8 +45,11 @@ def parse_workflow(path: str, content: bytes) -> WorkflowFile:
         return WorkflowFile(path=path, problems=document.problems)
     check_document(document, "workflow", slips.explain_slip)
     well_formed = document.valid
-    triggers = _triggers(document)
-    workflow = _workflow(path, document, triggers or Triggers()) if well_formed else None
+    triggers = workflow = None
+    if not document.is_cut_short:
+        with document.checking():
+            triggers = _triggers(document)
+            workflow = _workflow(path, document, triggers or Triggers()) if well_formed else None
     problems = sorted(document.problems, key=lambda problem: problem.line)
     if workflow is None or not document.valid:
         return WorkflowFile(path=path, problems=problems, triggers=triggers)
@@ -78,7 +81,7 @@ def workflow_paths(root: Path) -> list[Path]:
 def read_workflow(path: Path, shown_as: str) -> WorkflowFile:
     try:
         with path.open("rb") as file:
-            return parse_workflow(as_text(shown_as), file.read(MOST_BYTES + 1))
+            return parse_workflow(as_text(shown_as), file.read(MAX_BYTES + 1))
     except OSError as error:
         raise InputError(f"{shown_as}: cannot be read ({error.strerror}). Check the path.") from None
 

@@ -7,7 +7,7 @@ import msgspec
 
 from runner.documents.checking import as_list
 from runner.documents.problems import Key
-from runner.documents.reading import Document
+from runner.documents.reading import Document, Expansion
 from runner.errors import InputError, did_you_mean
 from runner.workflow import unsupported
 from runner.workflow.amounts import parse_threshold
@@ -43,7 +43,9 @@ _PLAIN = (
 
 def parse_benchmarks(document: Document) -> list[BenchmarkSpec]:
     benchmarks: dict[str, BenchmarkSpec] = {}
+    expansion = Expansion()
     for name, key, section in _expand(document.value["steps"]["run"]):
+        expansion.add_all(document.line_of(key), {name: section})
         if name in benchmarks:
             document.report(key, f'another benchmark is also called "{name}". Rename one.')
         if ("command" in section) == ("model" in section):

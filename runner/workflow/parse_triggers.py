@@ -34,7 +34,7 @@ def parse_triggers(document: Document) -> Triggers:
             paths=_filter(document, key, section, "paths"),
         )
     schedule = [entry["cron"] for entry in events.get("schedule") or []]
-    for index, cron in enumerate(schedule):
+    for cron, index in {cron: index for index, cron in enumerate(schedule)}.items():
         _check_cron(document, ("on", "schedule", index, "cron"), cron)
     if not (push or pull_request or schedule) and document.valid:
         message = 'no event starts this workflow, so only "daisy run" does. Add "on: [push, pull_request]".'

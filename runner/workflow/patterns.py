@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from runner.errors import InputError
 
-_TOKEN = re.compile(r"\\.|\*\*/|\*+|\[[^\]]*\]|.", re.DOTALL)
+_TOKEN = re.compile(r"\\.|\*\*/|\*+|\[[^\[\]]*\]|.", re.DOTALL)
 _CLASS = re.compile(r"(?:[a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9]|[A-Za-z0-9])+")
 
 
@@ -55,7 +55,7 @@ def _character_class(token: str, pattern: str) -> Callable[[str], object]:
             f'in "{pattern}", brackets may hold letters, digits and ranges such as [a-z0-9]. '
             'Write "\\[" for a bracket itself.'
         )
-    return re.compile(token).fullmatch
+    return functools.partial(re.fullmatch, token)
 
 
 def _matches(steps: Sequence[_Step], name: str) -> bool:

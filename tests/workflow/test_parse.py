@@ -169,3 +169,44 @@ def test_env_values_cannot_blow_up():
 def test_too_many_values_are_refused_before_they_are_built(monkeypatch):
     monkeypatch.delattr(yaml, "compose")
     assert "200,000 values" in parse("a: [" + "1," * 450_000 + "]").error
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("shift_jis", 2), ("utf-32", 1)])
+def test_another_encoding_is_refused_and_never_guessed(encoding, line):
+    file = parse_workflow("w.yml", "on: push\nsteps: {run: {a: {command: echo 5°}}}".encode(encoding))
+    assert file.error == f"w.yml:{line}: this is not UTF-8 or UTF-16 text. Save the file as UTF-8."
+
+
+@pytest.mark.parametrize(
+    ("start", "line"),
+    [
+        ("", "unknown{0}: 1"),
+        ("", "on: push"),
+        ("steps:\n run:\n  a:\n   command: x", "   unknown{0}: 1"),
+        ("steps:\n run:", "  a{0}: {{command: x, threads: many}}"),
+        ("steps:\n run:", "  a{0}: {{command: x, threshold: many}}"),
+    ],
+    ids=["unknown", "repeated", "in a benchmark", "types", "values"],
+)
+def test_checking_stops_after_a_hundred_problems(start, line):
+    file = parse_workflow("w.yml", "\n".join(["on: push", start, *map(line.format, range(3000))]).encode())
+    assert (file.workflow, len(file.problems)) == (None, 101)
+    assert "checking stopped here, after 100 problems" in file.error
+
+
+def test_a_hundred_warnings_leave_a_workflow_valid():
+    unknown = "".join(f"   zzz{number}: 1\n" for number in range(100))
+    file = parse_workflow("w.yml", f"on: push\nsteps:\n run:\n  a:\n   command: x\n{unknown}".encode())
+    assert (len(file.problems), file.workflow.benchmarks[0].command) == (100, "x")
+
+
+def test_variants_cannot_multiply_a_file_without_limit():
+    variants = {f"v{number}": {} for number in range(300)}
+    text = json.dumps({"on": "push", "steps": {"run": {"a": {"command": "x" * 100_000, "variants": variants}}}})
+    assert "expand to more than 10,000,000 characters" in parse_workflow("w.yml", text.encode()).error
+
+
+@pytest.mark.parametrize("rest", ["", "\n  conda: 3.11"])
+def test_a_non_breaking_space_is_named_as_the_cause(rest):
+    text = f"on: push\nparameters:\n  timeout:\u00a030{rest}\nsteps: {{run: {{a: {{command: x}}}}}}"
+    assert "Line 3 has a non-breaking" in parse_workflow("w.yml", text.encode()).error

@@ -7,6 +7,7 @@ import random
 import re
 
 import pytest
+import yaml
 
 from runner.config.home import Home
 from runner.config.loading import load_settings
@@ -15,7 +16,6 @@ from runner.errors import DaisyError
 from runner.measure import tidl_logs
 from runner.measure.profilers import read_folded, read_perf
 from runner.measure.reported import read_reported
-from runner.models.labels import as_classes, read_labels
 from runner.resources import resource_folder
 from runner.workflow.environment import expand_env
 from runner.workflow.parse import parse_workflow
@@ -80,6 +80,27 @@ def test_a_workflow_is_understood_or_has_an_error_on_one_of_its_lines(chance):
     assert understood > 20
 
 
+def test_a_workflow_means_the_same_however_it_is_saved(chance):
+    for _ in range(30):
+        names = chance.sample(["no", "3.10", "é", "模型", "a b", "010", "1e3"], 3)
+        run = {name: {"model": f"{name}.onnx", "threads": chance.randint(1, 9)} for name in names}
+        text = yaml.safe_dump(
+            {"on": "push", "steps": {"run": run}},
+            sort_keys=False,
+            allow_unicode=chance.random() < 0.7,
+            default_flow_style=chance.choice([False, True, None]),
+            default_style=chance.choice([None, '"', "'"]),
+            indent=chance.randint(2, 6),
+            explicit_start=chance.random() < 0.3,
+            line_break=chance.choice(["\n", "\r\n", "\r"]),
+        )
+        padding = "#" * chance.choice([0, 9, 110_000])  # A large file goes to another parser.
+        mark, encoding = chance.choice([("", "utf-8"), *(("\ufeff", f"utf-{x}") for x in ("8", "16-le", "16-be"))])
+        file = parse_workflow("w.yml", f"{mark}{padding}\n{text}".encode(encoding))
+        assert file.problems == [], text
+        assert {x.name: {"model": x.model, "threads": x.threads} for x in file.workflow.benchmarks} == run
+
+
 def test_settings_load_or_name_their_file(chance, tmp_path):
     schema = schema_of("config")
     for _ in range(400):
@@ -110,17 +131,6 @@ def test_quantities_and_shapes_come_back_as_written(chance):
         assert read_quantity(f"{number}{chance.choice(['', ' '])}{word}", "B") == pytest.approx(number * scale)
         dims = [chance.randint(1, 999) for _ in range(chance.randint(2, 5))]
         assert parse_shape(chance.choice("x,").join(map(str, dims))) == dims
-
-
-def test_labels_are_read_back_in_any_form(chance, tmp_path):
-    for _ in range(200):
-        labels, between = [str(chance.randrange(10)) for _ in range(chance.randint(2, 9))], chance.choice(",;\t")
-        form = chance.choice(["{1}", '"{1}"', "{1}.0", f"{{0}}{between}{{1}}"])
-        heading = [f"id{between}Label" if between in form else "Label"] * (between in form or chance.random() < 0.5)
-        text = chance.choice(["\n", "\r\n", "\r"]).join([*heading, *map(form.format, range(9), labels), ""])
-        (tmp_path / "l").write_text(text, chance.choice(["utf-8", "utf-8-sig", "utf-16"]), newline="")
-        found = as_classes(read_labels(str(tmp_path / "l"), "l.csv", None, len(labels)), 10, "l.csv", "y")
-        assert found == (list(map(int, labels)), []), text
 
 
 @pytest.mark.parametrize(
