@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from PIL import Image, ImageOps
+from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 
 from runner.errors import InputError
 from runner.models.generating import Array, numpy_type
@@ -63,12 +64,31 @@ def _shape(entry: Declared, last: bool, recipe: Inputs, shapes: Given, notes: li
 
 
 def _pixels(copy: str, path: str, mode: str, size: tuple[int, int]) -> Array:
+    """Return height x width x channels, from 0 to 255 whatever the image's depth."""
     try:
         with Image.open(copy, formats=("PNG", "JPEG", "BMP", "WEBP", "TIFF", "PPM", "GIF")) as image:
-            upright = ImageOps.exif_transpose(image)
-            if upright.mode.startswith("I;16"):  # Pillow would clip sixteen bits to eight, not scale them.
-                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-            resized = upright.convert(mode).resize(size, Image.Resampling.BILINEAR)
-    except (OSError, Image.DecompressionBombError):
+            white, upright = _white(image, path), ImageOps.exif_transpose(image)
+            if white is None:
+                resized = upright.convert(mode).resize(size, Image.Resampling.BILINEAR)
+                return np.asarray(resized, np.float32).reshape(size[1], size[0], -1)
+            deep = Image.fromarray(np.asarray(upright, np.float32) / white * 255)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         raise InputError(f"{path} is not an image that can be read. Remove it, or save it as PNG or JPEG.") from None
-    return np.asarray(resized, np.float32).reshape(size[1], size[0], -1)
+    grey = np.asarray(deep.resize(size, Image.Resampling.BILINEAR))
+    return np.stack([np.full_like(grey, 255) if channel == "A" else grey for channel in mode], axis=-1)
+
+
+def _white(image: Image.Image, path: str) -> int | None:
+    """Return the value of white in a grey image of over 8 bits, which Pillow's own conversion would clip."""
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        bits: int = image.tag_v2[BITSPERSAMPLE][0] if isinstance(image, TiffImageFile) else 16
+        return (1 << bits) - 1
+    if image.mode not in ("I", "F"):
+        return None
+    values = np.asarray(image)
+    if image.mode == "F" and 0 <= values.min() <= values.max() <= 1:
+        return 1
+    raise InputError(
+        f"{path} has {values.dtype.name} pixels from {values.min():g} to {values.max():g}, so which value is white is "
+        "not known. Save it with 8 or 16 bits, as floats from 0 to 1, or as a .npy array."
+    )

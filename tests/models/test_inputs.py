@@ -99,3 +99,17 @@ def test_a_broken_image_is_named(tmp_path):
     (tmp_path / "a.jpg").write_text("not a picture")
     with pytest.raises(InputError, match=r"a\.jpg is not an image"):
         feed(single("float[1,3,4,4]"), tmp_path / "a.jpg")
+
+
+@pytest.mark.parametrize(
+    ("name", "pixel"), [("a.png", np.uint16(16384)), ("a.pgm", np.uint16(16384)), ("a.tif", np.float32(0.25))]
+)
+def test_a_deep_image_is_scaled_and_not_clipped(tmp_path, name, pixel):
+    Image.fromarray(np.full((4, 4), pixel)).save(tmp_path / name)
+    assert feed(single("float[1,3,4,4]"), tmp_path / name)[0]["x"] == pytest.approx(0.25, abs=1e-4)
+
+
+def test_an_image_whose_white_is_not_known_is_refused(tmp_path):
+    Image.fromarray(np.full((4, 4), np.int32(70_000))).save(tmp_path / "a.tif")
+    with pytest.raises(InputError, match="which value is white is not known"):
+        feed(single("float[1,3,4,4]"), tmp_path / "a.tif")
