@@ -72,7 +72,7 @@ def cover(path: str, commits: Commits, applies: Callable[[Workflow], bool]) -> C
 
 def _needs(spec: BenchmarkSpec) -> object:
     """What gates are measured with. A branch from before the target changed this would fail for the lack of it."""
-    return spec.labels, spec.reference, spec.metrics, spec.labels and spec.inputs
+    return spec.labels, spec.classes, spec.reference, spec.metrics, spec.labels and spec.inputs
 
 
 def _duty(head: Listed, base: Listed | None, target: Listed | None) -> Duty:

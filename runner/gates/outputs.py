@@ -67,7 +67,7 @@ def weigh_own_inputs(change: OutputChange, head: Accuracy, before: Accuracy, *, 
     flips, change.base_top1_before = change.flips, before.top1
     favours_the_head = flips is not None and is_beyond_chance(Flips(lost=flips.gained, gained=flips.lost))
     base_now = head.top1 if change.base_top1 is None else change.base_top1
-    if head.labels == before.labels and before.top1 > base_now and (same_files or favours_the_head):
+    if head.has_labels_of(before) and before.top1 > base_now and (same_files or favours_the_head):
         change.set_scores(head, before)
 
 

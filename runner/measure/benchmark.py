@@ -12,7 +12,7 @@ from runner.errors import CancelledError, DaisyError, InputError, Terminated, Ti
 from runner.gates.outputs import weigh_own_inputs
 from runner.measure.attempts import Attempt, attempts
 from runner.measure.command import CommandSubject
-from runner.measure.comparing import Against, compare, input_files, recipe
+from runner.measure.comparing import Against, classes_file, compare, input_files, recipe
 from runner.measure.conditions import record_conditions
 from runner.measure.metrics import unavailable_notes
 from runner.measure.model import ModelSubject
@@ -190,7 +190,7 @@ def _attempt(head: _Head, attempt: Attempt, against: Against) -> Steps[Compariso
 
 
 def _score_on_own_inputs(head: _Head, against: Against, comparison: Comparison) -> None:
-    """Inputs that were prepared for the head may be of no use to the base, and any head would then beat it."""
+    """The head's inputs or order of classes may be of no use to the base, and any head would then beat it."""
     spec, ours = msgspec.structs.replace(against.spec, metrics=[]), head.result
     if not (comparison.outputs and ours.accuracy and spec.labels and spec.inputs and head.shared_inputs):
         return
@@ -202,7 +202,7 @@ def _score_on_own_inputs(head: _Head, against: Against, comparison: Comparison) 
     ):
         base.prepare()
         same_files = input_files(theirs) == input_files(ours)
-        if not (same_files and recipe(spec) == recipe(head.spec)):
+        if not (same_files and recipe(spec) == recipe(head.spec) and classes_file(theirs) == classes_file(ours)):
             count_once(base, in_full=False)
             if theirs.accuracy:
                 weigh_own_inputs(comparison.outputs, ours.accuracy, theirs.accuracy, same_files=same_files)

@@ -141,6 +141,10 @@ def input_files(result: Benchmark) -> list[str]:
     return [file.sha256 for file in result.model.input_files] if result.model else []
 
 
+def classes_file(result: Benchmark) -> str | None:
+    return result.model.classes_file.sha256 if result.model and result.model.classes_file else None
+
+
 def recipe(spec: BenchmarkSpec) -> Inputs | None:
     """How its inputs are prepared, wherever they lie."""
     return spec.inputs and msgspec.structs.replace(spec.inputs, path="")

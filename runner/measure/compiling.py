@@ -87,7 +87,7 @@ class Compiled:
         compiler.explain(result, compiled, self._made / _ARTIFACTS, watched, producers)
 
     def _collect(self, builder: Side, folder: str, printed: str) -> None:
-        names = builder.workspace.files(folder)
+        names = [name for name in builder.workspace.files(folder) or [] if not name.endswith("/")]
         if not names:
             raise DaisyError(f"{self._compiler.provider} made no artifacts.{builder.log.last_lines()}")
         for name in names:

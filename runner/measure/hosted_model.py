@@ -19,6 +19,7 @@ from runner.models.analyst import Analyst
 from runner.models.exchange import CHECKED_FILE, CLASS_FOLDERS, INPUTS_FILE, MODEL_FILE, Prepared
 from runner.results.benchmark import Benchmark
 from runner.results.correctness import Quantization
+from runner.results.model import StoredFile
 from runner.results.record import to_json
 from runner.workflow.spec import BenchmarkSpec, Quantize
 
@@ -89,7 +90,7 @@ class HostedModel:
                 copy_file(copy.resolve(), copy)
         revision, labelled = fetcher.revision, spec.labels is not None
         folder, heads = self.folder / "inputs", self.side.heads_work and self.side.heads_work.result.model
-        inputs = self._samples.fetch_inputs(spec.inputs.path, folder, every=labelled) if spec.inputs else {}
+        inputs = self._samples.fetch_inputs(spec.inputs.path, folder, spec, result.notes) if spec.inputs else {}
         prepared = self.analyst.call(
             "prepare",
             Prepared,
@@ -101,6 +102,8 @@ class HostedModel:
             heads=heads.inputs if heads else None,
         )
         self.origin = {"files": self._files, "input_files": list(inputs.values()), "revision": revision}
+        if labelled and spec.classes:
+            self.origin["classes_file"] = self._samples.fetch(spec.classes, self.folder / "classes")
         result.model, self.feed = msgspec.structs.replace(prepared.model, **self.origin), prepared.feed
         result.notes += prepared.notes
         return side_files
@@ -113,14 +116,24 @@ class HostedModel:
             raise InputError(
                 f'labels: {path} is a folder, but not that of the inputs. Give a file, or "{CLASS_FOLDERS}".'
             )
-        self.analyst.call("take_labels", NoneType, path=path, copy=copy and str(copy))
+        classes, names = self.spec.classes, self.folder / "classes"
+        self.analyst.call(
+            "take_labels", NoneType, path=path, copy=copy and str(copy), classes=classes, classes_copy=str(names)
+        )
 
     def calibration(self, how: Quantize, result: Benchmark) -> Calibration:
         inputs = self.spec.inputs
         path = how.calibration or (inputs.path if inputs else None)
         fetcher = self._fetcher if how.calibration else self._samples
-        fetched = fetcher.fetch_inputs(path, self.folder / "calibration", spread=how.samples) if path else {}
-        if path is None:
+        fetched: dict[str, StoredFile] = {}
+        if path:
+            # With several inputs and no labels, each folder may hold one sample, with a file for each input.
+            nested = bool(self.spec.labels and not how.calibration) or (
+                result.model is not None and len(result.model.inputs) == 1
+            )
+            notes, folder = result.notes if how.calibration else [], self.folder / "calibration"
+            fetched = fetcher.fetch_inputs(path, folder, self.spec, notes, spread=how.samples, nested=nested)
+        else:
             result.notes.append(
                 'It was calibrated on generated inputs, which is good for timing only. Give "inputs" or "calibration".'
             )

@@ -1,18 +1,36 @@
 """Bringing the files that a model benchmark names to the host, and recording exactly which they were."""
 
 import posixpath
+import re
 from pathlib import Path
 
-from runner.errors import InputError
+from runner.errors import InputError, listed
 from runner.files import sha256_of
 from runner.measure.side import Side
 from runner.models.analyst import Analyst
 from runner.models.exchange import ARRAY_SUFFIXES, HUB, IMAGE_SUFFIXES, Download
 from runner.results.model import StoredFile
+from runner.workflow.spec import BenchmarkSpec
 
 MOST_IMAGES = 64
 MOST_ARRAYS = 256
 """More than any model has inputs, so each is a sample."""
+_NO_INPUT = re.compile(r"/(output_|labels\.)[^/]*$")
+_OTHER_IMAGES = (
+    ".avif",
+    ".heic",
+    ".heif",
+    ".jxl",
+    ".jp2",
+    ".j2k",
+    ".dcm",
+    ".dng",
+    ".exr",
+    ".hdr",
+    ".pfm",
+    ".tga",
+    ".svg",
+)
 
 
 class ModelFiles:
@@ -38,23 +56,57 @@ class ModelFiles:
     def is_folder(self, path: str) -> bool:
         return self._side.files(path, self._cwd) is not None
 
-    def fetch_inputs(self, path: str, folder: Path, *, every: bool = False, spread: int = 0) -> dict[str, StoredFile]:
-        """By the path of each one's copy. Of a folder's images: the first few, `every` one, or so many evenly apart."""
-        names = self._side.files(path, self._cwd)
-        paths = [path] if names is None else [posixpath.join(path, name) for name in _choose(names, path)]
+    def fetch_inputs(
+        self, path: str, folder: Path, spec: BenchmarkSpec, notes: list[str], *, spread: int = 0, nested: bool = False
+    ) -> dict[str, StoredFile]:
+        """Return them by the path of each one's copy.
+
+        Of a folder's samples: `spread` evenly apart, or every one if they have labels, or else the first few.
+        Arrays come from the first folder that has any, unless they are `nested` or have labels.
+        """
+        names, paths, every = self._side.files(path, self._cwd), [path], bool(spec.labels) and not spread
+        if names is not None:
+            names = self._with_linked(path, names) if every or spread else names
+            others = {posixpath.normpath(each) for each in (spec.labels, spec.classes) if each}
+            paths = [each for name in names if posixpath.normpath(each := posixpath.join(path, name)) not in others]
+            paths = choose_samples(paths, path, notes, labelled=every, nested=nested or every)
         if not every and (paths[0].lower().endswith(IMAGE_SUFFIXES) or len(paths) > MOST_ARRAYS):
             count = min(spread, len(paths))
             paths = [paths[index * len(paths) // count] for index in range(count)] or paths[:MOST_IMAGES]
         return {str(folder / str(index)): self.fetch(each, folder / str(index)) for index, each in enumerate(paths)}
 
+    def _with_linked(self, path: str, names: list[str]) -> list[str]:
+        """Put the files of each linked folder in its place. A link into /data may look like a file from outside."""
+        found = []
+        for name in names:
+            may_be_link = not _is_hidden(name) and not posixpath.splitext(name)[1]
+            inside = self._side.files(posixpath.join(path, name), self._cwd) if may_be_link else None
+            found += [name] if inside is None else [posixpath.join(name, each) for each in inside]
+        return sorted(found)
 
-def _choose(names: list[str], folder: str) -> list[str]:
-    """A folder's arrays (of ONNX test data, the first set's inputs) or else its images."""
-    visible = [name for name in names if not any(part.startswith(".") for part in name.split("/"))]
-    arrays = [name for name in visible if name.lower().endswith(ARRAY_SUFFIXES)]
-    arrays = [name for name in arrays if not posixpath.basename(name).startswith(("output_", "labels."))]
-    if arrays:
-        return [name for name in arrays if posixpath.dirname(name) == posixpath.dirname(arrays[0])]
-    if images := [name for name in visible if name.lower().endswith(IMAGE_SUFFIXES)]:
-        return images
-    raise InputError(f"inputs: the folder {folder} holds no images and no .npz, .npy or .pb files.")
+
+def choose_samples(paths: list[str], folder: str, notes: list[str], *, labelled: bool, nested: bool) -> list[str]:
+    """Return a folder's arrays or else its images, and note what is left out. A labelled set must be whole."""
+    visible = [path for path in paths if not _is_hidden(path.removeprefix(folder))]
+    images = [path for path in visible if path.lower().endswith(IMAGE_SUFFIXES)]
+    arrays = [path for path in visible if path.lower().endswith(ARRAY_SUFFIXES) and not _NO_INPUT.search(path)]
+    chosen = [path for path in arrays if nested or posixpath.dirname(path) == posixpath.dirname(arrays[0])] or images
+    left = set(paths) - set(chosen)
+    for path in (path for path in visible if labelled and path in left):
+        if path.lower().endswith(IMAGE_SUFFIXES):
+            raise InputError(f"inputs: {folder} has both arrays ({arrays[0]}) and images ({path}). Keep one kind.")
+        if path.lower().endswith(_OTHER_IMAGES):
+            raise InputError(
+                f"inputs: {path} is a kind of image that is not read. Save it as PNG or JPEG, or remove it."
+            )
+        if path.endswith("/"):
+            raise InputError(f"inputs: {path} is a link within a linked folder. Link to it from {folder} itself.")
+    if not chosen:
+        raise InputError(f"inputs: the folder {folder} holds no images and no .npz, .npy or .pb files.")
+    if left:
+        notes.append(f"Of the files in {folder}, these were not used as inputs: {listed(sorted(left), 5)}.")
+    return chosen
+
+
+def _is_hidden(name: str) -> bool:
+    return any(part.startswith(".") for part in name.split("/"))

@@ -15,12 +15,13 @@ from typing import TextIO
 from runner.config.settings import LOCAL, Partition
 from runner.deadline import Deadline
 from runner.errors import DaisyError, InputError, did_you_mean, listed
-from runner.files import copy_file, names_below
+from runner.files import copy_file
 from runner.measure.log import Log
 from runner.measure.peaks import Peaks
 from runner.partitions.running import Running, how_it_ended
 from runner.partitions.workspace import CHECKOUT, DATA, Workspace
 from runner.probe.host.sandbox import INSTALL
+from runner.probe.host.trees import names_in
 from runner.results.benchmark import Benchmark
 from runner.store.made import Made
 from runner.workflow.environment import expand_env
@@ -144,8 +145,10 @@ class Side:
             raise InputError(f"{path} cannot be read ({error.strerror}).") from None
 
     def files(self, path: str, cwd: str) -> list[str] | None:
-        """What is in a folder that a benchmark names; None if it is not a folder."""
-        return names_below(Path(path)) if self.files_on_host else self.workspace.files(self.locate(path, cwd))
+        """What is in a folder that a benchmark names, as `Workspace.files` lists it; None if it is not a folder."""
+        if self.files_on_host:
+            return names_in(path) if Path(path).is_dir() else None
+        return self.workspace.files(self.locate(path, cwd))
 
     def require_real_paths(self, what: str, script: str) -> None:
         """Refuse a script that names /data or /workspace where those would be the host's own, or nothing."""

@@ -11,6 +11,7 @@ import numpy as np
 from runner.errors import DaisyError, InputError
 from runner.models import hub
 from runner.models.checking import Checking
+from runner.models.classes import read_classes
 from runner.models.exchange import CHECKED_FILE, INPUTS_FILE, Download
 from runner.models.feeding import digest, make_feed
 from runner.models.samples import Feed, Intake, Samples, stacked
@@ -32,10 +33,13 @@ class Analysing:
     _outputs: list[str]
     _shapes: dict[str, Typed]
 
-    def take_labels(self, path: str, copy: str | None) -> None:
+    def take_labels(self, path: str, copy: str | None, classes: str | None, classes_copy: str) -> None:
+        """`copy` is None for class folders."""
         samples = Samples(self._intake, self._recipe, self._files)
         outputs = {name: self._shapes.get(name) for name in self._outputs}
-        self.checking.take_labels(samples, outputs, self._recipe.path if self._recipe else "", path, copy)
+        inputs = self._recipe.path if self._recipe else ""
+        names = read_classes(classes_copy, classes) if classes else None
+        self.checking.take_labels(samples, outputs, inputs, (copy, path) if copy else None, names)
 
     def write_feeds(self, file: str, calibration: str | None, files: dict[str, str], samples: int) -> int:
         """Stacked. Returns how many."""

@@ -7,14 +7,15 @@ from typing import Protocol
 import numpy as np
 
 from runner.errors import DaisyError, InputError
-from runner.models import labels as label_files
+from runner.models.classes import ClassNames, as_classes
 from runner.models.closeness import compare, lowest_sqnr
 from runner.models.exchange import Classifier
 from runner.models.generating import Array
 from runner.models.graph import Graph
+from runner.models.labels import from_folders, read_labels
 from runner.models.reference import random_outputs
 from runner.models.samples import Feed, Samples
-from runner.models.scoring import Scoring, Tops, find_classifiers
+from runner.models.scoring import Scoring, Targets, Tops, find_classifiers
 from runner.models.static_shapes import Typed
 from runner.probe.arrays import read_arrays, read_feeds
 from runner.results.correctness import NO_MATCH, Accuracy, Agreement, NonFinite, Output, ReferenceKind
@@ -70,27 +71,32 @@ class Checking:
         return NonFinite(nan, inf)
 
     def take_labels(
-        self, samples: Samples, outputs: dict[str, Typed | None], inputs: str, labels: str, copy: str | None
+        self,
+        samples: Samples,
+        outputs: dict[str, Typed | None],
+        inputs: str,
+        labels: tuple[str, str] | None,
+        classes: ClassNames | None,
     ) -> None:
-        """`copy` is None for class folders."""
+        """`labels` are a file's copy and its path, or None for class folders."""
         known = {name: typed for name, typed in outputs.items() if typed}
         if len(known) < len(outputs):
             with contextlib.suppress(DaisyError):
                 values = self.reference.outputs(samples.first).values()
                 known = {name: Typed(a.dtype.name, list(a.shape)) for name, a in zip(outputs, values, strict=False)}
-        errors = []
-        for classifier, classes in find_classifiers(known, samples.first):
+        samples.require_whole_files()
+        errors: list[InputError] = []
+        narrower = 0
+        for classifier, width in find_classifiers(known, samples.first):
             try:
-                if copy is None:
-                    texts = label_files.from_folders(samples.paths, inputs)
-                else:
-                    texts = label_files.read_labels(copy, labels, samples.paths, round(samples.size * classifier.batch))
-                self._scoring = Scoring(
-                    samples, classifier, classes, texts, (inputs, inputs if copy is None else labels)
-                )
+                targets = _targets(samples, classifier, width, inputs, labels, classes)
             except InputError as error:
                 errors.append(error)
-            else:
+                narrower = width or 0
+                continue
+            # Labels that are wrong for the scores would still fit an embedding.
+            if not (errors and width) or classes or len(set(targets.classes)) > max(narrower, width // 2):
+                self._scoring = Scoring(samples, classifier, width, targets)
                 self._position = list(outputs).index(classifier.output)
                 return
         raise errors[0]
@@ -134,6 +140,25 @@ class Checking:
         if self._scoring is None:
             raise InputError("it has no labels.")
         return self._scoring
+
+
+def _targets(
+    samples: Samples,
+    classifier: Classifier,
+    width: int | None,
+    inputs: str,
+    labels: tuple[str, str] | None,
+    classes: ClassNames | None,
+) -> Targets:
+    files, count = samples.paths(classifier.batch), round(samples.size * classifier.batch)
+    names, path = classes.names if classes else [], labels[1] if labels else inputs
+    texts = read_labels(*labels, files, count, names) if labels else from_folders(files, inputs)
+    if len(texts) != count:
+        raise InputError(
+            f"{path} has {len(texts):,} labels, and {inputs} has {count:,} samples. "
+            'Give one for each, and call a heading "label".'
+        )
+    return Targets(path, *as_classes(texts, width, path, classifier.output, classes))
 
 
 def _compare_feeds(name: str, expected: list[Array], found: list[Array]) -> Output:

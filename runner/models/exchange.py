@@ -13,7 +13,8 @@ CHECKED_FILE = "daisy-checked.npz"
 """The feeds whose outputs are checked, stacked; the timed one is first."""
 HUB = "hf://"
 ARRAY_SUFFIXES = (".npz", ".npy", ".pb")
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
+_JPEG, _NETPBM = (".jpg", ".jpeg", ".jpe", ".jfif"), (".ppm", ".pgm", ".pbm", ".pnm")
+IMAGE_SUFFIXES = (".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", *_JPEG, *_NETPBM)
 
 
 class Download(Record):

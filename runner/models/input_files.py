@@ -28,7 +28,10 @@ def read_inputs(files: Mapping[str, str], inputs: list[Declared], notes: list[st
     if is_one_for_each_sample(files, inputs):
         files = dict([next(iter(files.items()))])
     for copy, path in files.items():
-        arrays |= read_file(copy, path)
+        found = read_file(copy, path)
+        if repeated := sorted(found.keys() & arrays.keys()):
+            raise InputError(f'{path} is not the only file with "{repeated[0]}". Give each sample as one .npz file.')
+        arrays |= found
     names, where = [entry.name for entry in inputs], listed(files.values(), 3)
     matched = {name: array for name, array in arrays.items() if name in names}
     for name, array in arrays.items():

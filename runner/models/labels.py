@@ -1,185 +1,198 @@
-"""Reading labels as people save them."""
+"""Giving each sample exactly one label, by the rules in docs/accuracy.md."""
 
-import csv
 import posixpath
-import re
-from collections.abc import Container
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
 from runner.errors import InputError, listed
-from runner.models.exchange import ARRAY_SUFFIXES, IMAGE_SUFFIXES
 from runner.models.generating import Array
 from runner.models.input_files import read_file
+from runner.models.names import FileNames, disputed_order, identity, whole_number
+from runner.models.tables import FILE, ID, LABEL, NUMBER, Table, read_table
 
-_HEADING = re.compile(r"(?:true_)?(?:labels?|class|targets?|category|y|gt|ground_truth)(?:[ _]?(?:id|idx|index|true))?")
-_SUFFIXES = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
 
-
-def read_labels(copy: str, path: str, files: list[str] | None, count: int) -> list[str]:
-    """One text for each sample. `files` are the samples' own paths, if they have any."""
+def read_labels(copy: str, path: str, files: list[str] | None, count: int, classes: Iterable[str] = ()) -> list[str]:
+    """Return a label for each of `count` samples. `files` are the samples' own paths, if they have any."""
+    names, known = FileNames(files or []), set(map(identity, classes))
     if path.lower().endswith((".npy", ".npz")):
-        return _from_array(_chosen(read_file(copy, path), path), path)
-    rows = _rows(Path(copy).read_bytes(), path)
-    rows = _without_preamble(rows, count)
-    if len(rows) == 1 and len(rows[0]) == count:
-        return rows[0]
-    titles, rows = _with_titles(rows, count, path)
-    if not rows:
-        raise InputError(f"{path} has a heading and no labels. Give a line for each sample.")
-    if short := next((row for row in rows if len(row) != len(titles)), None):
-        line = " ".join(short)[:80]
-        raise InputError(f'{path}: the line "{line}" has {len(short)} values, and the first {len(titles)}.')
-    columns = [list(column) for column in zip(*rows, strict=True)]
-    titled = [at for at, title in enumerate(titles) if _HEADING.fullmatch(title)]
-    if not titled and len(titles) > 2 and all(_is_number(cell) for row in rows for cell in row):
-        return _from_array(np.array(rows, float), path)
-    others = [at for at in range(len(columns)) if at not in titled] if files and len(columns) > 1 else []
-    named = next((at for at in others if _names_files(columns[at], files or [])), None)
-    labels = columns[_label_column(columns, titled, named, path)]
-    if "" in labels:
-        raise InputError(f"{path}: row {labels.index('') + 1} has no label. Give every sample one.")
-    if 0 < len(odd := [label for label in labels if not _is_number(label)]) < len(labels) / 2:
-        raise InputError(f'{path}: row {labels.index(odd[0]) + 1} has "{odd[0][:40]}", where the others have a number.')
-    if named is None or files is None:
+        table = _from_arrays(read_file(copy, path), path, has_names=bool(files))
+    else:
+        table = read_table(copy, path, count, lambda cell: names.find(cell) or identity(cell) in known)
+    keys, labels = _columns(table, path, names)
+    places = [f"{path}:{line}" for line in table.lines]
+    numbers = sum(NUMBER.fullmatch(label) is not None for label in labels)
+    for place, label in zip(places, labels, strict=True):
+        if not label or (2 * numbers > len(labels) and not NUMBER.fullmatch(label) and identity(label) not in known):
+            what = f'"{label[:40]}" is not a number, as the other labels are' if label else "it has no label"
+            raise InputError(f"{place}: {what}. Correct or remove the row.")
+    if keys is None:
+        _require_order(files, path)
         return labels
-    return _by_file(dict(zip(columns[named], labels, strict=True)), files, path)
-
-
-def _without_preamble(rows: list[list[str]], count: int) -> list[list[str]]:
-    """A title may stand above the headings."""
-    for at in range(len(rows) - count):
-        if any(_HEADING.fullmatch(cell.lower()) for cell in rows[at]):
-            return rows[at:]
-    return rows
-
-
-def _with_titles(rows: list[list[str]], count: int, path: str) -> tuple[list[str], list[list[str]]]:
-    """The titles are empty if it has none."""
-    titles, one_more = [cell.lower() for cell in rows[0]], len(rows) == count + 1
-    is_text = len(rows) > 1 and not _is_number(rows[0][-1]) and (_is_number(rows[1][-1]) or one_more)
-    by_pandas = one_more and (titles == ["", "0"] or (titles == ["0"] and path.lower().endswith(".csv")))
-    if is_text or by_pandas or any(map(_HEADING.fullmatch, titles)):
-        return titles, rows[1:]
-    return [""] * len(titles), rows
-
-
-def _label_column(columns: list[list[str]], titled: list[int], named: int | None, path: str) -> int:
-    """Of a class's name and its number, the number."""
-    if titled:
-        return min(titled, key=lambda at: not all(map(_is_number, columns[at])))
-    left = [at for at in range(len(columns)) if at != named]
-    if len(left) == 2 and named is None and len(set(columns[0])) == len(columns[0]):  # The first tells the rows apart.
-        left = left[1:]
-    if len(left) > 1:
-        raise InputError(f'{path} has {len(columns)} columns. Give the one with the classes the heading "label".')
-    return left[0]
+    rows: dict[int, int] = {}
+    for row, found in enumerate(_samples_of(keys, path, names, files, count)):
+        if len(found) != 1:
+            what = (
+                f"may be {listed((files[at] for at in found), 2)}" if files and found else "is no sample's name or id"
+            )
+            raise InputError(f'{places[row]}: "{keys[row][:80]}" {what}. Correct it, or remove the row or the column.')
+        if identity(labels[first := rows.setdefault(found[0], row)]) != identity(labels[row]):
+            raise InputError(
+                f'{places[row]}: "{keys[row]}" has the label {labels[row]} here, and {labels[first]} on line '
+                f"{table.lines[first]}. Keep one."
+            )
+    if missing := [files[at] if files else f"sample {at}" for at in range(count) if at not in rows]:
+        raise InputError(f"{path} has no label for {listed(missing, 3)}. Give one for each of the {count:,} samples.")
+    return [labels[rows[at]] for at in range(count)]
 
 
 def from_folders(files: list[str] | None, root: str) -> list[str]:
     if files is None:
-        raise InputError(f'labels: class folders need "inputs" to be a folder of images, and it is {root}.')
-    parts = [posixpath.relpath(file, root).split("/") for file in files]
-    if loose := next((file for file, own in zip(files, parts, strict=True) if len(own) < 2), None):
+        raise InputError(f'labels: class folders need "inputs" to be a folder with a file for each sample, not {root}.')
+    folders = [posixpath.relpath(file, root).split("/")[:-1] for file in files]
+    while all(len(own) > 1 and own[0] == folders[0][0] for own in folders) and whole_number(folders[0][0]) is None:
+        folders = [own[1:] for own in folders]
+    if [] in folders:
+        loose = files[folders.index([])]
+        raise InputError(f"labels: {loose} is not in a class's folder. Move it into one, or give a file of labels.")
+    inner = Counter(name for _, name in {(own[0], own[-1]) for own in folders if len(own) > 1})
+    if len(shared := sorted(name for name, times in inner.items() if times > 1)) > 1:
         raise InputError(
-            f"labels: {loose} is not in a folder of its class. Move it into one, or give a file of labels."
+            f"labels: in {root}, the classes may be the outer folders or the inner ones, {listed(shared, 3)}. "
+            'Let "inputs" be the folder that holds the classes, or give a file of labels.'
         )
-    return [own[0] for own in parts]
+    return [own[0] for own in folders]
 
 
-def as_classes(labels: list[str], classes: int | None, path: str, output: str) -> tuple[list[int], list[str]]:
-    """Their numbers, and the classes' names if they have any. Names are numbered in sorted order."""
-    distinct = sorted(set(labels))
-    if not all(map(_is_number, distinct)):
-        if classes is not None and len(distinct) != classes:
-            raise InputError(
-                f'{path} names {len(distinct):,} classes ({listed(distinct, 4)}), and the model\'s output "{output}" '
-                f"has {classes:,}, so which is which is not known. Give each class as its number."
-            )
-        number = {name: index for index, name in enumerate(distinct)}
-        return [number[label] for label in labels], distinct
-    if broken := next((label for label in distinct if not float(label).is_integer()), None):
-        raise InputError(f'{path} has the label {broken}, and the model\'s output "{output}" gives whole classes.')
-    numbers = [int(float(label)) for label in labels]
-    low, high = min(numbers), max(numbers)
-    if low < 0 or (classes is not None and high >= classes):
-        has = "has no negative class" if classes is None else f"has {classes:,} classes, 0 to {classes - 1}"
-        advice = "Subtract 1 from them." if low >= 1 and high == classes else "Check that they are this model's."
-        raise InputError(f'{path} has labels from {low} to {high}, and the model\'s output "{output}" {has}. {advice}')
-    return numbers, []
+def _columns(table: Table, path: str, names: FileNames) -> tuple[list[str] | None, list[str]]:
+    """Return the column that says which sample a row is for, if there is one, and the labels."""
+    headings, columns = table.headings, dict(enumerate(table.columns))
+    if len(columns) > 1 and headings[0] == "" and _counts_rows(columns[0]):
+        del columns[0]  # The row numbers that pandas and R write.
+    if headings[0] is None and (classes := _one_hot(table)):
+        return None, classes
+    headed = [at for at in columns if LABEL.fullmatch(headings[at] or "")]
+    others = {at: cells for at, cells in columns.items() if at not in headed}
+    keys = _key_columns(others, headings, names, is_labelled=bool(headed)) if len(columns) > 1 else []
+    left = headed or [at for at in others if at not in keys]
+    numbered = [at for at in left if any(map(NUMBER.fullmatch, columns[at]))]
+    if len(headed) > len(numbered) == 1 and _go_together([columns[at] for at in headed]):
+        left = numbered  # Of a class's name and its number, the number.
+    if len(left) > 1 and not headed:
+        left = [at for at in left if not ID.fullmatch(headings[at] or "?")]
+    unsure = not keys and any(_may_be_ids(cells, names) for cells in others.values() if headed)
+    if len(left) != 1 or len(keys) > 1 or unsure:
+        raise InputError(
+            f"{path}: it is not clear which of its {len(columns)} columns holds what. Give the classes the heading "
+            '"label", and the samples\' names or ids the heading "id", and no other column a heading like those.'
+        )
+    is_id = not headed and not keys and ID.fullmatch(headings[left[0]] or "?") and _is_varied(columns[left[0]])
+    if is_id or all(map(FILE.fullmatch, columns[left[0]])):
+        raise InputError(f'{path} has names or ids, and no labels. Give the classes a column with the heading "label".')
+    return columns[keys[0]] if keys else None, columns[left[0]]
 
 
-def _chosen(arrays: dict[str, Array], path: str) -> Array:
-    named = [array for name, array in arrays.items() if _HEADING.fullmatch(name.lower()) or len(arrays) == 1]
-    if len(named) != 1:
-        raise InputError(f'{path} has the arrays {listed(arrays)}. Call the one with the labels "labels".')
-    return named[0]
+def _key_columns(
+    columns: dict[int, list[str]], headings: list[str | None], names: FileNames, *, is_labelled: bool
+) -> list[int]:
+    """Return the columns that may say which sample a row is for, by the first rule that any column meets."""
+
+    def named(at: int) -> tuple[int, bool]:
+        """Count the cells that are the name of exactly one sample."""
+        cells = {cell for cell in columns[at] if not NUMBER.fullmatch(cell)}
+        return sum(len(names.find(cell)) == 1 for cell in cells), any(map(FILE.fullmatch, cells))
+
+    if columns and any(named(best := max(columns, key=named))):
+        return [best]
+    if found := [at for at in columns if headings[at] is not None and ID.fullmatch(headings[at] or "")]:
+        return _most_varied(columns, found)
+    if is_labelled:
+        return [at for at in columns if at == 0 and _is_varied(columns[0]) and not _may_be_ids(columns[0], names)]
+    found = _most_varied(columns, list(columns))
+    return [0] if 0 in found and _counts_rows(columns[0]) else found
 
 
-def _from_array(array: Array, path: str) -> list[str]:
-    shape, array = list(array.shape), np.atleast_1d(np.squeeze(array))
-    if array.ndim == 2 and array.dtype.kind in "biuf" and np.allclose(array.sum(axis=1), 1, atol=0.01):
+def _most_varied(columns: dict[int, list[str]], among: list[int]) -> list[int]:
+    sizes = {at: len(set(columns[at])) for at in among}
+    return [at for at in among if sizes[at] == max(sizes.values())]
+
+
+def _is_varied(cells: list[str]) -> bool:
+    """Whether these could tell the rows apart: most differ, and none is a fraction."""
+    return 2 * len(set(cells)) > len(cells) and all(
+        whole_number(cell) is not None for cell in cells if NUMBER.fullmatch(cell)
+    )
+
+
+def _may_be_ids(cells: list[str], names: FileNames) -> bool:
+    """Whether a column with an unknown heading would give other labels as ids than the order of the rows does."""
+    numbers = {number for number in map(whole_number, cells) if number is not None}
+    if len(numbers) < len(cells):
+        return False
+    if all(places := [names.find(cell) for cell in cells]):
+        return places != sorted(places)
+    return _counts_rows([str(number) for number in sorted(numbers)]) and not _counts_rows(cells)
+
+
+def _counts_rows(cells: list[str]) -> bool:
+    return list(map(whole_number, cells)) in ([*range(first, first + len(cells))] for first in (0, 1))
+
+
+def _one_hot(table: Table) -> list[str] | None:
+    """Return the classes, if every row is one 1 among zeros. Two rows of two could also be ids and labels."""
+    rows = [[whole_number(cell) for cell in row] for row in zip(*table.columns, strict=True)]
+    if len(rows) > 2 and all(row.count(1) == 1 and row.count(0) == len(row) - 1 > 0 for row in rows):
+        return [str(row.index(1)) for row in rows]
+    return None
+
+
+def _samples_of(keys: list[str], path: str, names: FileNames, files: list[str] | None, count: int) -> list[list[int]]:
+    """Return the samples that each key may mean."""
+    if files:
+        found = [names.find(key) for key in keys]
+        if any(found) or not _counts_rows(keys):
+            return found
+        _require_order(files, path)  # No file has such a number, so these only number the rows.
+    numbers = [number for number in map(whole_number, keys) if number is not None]
+    if len(numbers) == len(keys) and (first := min(numbers)) in (0, 1):
+        return [[number - first] if number - first < count else [] for number in numbers]
+    if len(keys) == count and (numbers == sorted(set(numbers)) if len(numbers) == count else _is_sorted(keys)):
+        return [[at] for at in range(count)]  # An array has no names, and the rows' order and the names' are the same.
+    raise InputError(
+        f'{path} names its samples, and those of an array have no names. Give as "id" each one\'s place in the array, '
+        "from 0, or remove that column if the rows are in the array's order."
+    )
+
+
+def _is_sorted(names: list[str]) -> bool:
+    return names == sorted(set(names)) and not disputed_order(names)
+
+
+def _require_order(files: list[str] | None, path: str) -> None:
+    if pair := disputed_order(files or []):
+        raise InputError(
+            f"{path} gives the labels in order, and that of {pair} depends on how names are sorted. "
+            "Give each row its file's name, in a CSV file."
+        )
+
+
+def _go_together(columns: list[list[str]]) -> bool:
+    return {len(set(column)) for column in columns} == {len(set(zip(*columns, strict=True)))}
+
+
+def _from_arrays(arrays: dict[str, Array], path: str, *, has_names: bool) -> Table:
+    chosen = [array for name, array in arrays.items() if LABEL.fullmatch(name) or len(arrays) == 1]
+    if len(chosen) != 1:
+        raise InputError(f'{path} has the arrays {listed(arrays)}. Call only the one with the labels "labels".')
+    array = np.atleast_1d(np.squeeze(chosen[0]))
+    is_one_hot = array.ndim == 2 and array.dtype.kind in "biuf" and np.allclose(array.sum(axis=1), 1, atol=0.01)
+    if is_one_hot and ((array == array.max(axis=1, keepdims=True)).sum(axis=1) == 1).all():
         array = array.argmax(axis=1)
-    if array.ndim != 1:
+    if array.ndim != 1 or not array.size or array.dtype.kind not in "biufSU":
+        shape = list(chosen[0].shape)
         raise InputError(f"{path} has the shape {shape}. Labels are one class for each sample, or one-hot rows.")
-    return [str(value) for value in (array.astype(int) if array.dtype.kind == "b" else array).astype(str)]
-
-
-def _rows(content: bytes, path: str) -> list[list[str]]:
-    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
-    lines = [line for line in text.strip("[] \r\n").splitlines() if line.strip() and not line.startswith(("#", "sep="))]
-    if not lines or "\0" in text:
-        raise InputError(
-            f"{path} holds no labels. Give a .npy file, or a CSV or text file with a line for each sample."
-        )
-    if delimiter := next((each for each in "\t;," if each in lines[0]), None):
-        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
-        used = {at for row in rows for at, cell in enumerate(row) if cell}
-        return [[cell for at, cell in enumerate(row) if at in used] for row in rows if any(row)] or [[""]]
-    if re.fullmatch(r'\s*"[^"]*"\s*', lines[-1]):  # One column, in a spreadsheet's quotes.
-        return [[line.strip().strip('"')] for line in lines]
-    if all(map(_is_number, lines[-1].split())):
-        return [line.split() for line in lines]
-    # A file's name and a class's may both have spaces.
-    pairs = [re.fullmatch(r"\s*(.+\.\w{3,4})\s+(.+?)\s*|\s*(.+?)\s+(\d+)\s*", line) for line in lines]
-    if not pairs[-1]:
-        return [[line.strip()] for line in lines]
-    return [
-        list(filter(None, pair.groups())) if pair else line.split() for pair, line in zip(pairs, lines, strict=True)
-    ]
-
-
-def _by_file(labels: dict[str, str], files: list[str], path: str) -> list[str]:
-    known = {_plain(name): label for name, label in labels.items()}
-    endings = [_ending(file, known) for file in files]
-    if missing := [file for file, ending in zip(files, endings, strict=True) if ending is None]:
-        raise InputError(
-            f"{path} has labels for {len(labels):,} files, and none for {len(missing):,} of the {len(files):,} inputs, "
-            f"such as {missing[0]}."
-        )
-    return [known[ending or ""] for ending in endings]
-
-
-def _names_files(column: list[str], files: list[str]) -> bool:
-    """Bare numbers do only if every file has one: they may as well count the rows."""
-    names = set(map(_plain, column))
-    found = [_ending(file, names) is not None for file in files]
-    has_suffix = any(cell.lower().endswith(_SUFFIXES) for cell in column)
-    return has_suffix or all(found) or (any(found) and not all(map(_is_number, column)))
-
-
-def _plain(name: str) -> str:
-    """Without its suffix: a list may say .JPEG for .jpg."""
-    name = name.replace("\\", "/").removeprefix("./")
-    return posixpath.splitext(name)[0] if name.lower().endswith(_SUFFIXES) else name
-
-
-def _ending(file: str, known: Container[str]) -> str | None:
-    """The longest end of its path that is known."""
-    parts = _plain(file).split("/")
-    return next((ending for start in range(len(parts)) if (ending := "/".join(parts[start:])) in known), None)
-
-
-def _is_number(text: str) -> bool:
-    return re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?", text, re.IGNORECASE | re.ASCII) is not None
+    ids = {name: ids for name, ids in arrays.items() if ID.fullmatch(name) and ids.shape == array.shape}
+    found = (ids if has_names and len(arrays) > 1 else {}) | {"label": array * 1 if array.dtype.kind == "b" else array}
+    columns = [np.char.decode(each, "utf-8", "replace") if each.dtype.kind == "S" else each for each in found.values()]
+    return Table([*found], [column.astype(str).tolist() for column in columns], [*range(1, len(array) + 1)])

@@ -48,10 +48,19 @@ class Samples:
     def __len__(self) -> int:
         return math.ceil(self.size)
 
-    @property
-    def paths(self) -> list[str] | None:
-        """Of the samples, if each is a file."""
-        return [path for _, path in self._files] or None
+    def paths(self, batch: int) -> list[str] | None:
+        """Return each sample's file, if they have their own. A feed has `batch` samples."""
+        return [path for _, path in self._files for _ in range(max(1, batch // self._per_feed))] or None
+
+    def require_whole_files(self) -> None:
+        """Refuse a file of arrays of which a feed would take only a part."""
+        for copy, path in (pair for pair in self._files if not pair[1].lower().endswith(IMAGE_SUFFIXES)):
+            for name, array in read_inputs({copy: path}, self._intake.declared, []).items():
+                if array.size != self.first[name].size:
+                    raise InputError(
+                        f"{path} has the shape {list(array.shape)}, and an inference takes "
+                        f"{list(self.first[name].shape)}. Give a file for each sample, or one file with all of them."
+                    )
 
     def feed(self, index: int) -> Feed:
         """The last one is filled up with repeats."""

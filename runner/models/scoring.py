@@ -4,12 +4,12 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from runner.errors import InputError
 from runner.models.exchange import Classifier
-from runner.models.labels import as_classes
 from runner.models.samples import Feed, Samples, stacked
 from runner.models.static_shapes import Typed
 from runner.probe.arrays import TOP, top_classes, write_arrays
@@ -18,6 +18,8 @@ from runner.results.correctness import Accuracy, Flip
 CHUNK_BYTES, CHUNK_SAMPLES = 16_000_000, 2000
 MOST_FLIPS = 100
 NO_CLASS = -1
+MIN_SHIFTED_CLASSES = 3
+"""With fewer, a model that is simply wrong could look like one that counts from another number."""
 
 Tops = list[list[int]]
 
@@ -40,17 +42,20 @@ def find_classifiers(outputs: dict[str, Typed], feed: Feed) -> list[tuple[Classi
     raise InputError(f"labels: they give one class for each sample, and no output has scores for classes: {has}.")
 
 
+@dataclass(frozen=True)
+class Targets:
+    """The right class of each sample."""
+
+    path: str
+    classes: list[int]
+    names: list[str]
+
+
 class Scoring:
-    def __init__(
-        self, samples: Samples, classifier: Classifier, classes: int | None, labels: list[str], paths: tuple[str, str]
-    ) -> None:
-        """`paths` are those of the inputs and of the labels."""
-        self._samples, self.classifier, self._classes = samples, classifier, classes
-        if len(labels) != (count := round(samples.size * classifier.batch)):
-            raise InputError(
-                f"{paths[1]} has {len(labels):,} labels, and {paths[0]} has {count:,} samples. Give one for each."
-            )
-        self._labels, self._names = as_classes(labels, classes, paths[1], classifier.output)
+    def __init__(self, samples: Samples, classifier: Classifier, width: int | None, targets: Targets) -> None:
+        """`width` is the number of classes, if the output gives scores."""
+        self._samples, self.classifier, self._width = samples, classifier, width
+        self._path, self._labels, self._names = targets.path, targets.classes, targets.names
         self._next = 0
         self._target: Tops = []
         self._reference: Tops = []
@@ -75,7 +80,8 @@ class Scoring:
     def accuracy(self) -> Accuracy:
         labels, count = self._labels, len(self._labels)
         target, reference = self._target[:count], self._reference[:count]
-        has_top5 = (self._classes or 0) > TOP
+        self._require_same_numbering([top[0] if top else NO_CLASS for top in max(reference, target, key=len)])
+        has_top5 = (self._width or 0) > TOP
 
         def score(tops: Tops) -> tuple[int, float, float | None]:
             pairs = list(zip(labels, tops, strict=True))
@@ -94,10 +100,13 @@ class Scoring:
         )
         result.confusion = sorted((label, given, times) for (label, given), times in pairs.items())
         result.labels, result.hits = hashlib.sha256(repr(labels).encode()).hexdigest(), hits(target)
+        if self._names:
+            result.named_labels = hashlib.sha256(repr([self._names[label] for label in labels]).encode()).hexdigest()
         if len(reference) == count:
             result.reference_correct, result.reference_top1, result.reference_top5 = score(reference)
             result.against_reference = result.against(hits(reference))
-            names, right = self._samples.paths, [top[0] if top else NO_CLASS for top in reference]
+            names = self._samples.paths(self.classifier.batch)
+            right = [top[0] if top else NO_CLASS for top in reference]
             flips = [
                 Flip(sample=names[at] if names else str(at), label=labels[at], reference=right[at], target=chosen[at])
                 for at in range(count)
@@ -106,3 +115,21 @@ class Scoring:
             result.flipped = len(flips)
             result.flips = sorted(flips, key=lambda flip: flip.reference != flip.label)[:MOST_FLIPS]
         return result
+
+    def _require_same_numbering(self, chosen: list[int]) -> None:
+        """Refuse labels that lie in the model's range, but that its answers show to be numbered in another way."""
+        labels = self._labels
+        if self._width is None and self._names and max(chosen) >= len(self._names):
+            raise InputError(
+                f"{self._path} has {len(self._names):,} classes, and the model gave class {max(chosen)}, so which is "
+                'which is not known. List all of its classes in order, in a file given as "classes" (--classes).'
+            )
+        has_room = {-1: min(labels) > 0, 1: max(labels) + 1 < self._width if self._width else min(chosen) > 0}
+        for shift in (shift for shift in has_room if has_room[shift]):
+            right = [label for label, given in zip(labels, chosen, strict=True) if label + shift == given]
+            if 2 * len(right) > len(labels) and len(set(right)) >= MIN_SHIFTED_CLASSES:
+                raise InputError(
+                    f"{self._path}: for {len(right):,} of {len(labels):,} samples the model's class is the label "
+                    f"{'minus' if shift < 0 else 'plus'} 1, so the two count from different numbers. "
+                    'Renumber the labels, or give "classes".'
+                )

@@ -78,7 +78,10 @@ class Workspace(Protocol):
         """Raises FileNotFoundError if there is no such file, and InputError if it leads outside."""
 
     def files(self, folder: str) -> list[str] | None:
-        """The files below a folder, as sorted relative paths; None if it is not a folder."""
+        """The files below a folder, as sorted relative paths; None if it is not a folder.
+
+        A linked folder is not entered. It is listed with a final slash.
+        """
 
     def conditions(self) -> Conditions: ...
 

@@ -105,6 +105,8 @@ class Accuracy(Record, kw_only=True):
     """Their names, if the labels had any."""
     labels: str = ""
     """A hash of the labels."""
+    named_labels: str = ""
+    """A hash of the labels as names, which stays the same when the model's classes change places."""
     hits: str = ""
     """A hexadecimal number with a bit for each sample, the first lowest, that is set if it is right."""
 
@@ -112,6 +114,9 @@ class Accuracy(Record, kw_only=True):
         """Whether such a score is hardly better than guessing, on these labels."""
         classes = len({label for label, _, _ in self.confusion})
         return classes > 1 and top1 <= 0.1 + 0.9 / classes
+
+    def has_labels_of(self, other: "Accuracy") -> bool:
+        return self.labels == other.labels or self.named_labels == other.named_labels != ""
 
     def against(self, other_hits: str) -> Flips:
         ours, theirs = int(self.hits, 16), int(other_hits, 16)
@@ -157,5 +162,5 @@ class OutputChange(Record, kw_only=True):
     same_labels: bool | None = None
 
     def set_scores(self, head: Accuracy, base: Accuracy) -> None:
-        self.base_top1, self.base_samples, self.same_labels = base.top1, base.samples, head.labels == base.labels
+        self.base_top1, self.base_samples, self.same_labels = base.top1, base.samples, head.has_labels_of(base)
         self.flips = head.against(base.hits) if self.same_labels else None

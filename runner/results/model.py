@@ -43,6 +43,7 @@ class Model(Record, kw_only=True):
     """The model as given, then its side files."""
     input_files: list[StoredFile] = []
     """Empty when all inputs were generated."""
+    classes_file: StoredFile | None = None
     opset: int | None
     inputs: list[Tensor]
     nodes: list[SourceNode]

@@ -60,11 +60,27 @@ def test_class_folders_and_a_csv_of_file_names_label_more_images_than_are_timed(
         )
 
 
+def test_classes_orders_folders_of_arrays_for_both_sides_and_a_linked_folder_counts(daisy, tmp_path):
+    model = save(tmp_path, "g (float[1,3] x) => (float[1,3] y) { y = Relu(x) }")
+    names = ["class2", "class10", "class1"]
+    for number, folder in enumerate(["set/class2", "set/class10", "elsewhere"]):
+        (tmp_path / folder).mkdir(parents=True)
+        for index in range(2):
+            np.save(tmp_path / f"{folder}/{index}.npy", np.eye(3)[[number]])
+    (tmp_path / "set/class1").symlink_to("../elsewhere")
+    (tmp_path / "classes.txt").write_text("\n".join(names))
+    flags = ("--inputs", "set", "--labels", "folders", "--classes", "classes.txt", "--threshold", "900%", *ONCE)
+    result = daisy.json("compare", model, model, *flags, "--budget", 0.01)
+    assert [result["accuracy"][key] for key in ("samples", "top1", "classes")] == [6, 1, names]
+    assert result["comparison"]["outputs"]["base_top1"] == 1
+
+
 @pytest.mark.parametrize(
     ("inputs", "labels", "words"),
     [
         (np.zeros((5, 4)), [0] * 4, ["Y.npy has 4 labels", "X.npy has 5 samples"]),
         (np.zeros((4, 4)), [1, 2, 3, 4], ["labels from 1 to 4", '"y" has 4 classes, 0 to 3', "Subtract 1"]),
+        (np.eye(4)[:3], [1, 2, 3], ["for 3 of 3 samples the model's class is the label minus 1"]),
         (np.zeros((5, 3)), [0] * 5, ["has the shape [1, 4]", "has [5, 3]"]),
         (np.full((5, 4), "a"), [0] * 5, ['"x" is float32', "str32 values"]),
     ],

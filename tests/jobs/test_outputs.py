@@ -86,3 +86,18 @@ def test_inputs_that_only_the_head_was_made_for_do_not_lower_the_score_to_beat(d
     job = daisy.job(project, "--base", "HEAD", status=int(bool(kinds)))
     assert tripped(job["benchmarks"][0]) == kinds
     assert ("where the base had 100.00% on the old" in Path(job["report"]).read_text()) == (made_for_them is None)
+
+
+@pytest.mark.parametrize(("order", "top1", "kinds"), [(range(10), 1, []), ([1, 0, *range(2, 10)], 0.8, ["score"])])
+def test_a_new_order_of_classes_does_not_lower_the_score_to_beat(daisy, project, order, top1, kinds):
+    np.save(project.path / "x.npy", np.eye(10, dtype="f4")[np.arange(100) % 10])
+    project.write("y.txt", "\n".join("abcdefghij" * 10))
+    project.write("classes.txt", "\n".join("abcdefghij"))
+    save(project.path / "m.onnx", "y = Identity(t)", np.eye(10))
+    project.workflow({"net": {"model": "m.onnx", "inputs": "x.npy", "labels": "y.txt", "classes": "classes.txt"}})
+    project.commit()
+    project.write("classes.txt", "\n".join("jihgfedcba"))
+    save(project.path / "m.onnx", "y = Identity(t)", np.eye(10)[list(order), ::-1])
+    [result] = daisy.job(project, "--base", "HEAD", status=int(bool(kinds)))["benchmarks"]
+    assert (result["accuracy"]["top1"], result["comparison"]["outputs"]["base_top1"]) == (top1, 1)
+    assert tripped(result) == kinds

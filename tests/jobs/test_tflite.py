@@ -88,8 +88,10 @@ def test_real_values_integers_and_images_all_reach_a_quantised_input(daisy, proj
         "real": {"inputs": "real.npy"},
         "raw": {"inputs": "raw.npy", "providers": "builtin"},
         "images": {"inputs": "photos", "labels": "folders", "providers": "reference"},
-        "micro": {"inputs": "real.npy", "runtime": "tflite-micro"},
+        "micro": {"inputs": "real.npy", "runtime": "tflite-micro", "labels": "names.txt", "classes": "classes.txt"},
     }
+    project.write("names.txt", "red\ngreen\nblue\n" * 2)
+    project.write("classes.txt", "red\ngreen\nblue\n")
     project.workflow({"m": {"model": "m.tflite", "labels": "labels.npy", "variants": variants}})
     found = daisy.job(project)["benchmarks"]
     assert [(each["accuracy"]["top1"], each["accuracy"]["reference_top1"]) for each in found] == [(1, 1)] * 4

@@ -55,9 +55,19 @@ def files_at(path: str, roots: Roots) -> list[str] | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     try:
-        return sorted(str(Path(at, name)) for at, _, names, _ in os.fwalk(dir_fd=folder) for name in names)
+        return names_in(".", folder)
     finally:
         os.close(folder)
+
+
+def names_in(path: str, dir_fd: int | None = None) -> list[str]:
+    """List the files below a folder. A linked folder is not entered, and is listed with a final slash."""
+    found = []
+    for at, folders, names, opened in os.fwalk(f"{path}/", dir_fd=dir_fd):
+        links = [name for name in folders if stat.S_ISLNK(os.lstat(name, dir_fd=opened).st_mode)]
+        inside = Path(at).relative_to(path)
+        found += [str(inside / name) for name in names] + [f"{inside / name}/" for name in links]
+    return sorted(found)
 
 
 def digest_at(path: str, roots: Roots) -> str:
