@@ -135,9 +135,12 @@ def test_a_board_of_ones_own_that_is_too_small_says_by_how_much(daisy, tmp_path)
 
 
 def test_the_stm32s_firmware_links(daisy, tmp_path):
-    daisy.partitions(it={"board": "stm32h743", "flash": 'arm-none-eabi-readelf -lW "$FIRMWARE" | grep LOAD; false'})
+    daisy.env |= {"SEEN_TOKEN": "secret", "SEEN_PROBE": "named"}
+    flash = 'arm-none-eabi-readelf -lW "$FIRMWARE" | grep LOAD; env | grep SEEN_; test -z "$SEEN_PROBE"'
+    daisy.partitions(it={"board": "stm32h743", "flash": flash})
     error = daisy.json("profile", "tiny.onnx", *PLAIN_C, status=1)["error"]
     assert all(words in error for words in ("Flashing it exited with status 1", "0x08000000", "0x24000000"))
+    assert ("SEEN_PROBE=named" in error, "secret" in error) == (True, False)
 
 
 def test_a_serial_port_gives_qemus_counts(daisy, tmp_path):

@@ -1,6 +1,7 @@
 """A board on a serial port of the runner's machine."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from runner.partitions.running import how_it_ended, quoted
 FLASH_SECONDS, APPEAR_SECONDS = 180, 5
 _DEBUG_PROBES = (0x0483, 0x0D28, 0x1366, 0x1FC9, 0x2E8A)
 """The USB vendors of ST-Link, DAPLink, J-Link, MCU-Link and Raspberry Pi's probe."""
+_PASSED_ON = re.compile(r"PATH|HOME|USER|LOGNAME|TMPDIR|LANG|LC_\w+|(DY)?LD_LIBRARY_PATH|(PYTHON|PYOCD_|XDG_)\w+")
 
 
 class SerialBoard:
@@ -74,6 +76,13 @@ def find_port(ports: Iterable[Any], debug_probe: str | None) -> str:
     return str(found[0])
 
 
+def _flash_environment(partition: Partition) -> dict[str, str]:
+    """The tool is fed untrusted firmware. Beyond the usual variables, it gets those that the partition names."""
+    named = re.findall(r"\$\{?(\w+)", partition.flash or "")
+    env = {name: value for name, value in os.environ.items() if name in named or _PASSED_ON.fullmatch(name)}
+    return env | {name: os.path.expandvars(value) for name, value in partition.env.items()}
+
+
 def _flash(partition: Partition, board: Description, firmware: Path, deadline: Deadline) -> None:
     if partition.flash:
         argv = ["/bin/sh", "-ec", partition.flash]
@@ -85,7 +94,7 @@ def _flash(partition: Partition, board: Description, firmware: Path, deadline: D
     deadline = deadline.within(FLASH_SECONDS, f"Flashing {partition.name} took over {FLASH_SECONDS} s.")
     with tempfile.TemporaryFile() as log, tempfile.TemporaryDirectory() as empty:
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-        env = os.environ | {"FIRMWARE": str(firmware)}
+        env = _flash_environment(partition) | {"FIRMWARE": str(firmware)}
         with subprocess.Popen(argv, cwd=empty, env=env, start_new_session=True, **streams) as process:
             try:
                 while process.poll() is None:
