@@ -16,6 +16,8 @@ RUN python3 -m venv /opt/daisy \
 USER 10001
 WORKDIR /var/lib/daisy
 ENV DAISY_HOME=/var/lib/daisy/home PATH=/opt/daisy/bin:$PATH
+# Docker's defaults forbid bubblewrap. Landlock then keeps steps and models from the home and the tokens.
+ENV DAISY_LANDLOCK=1
 VOLUME /var/lib/daisy
 EXPOSE 8080
 HEALTHCHECK CMD ["python", "-c", "import urllib.request as u; u.urlopen('http://127.0.0.1:8080/healthz', timeout=9)"]

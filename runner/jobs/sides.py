@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from runner.config.boards import board_of
+from runner.config.credentials import key_files
 from runner.deadline import Deadline
 from runner.errors import CancelledError, DaisyError
 from runner.jobs.folders import job_folder
@@ -38,6 +39,15 @@ class Place:
     job: JobSpec
     host: Host
     context: JobContext
+    builds_for_fork: bool = False
+
+    @property
+    def trusted(self) -> bool:
+        return not (self.job.is_fork or self.builds_for_fork)
+
+    @property
+    def keys(self) -> list[str]:
+        return key_files(self.context.settings, self.context.keys)
 
 
 def deadline_of(spec: SideSpec, context: JobContext) -> Deadline:
@@ -59,10 +69,11 @@ def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result
             result.hardware, result.isolated = workspace.hardware, workspace.isolates
             if partition.kind == "mcu":  # The workspace only builds for it.
                 result.hardware = board_of(partition).hardware
-            if job.run and job.is_fork and not workspace.isolates:
+            if not (place.trusted or workspace.isolates):
+                retry = f"daisy runs retry {job.run.id}" if job.run else "daisy runs retry"
                 raise DaisyError(
                     f"A fork's pull request runs only on a partition that isolates its steps, and {partition.name} "
-                    f'does not. {sandbox.INSTALL}, then "daisy runs retry {job.run.id}".'
+                    f'does not. {sandbox.INSTALL}, then "{retry}".'
                 )
             result.notes += workspace.notes
             yield Side(
@@ -72,9 +83,9 @@ def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result
                 deadline,
                 context.progress,
                 folder,
-                Peaks(context.home.peaks, partition, workspace.hardware, trusted=not job.is_fork),
+                Peaks(context.home.peaks, partition, workspace.hardware, trusted=place.trusted),
                 Made(context.home),
-                trusted=not job.is_fork,
+                trusted=place.trusted,
                 open_builder=None
                 if partition.build_on in (None, partition.name)
                 else lambda: _builder(place, deadline, log),
@@ -98,7 +109,7 @@ def open_log(path: Path, mask: Mask) -> Iterator[Log]:
 
 @contextlib.contextmanager
 def _builder(place: Place, deadline: Deadline, log: Log) -> Iterator[Side]:
-    """No step of the commit runs there, so what it makes can be trusted."""
+    """No step of the commit runs there, but its compiler is fed the commit's model."""
     own, context = place.host.partition, dataclasses.replace(place.context, secrets={})
     partition = context.settings.partition(own.build_on or own.name)
     spec = SideSpec(workflow=Workflow(path="", benchmarks=[]), source=None)
@@ -109,7 +120,8 @@ def _builder(place: Place, deadline: Deadline, log: Log) -> Iterator[Side]:
         )
         if machine_of(context.settings, partition.name) != machine_of(context.settings, own.name):
             stack.enter_context(machine_lock(host, deadline.check))
-        yield stack.enter_context(open_side(Place(job, host, context), spec, deadline, log, unused))
+        there = Place(job, host, context, builds_for_fork=not place.trusted)
+        yield stack.enter_context(open_side(there, spec, deadline, log, unused))
 
 
 def _check_out(place: Place, spec: SideSpec, source: Source, folder: Path, deadline: Deadline) -> list[str]:
@@ -148,10 +160,12 @@ def _request(place: Place, spec: SideSpec, folder: Path, deadline: Deadline) -> 
         progress=place.context.progress,
         data=data_files(spec, place.context),
         cache=f"{job.run.event.repository}/{partition}/{side}" if job.run else None,
-        trusted=not job.is_fork,
+        trusted=place.trusted,
         container=workflow.container,
         container_is_trusted=is_the_bases or not job.is_fork,
         conda=workflow.conda,
+        keys=place.keys,
+        guards_tokens=place.context.guards_tokens,
         typed=spec.source is None and any(benchmark.command for benchmark in workflow.benchmarks),
     )
 

@@ -1,6 +1,6 @@
 """What a job is, and what it needs from the machine that executes it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -54,6 +54,10 @@ class JobContext:
     """It may also raise, to say why the job must stop."""
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     mask: Mask = field(default_factory=Mask)
+    keys: Sequence[str] = ()
+    """The files of the repositories' private keys."""
+    guards_tokens: bool = False
+    """It is a service, a watcher or a worker, and holds a token."""
 
 
 Execute = Callable[[JobSpec, JobContext], JobResult]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,9 @@ class DockerWorkspace(Room):
             if request.trusted:
                 self._reclaim(image.id)
             request.progress("starting the container")
-            self._container = Container(self._engine, image.id, mounts=self._mounts(), **self._limits(request.trusted))
+            self._container = Container(
+                self._engine, image.id, mounts=self._mounts(request.keys), **self._limits(request.trusted)
+            )
             opened.callback(self._container.close)
             self._opened = opened.pop_all()
         self.notes += [f"Docker warns: {text}" for text in self._container.warnings if "swap" not in text]
@@ -89,8 +92,10 @@ class DockerWorkspace(Room):
         self._container.ask("hand-back")
         return work()
 
-    def _mounts(self) -> list[Mount]:
+    def _mounts(self, keys: Sequence[str]) -> list[Mount]:
         read_only = {path: path for path in self._shared} | self._read_only
+        for key in filter(os.path.isfile, keys if self._host.is_here else []):
+            read_only |= dict.fromkeys(sandbox.showings(key, self._shared), os.devnull)
         covered = self._host.ask(sandbox.showings, self._host.root, self._shared)
         return [
             *(Mount(inside, source, "bind") for inside, source in self._writable.items()),

@@ -11,6 +11,7 @@ from runner.config.settings import Partition
 from runner.deadline import Deadline
 from runner.errors import DaisyError, InputError
 from runner.probe.host.keeper import LENGTH_BYTES
+from runner.probe.host.landlock import Paths
 from runner.probe.host.trees import Roots
 
 T = TypeVar("T")
@@ -35,12 +36,14 @@ class Launch:
     cpus: list[int] | None = None
     private: Sequence[str] = ()
     """Arguments for bubblewrap that it reads from a pipe."""
+    allowed: Paths | None = None
+    """The only files that Landlock is to let it use."""
 
     def for_keeper(self) -> bytes:
         env = None if self.env is None else {os.fsencode(name): os.fsencode(v) for name, v in self.env.items()}
         private = b"".join(os.fsencode(argument) + b"\0" for argument in self.private)
         fields = [os.fsencode(each) for each in self.argv], env, os.fsencode(self.cwd), self.cpus, private
-        encoded = marshal.dumps(fields, 4)
+        encoded = marshal.dumps((*fields, self.allowed), 4)
         return len(encoded).to_bytes(LENGTH_BYTES, "big") + encoded
 
 

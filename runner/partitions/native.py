@@ -4,12 +4,27 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from runner.config.settings import Partition
 from runner.errors import DaisyError
 from runner.partitions.host import Launch, Process
 from runner.partitions.room import Room
 from runner.partitions.workspace import SCRATCH, WorkspaceRequest
-from runner.probe.host import sandbox, step_python
+from runner.probe.host import landlock, sandbox, step_python
 from runner.resources import PACKAGE, resource_folder
+
+CONFINED = (
+    "Landlock kept the steps from the runner's files and tokens. Besides their own folders they can write to $TMPDIR, "
+    "and not to /tmp."
+)
+
+
+def would_expose_tokens(partition: Partition, *, is_here: bool) -> bool:
+    """Whether its steps, if they have no container, could read the runner's tokens though nobody chose that."""
+    return is_here and partition.sandbox is None and bool(sandbox.why_unavailable()) and not landlock.is_used()
+
+
+def remedies(partition: Partition) -> str:
+    return f'{sandbox.INSTALL}, or accept the risk with "sandbox: false" for partition {partition.name} in config.yml.'
 
 
 class NativeWorkspace(Room):
@@ -22,9 +37,16 @@ class NativeWorkspace(Room):
         if obstacle and (partition.sandbox or not partition.network):
             why = "" if partition.sandbox else " to turn the network off"
             raise DaisyError(f"Partition {partition.name} needs a sandbox{why}, but {obstacle}. {sandbox.INSTALL}.")
+        if request.guards_tokens and would_expose_tokens(partition, is_here=host.is_here):
+            raise DaisyError(
+                f"Steps do not run here, since they could read the runner's tokens: {obstacle}. {remedies(partition)}"
+            )
         as_the_user = request.typed and host.is_here
         super().__init__(request, isolates=not (obstacle or as_the_user), checkout=Path.cwd() if as_the_user else None)
-        if obstacle:
+        is_confined = bool(obstacle) and host.is_here and not (is_off or as_the_user) and landlock.is_used()
+        if is_confined:
+            self.notes.append(CONFINED)
+        elif obstacle:
             self.notes.append(f"The steps were not isolated from the partition's machine: {obstacle}.")
         self._processes: list[Process] = []
         self._python = self._add_python()
@@ -33,13 +55,14 @@ class NativeWorkspace(Room):
             # In the order of nvidia-smi and Docker; CUDA's own puts the fastest first.
             env |= {"CUDA_VISIBLE_DEVICES": ",".join(partition.gpus or []), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
         self.env = env | self._own_env
-        self._sandbox = self._sandbox_line() if self.isolates else []
+        self._sandbox = self._sandbox_line(request) if self.isolates else []
+        self._allowed = self._landlock_paths(request) if is_confined else None
 
     def python(self) -> str:
         return self._conda_python or self._python
 
     def spawn(self, argv: Sequence[str], *, env: Mapping[str, str], cwd: str) -> Process:
-        launch = Launch(argv, env, self._check_start(env, cwd), self._partition.cpus)
+        launch = Launch(argv, env, self._check_start(env, cwd), self._partition.cpus, allowed=self._allowed)
         if self.isolates:
             # The variables are set inside: on bubblewrap itself, a workflow's LD_PRELOAD would run on the host.
             private = [part for name, value in env.items() for part in ("--setenv", name, value)]
@@ -76,9 +99,20 @@ class NativeWorkspace(Room):
             "LANG": "C.UTF-8",
         }
 
-    def _sandbox_line(self) -> list[str]:
-        host, partition = self._host, self._partition
-        writable = self._writable | {"/tmp": self._temporary}
-        devices = partition.devices + ([] if partition.gpus == [] else host.ask(sandbox.gpu_devices))
-        line = host.ask(sandbox.command_line, self._shared, writable, self._read_only, host.root, devices)
-        return line if partition.network else [*line, "--unshare-net"]
+    def _sandbox_line(self, request: WorkspaceRequest) -> list[str]:
+        writable, hidden = self._writable | {"/tmp": self._temporary}, self._hidden(request)
+        line = self._host.ask(sandbox.command_line, self._shared, writable, self._read_only, hidden, self._devices())
+        return line if self._partition.network else [*line, "--unshare-net"]
+
+    def _landlock_paths(self, request: WorkspaceRequest) -> landlock.Paths:
+        readable = [*sandbox.SYSTEM, "/etc/resolv.conf", *self._shared, self.data]
+        writable = [*self._writable.values(), self._temporary, *self._devices()]
+        return landlock.paths(readable, writable, self._hidden(request))
+
+    def _hidden(self, request: WorkspaceRequest) -> list[str]:
+        host = self._host
+        private = [path for path in host.ask(sandbox.private_settings, "/etc") if path not in self._shared]
+        return list(dict.fromkeys([host.root, *(request.keys if host.is_here else []), *private]))
+
+    def _devices(self) -> list[str]:
+        return self._partition.devices + ([] if self._partition.gpus == [] else self._host.ask(sandbox.gpu_devices))

@@ -4,7 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO, cast
 
 from runner.partitions.host import Launch
@@ -14,19 +14,17 @@ from runner.resources import PACKAGE
 END_SECONDS = 30
 
 
-class KeptProcess:
-    def __init__(self, keeper: Sequence[str], launch: Launch, let_go: Callable[[], object], *inherited: int) -> None:
-        """`keeper` starts one, here or elsewhere, and `let_go` cuts its lifeline."""
-        self._let_go, pipe = let_go, subprocess.PIPE
+class PipedProcess:
+    """On its own, it is only for a program that takes its descendants with it, as bubblewrap does."""
+
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None, *inherited: int) -> None:
+        pipe = subprocess.PIPE
         self._process = subprocess.Popen(
-            keeper, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=inherited, start_new_session=True
+            argv, env=env, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=inherited, start_new_session=True
         )
         self.stdin = cast(IO[bytes], self._process.stdin)
         self.stdout = cast(IO[bytes], self._process.stdout)
         self.stderr = cast(IO[bytes], self._process.stderr)
-        with contextlib.suppress(BrokenPipeError):
-            self.stdin.write(launch.for_keeper())
-            self.stdin.flush()
 
     def wait(self, timeout: float) -> int | None:
         try:
@@ -36,12 +34,25 @@ class KeptProcess:
         return status if status >= 0 else 128 - status
 
     def end(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+class KeptProcess(PipedProcess):
+    def __init__(self, keeper: Sequence[str], launch: Launch, let_go: Callable[[], object], *inherited: int) -> None:
+        """`keeper` starts one, here or elsewhere, and `let_go` cuts its lifeline."""
+        super().__init__(keeper, None, *inherited)
+        self._let_go = let_go
+        with contextlib.suppress(BrokenPipeError):
+            self.stdin.write(launch.for_keeper())
+            self.stdin.flush()
+
+    def end(self) -> None:
         self._let_go()
         self._let_go = lambda: None
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(END_SECONDS)
-        self._process.kill()
-        self._process.wait()
+        super().end()
 
 
 def start_here(launch: Launch) -> KeptProcess:

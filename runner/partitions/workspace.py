@@ -40,6 +40,10 @@ class WorkspaceRequest:
     container_is_trusted: bool = True
     """If not, it must be an image that anybody can pull."""
     conda: str | None = None
+    keys: Sequence[str] = ()
+    """Files of the runner's that steps must not see, wherever they are."""
+    guards_tokens: bool = False
+    """The runner holds tokens, so steps that could read them run only where the partition says so."""
     typed: bool = False
     """The commands were typed in a shell: on its machine they expect its variables and files, and no sandbox."""
 

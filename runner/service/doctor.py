@@ -11,6 +11,7 @@ from typing import Literal
 
 import msgspec
 
+from runner.config.credentials import has_tokens
 from runner.config.home import Home
 from runner.config.settings import Partition, Settings
 from runner.gates.rules import ungated
@@ -20,6 +21,7 @@ from runner.measure.benchmark import INTERRUPTED, TERMINATED
 from runner.measure.conditions import THROTTLED
 from runner.measure.side import Progress
 from runner.partitions.host import Visit
+from runner.partitions.native import remedies, would_expose_tokens
 from runner.partitions.registry import open_host
 from runner.probe.host import hardware, sandbox
 from runner.probe.onnx_gpu import CUDA
@@ -30,6 +32,7 @@ from runner.results.run import Hardware, JobResult
 from runner.service.partition_states import state_of
 from runner.store.checkout import WorkingTree
 from runner.store.database import refuse_newer
+from runner.store.store import Store
 from runner.workflow.spec import DEFAULT_THRESHOLD, BenchmarkSpec, Workflow
 
 ROUNDS = 8
@@ -75,6 +78,7 @@ class Examination:
         if self.partition.kind == "mcu":
             job = self._run(BenchmarkSpec(name="model", model=MODEL))
             error, versions = job.error or job.benchmarks[0].error, job.benchmarks[0].versions
+            yield from self._isolation(job) if job.hardware else []
             yield Check("models", "failed" if error else "ok", error or ", ".join(map(" ".join, versions.items())))
             return
         if self.partition.kind == "docker" and not self.partition.image:
@@ -105,11 +109,24 @@ class Examination:
         if job.hardware and job.hardware.image:
             yield Check("image", "ok", job.hardware.image)
         yield Check("commands", "ok", " ".join(["They run.", *job.benchmarks[0].notes]))
+        yield from self._isolation(job)
+
+    def _isolation(self, job: JobResult) -> Iterator[Check]:
         if job.isolated:
             yield Check("isolation", "ok", "Steps are isolated.")
+        elif would_expose_tokens(self.partition, is_here=self.partition.kind != "ssh"):
+            refusal = "Forks cannot run here, nor any job of a service, a worker or a watcher that holds a token."
+            status: Status = "failed" if self._has_tokens() else "warning"
+            yield Check("isolation", status, f"{' '.join(job.notes)} {refusal} {remedies(self.partition)}")
         else:
             remedy = "" if self.partition.sandbox is False else f" {sandbox.INSTALL}."
             yield Check("isolation", "warning", f"{' '.join(job.notes)} Forks cannot run here.{remedy}")
+
+    def _has_tokens(self) -> bool:
+        if not self.home.database.exists():
+            return has_tokens(self.home, self.settings, [])
+        with Store(self.home) as store:
+            return has_tokens(self.home, self.settings, store.repositories.all())
 
     def _models(self, found: Hardware) -> Iterator[Check]:
         spec = BenchmarkSpec(name="noise", model=MODEL, measurements=ROUNDS, budget=1)

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from runner.config.credentials import has_tokens
 from runner.config.settings import Settings
 from runner.deadline import POLL_SECONDS
 from runner.errors import CancelledError, DaisyError, Terminated
@@ -43,6 +44,8 @@ class Scheduler:
     on_error: Callable[[str], None]
     """For problems that no run's result holds."""
     execute: Execute = execute_anywhere
+    is_watching: bool = False
+    """It runs what others push, rather than what its user asked for."""
 
     def work_on(self, run: Run, position: int, plan: Plan, check_stop: Callable[[], object] = lambda: None) -> None:
         """Do a claimed job. After Ctrl-C its result is recorded, and then KeyboardInterrupt is raised again.
@@ -107,7 +110,8 @@ class Scheduler:
             return False
 
         secrets = {} if info.event.ci else store.secrets(info.event.repository).all()
-        variables = (name for each in store.repositories.all() for name in (each.token_env, each.secret_env) if name)
+        repositories = store.repositories.all()
+        variables = (name for each in repositories for name in (each.token_env, each.secret_env) if name)
         return JobContext(
             store.home,
             self.settings,
@@ -116,6 +120,8 @@ class Scheduler:
             cancelled=cancelled,
             secrets=secrets,
             mask=Mask([*secrets.values(), *(os.environ.get(name, "") for name in variables)]),
+            keys=[each.ssh_key for each in repositories if each.ssh_key],
+            guards_tokens=self.is_watching and has_tokens(store.home, self.settings, repositories),
         )
 
     def _give_way(self, own: list[int]) -> None:

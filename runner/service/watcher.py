@@ -130,7 +130,7 @@ class Watcher:
 
     def _start_job(self, lease: Lease, run: Run, position: int) -> None:
         def work() -> None:
-            scheduler = replace(self.scheduler, settings=self.settings())
+            scheduler = replace(self.scheduler, settings=self.settings(), is_watching=True)
             try:
                 plan = functools.partial(plan_from_mirror, self.store, scheduler.settings)
                 scheduler.work_on(run, position, plan, self._tasks.cancelled)

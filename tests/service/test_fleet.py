@@ -12,7 +12,7 @@ from runner.results.run import JobResult
 from runner.service.fleet.messages import Outcome
 from runner.service.fleet.tickets import Ticket
 from tests.support import graphs, needs
-from tests.support.driving import free_port, sleepers, wait_until
+from tests.support.driving import Daisy, free_port, sleepers, wait_until
 from tests.support.fleet import Temporal, Worker, queue_jobs, tls_proxy, work_through_trouble
 
 SECRET = "a-secret-of-the-repository"
@@ -44,6 +44,15 @@ def configure(daisy, fleet, **keys):
 
 def job_of(daisy, runner, status=0):
     return json.loads(daisy.finish(runner, status).stdout)["runs"][0]["jobs"][0]
+
+
+def test_a_worker_whose_steps_could_read_its_token_starts_only_if_its_partition_says_so(daisy, hire, monkeypatch):
+    daisy.break_bubblewrap()
+    monkeypatch.setenv("PATH", daisy.env["PATH"])
+    monkeypatch.setattr(Daisy, "use_landlock", lambda _: None)
+    refused = hire("pi-1")
+    assert (refused.process.poll(), "could read the runner's tokens" in refused.output) == (1, True)
+    assert "takes the jobs" in hire("pi-2", config={"partitions": {"pis": {"sandbox": False}}}).output
 
 
 def test_a_worker_does_both_sides_and_temporal_sees_only_an_id(daisy, project, service, hire, temporal):

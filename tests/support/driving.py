@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from runner.probe.host import sandbox
+from runner.probe.host import landlock, sandbox
 from tests.support import forking
 from tests.support.needs import lacking
 
@@ -26,6 +26,7 @@ class Daisy:
         self.env = {}
 
     def start(self, *arguments, cwd=None, output=subprocess.PIPE):
+        self._keep_steps_from_tokens(arguments)
         return subprocess.Popen(
             [DAISY, *map(str, arguments)],
             cwd=cwd or self.folder,
@@ -37,6 +38,7 @@ class Daisy:
         )
 
     def __call__(self, *arguments, status=0, cwd=None, stdin=None):
+        self._keep_steps_from_tokens(arguments)
         done = forking.run([DAISY, *map(str, arguments)], cwd or self.folder, os.environ | self.env, stdin)
         return _checked(done, status) if done else self.finish(self.start(*arguments, cwd=cwd), status, stdin)
 
@@ -81,6 +83,18 @@ class Daisy:
     def need_bubblewrap(self):
         if reason := sandbox.why_unavailable():
             lacking(reason)
+
+    def use_landlock(self):
+        """As in our Docker image."""
+        if landlock.version() < landlock.MIN_VERSION:
+            lacking("this kernel has no Landlock")
+        self.env[landlock.VARIABLE] = "1"
+
+    def _keep_steps_from_tokens(self, arguments):
+        """On a machine without bubblewrap, whatever holds a token would refuse to run steps."""
+        holds_one = {"serve", "worker", "--token-env", "--secret-env", "--ssh-key"} & set(map(str, arguments))
+        if holds_one and not (self.folder / "broken-bin").exists() and sandbox.why_unavailable():
+            self.use_landlock()
 
 
 def _checked(done, status):

@@ -12,20 +12,23 @@ import sys
 import threading
 
 from ..descendants import adopt_orphans, end_descendants
+from . import landlock
 
 NOT_FOUND = 127
 LENGTH_BYTES = 4
+_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ)
+"""By Python, and a program would inherit that."""
 
 
 def main() -> None:
     lifeline = _open_lifeline(sys.argv[1])
-    argv, env, cwd, cpus, private = marshal.loads(_read(int.from_bytes(_read(LENGTH_BYTES), "big")))
+    argv, env, cwd, cpus, private, allowed = marshal.loads(_read(int.from_bytes(_read(LENGTH_BYTES), "big")))
     adopt_orphans()
     try:
-        child = _start(argv, dict(os.environb) if env is None else env, cwd, cpus, private)
+        child = _start(argv, dict(os.environb) if env is None else env, cwd, cpus, private, allowed)
     except OSError as error:
-        print(f"{os.fsdecode(argv[0])}: {error.strerror}", file=sys.stderr)
-        sys.exit(NOT_FOUND)
+        print(f"{os.fsdecode(argv[0])}: {error.strerror}", file=sys.stderr, flush=True)
+        os._exit(NOT_FOUND)  # This may be the fork that was to become the program.
 
     def watch() -> None:
         os.read(lifeline, 1)
@@ -64,7 +67,14 @@ def _read(size: int) -> bytes:
     return data
 
 
-def _start(argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, cpus: list[int] | None, private: bytes) -> int:
+def _start(
+    argv: list[bytes],
+    env: dict[bytes, bytes],
+    cwd: bytes,
+    cpus: list[int] | None,
+    private: bytes,
+    allowed: landlock.Paths | None,
+) -> int:
     os.chdir(cwd)
     if cpus:
         os.sched_setaffinity(0, cpus)
@@ -74,10 +84,22 @@ def _start(argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, cpus: list[in
         argv[1:1] = [b"--args", b"%d" % theirs]
     if b"PATH" in env:
         os.environb[b"PATH"] = env[b"PATH"]
-    defaults = (signal.SIGPIPE, signal.SIGXFSZ)  # Python ignores these two, and a program would inherit that.
-    child = os.posix_spawnp(argv[0], argv, env, setpgroup=0, setsigdef=defaults)
+    if allowed:
+        return _start_restricted(argv, env, allowed)
+    child = os.posix_spawnp(argv[0], argv, env, setpgroup=0, setsigdef=_IGNORED)
     if private:
         os.close(theirs)
         with contextlib.suppress(BrokenPipeError), open(ours, "wb") as pipe:
             pipe.write(private)
+    return child
+
+
+def _start_restricted(argv: list[bytes], env: dict[bytes, bytes], allowed: landlock.Paths) -> int:
+    """The keeper stays outside, where the program cannot read its variables, which are the runner's."""
+    if (child := os.fork()) == 0:
+        os.setpgid(0, 0)
+        for number in _IGNORED:
+            signal.signal(number, signal.SIG_DFL)
+        landlock.restrict(*allowed)
+        os.execvpe(argv[0], argv, env)
     return child

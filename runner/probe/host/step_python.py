@@ -25,10 +25,15 @@ _DAISY = '#!/bin/sh\nexec "$(dirname "$0")/python" -P -m runner "$@"\n'
 
 def over_this_python(folder: str, with_daisy: bool) -> list[str]:
     """Returns what a sandbox must show for it to work."""
-    base, packages = Path(getattr(sys, "_base_executable", sys.executable)).resolve(), _package_folders()
     library = os.path.basename(sysconfig.get_path("stdlib"))
-    _make(Path(folder), base, library, packages, {"daisy": _DAISY} if with_daisy else {})
-    return [*packages, *interpreter_folders(sys.executable), *interpreter_folders(str(base)), sys.base_prefix]
+    _make(Path(folder), _base(), library, _package_folders(), {"daisy": _DAISY} if with_daisy else {})
+    return own_folders()
+
+
+def own_folders() -> list[str]:
+    """Those of this Python and its packages."""
+    interpreters = [*interpreter_folders(sys.executable), *interpreter_folders(str(_base()))]
+    return [*_package_folders(), *interpreters, sys.base_prefix]
 
 
 def over_installation(folder: str, prefix: str) -> None:
@@ -76,6 +81,10 @@ def _make(folder: Path, base: Path, library: str, package_folders: list[str], sc
     for name, script in ({"pip": _PIP, "pip3": _PIP} | scripts).items():
         (folder / "bin" / name).write_text(script)
         (folder / "bin" / name).chmod(0o755)
+
+
+def _base() -> Path:
+    return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 
 
 def _package_folders() -> list[str]:

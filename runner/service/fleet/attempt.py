@@ -48,7 +48,7 @@ class Workplace:
     stopping: threading.Event
 
     def settings_with(self, partition: Partition) -> Settings:
-        return Settings(partitions=self.settings.partitions | {partition.name: partition})
+        return replace(self.settings, partitions=self.settings.partitions | {partition.name: partition})
 
 
 class Attempt:
@@ -104,7 +104,9 @@ class Attempt:
         place = self._place
         settings = place.settings_with(replace(place.partition, name=order.job.partition))
         secrets = order.secrets
-        context = JobContext(place.home, settings, self._log, self._say, cancelled, secrets, Mask(secrets.values()))
+        context = JobContext(
+            place.home, settings, self._log, self._say, cancelled, secrets, Mask(secrets.values()), guards_tokens=True
+        )
         return execute(order.job, context)
 
     def _send_models(self, result: JobResult) -> None:

@@ -162,7 +162,8 @@ def _try_out(place: Workplace) -> None:
         if error := state_of(partition, place.home, place.settings_with(partition)).error:
             raise UnreachableError(error)
         return
-    context = JobContext(place.home, place.settings_with(partition), Path(os.devnull), cancelled=place.stopping.is_set)
+    settings = place.settings_with(partition)
+    context = JobContext(place.home, settings, Path(os.devnull), cancelled=place.stopping.is_set, guards_tokens=True)
     side = SideSpec(workflow=Workflow(path="", benchmarks=[]), source=None)
     result = execute(JobSpec(run=None, partition=partition.name, head=side), context)
     if result.status != "failed":
