@@ -7,8 +7,8 @@ from types import NoneType
 
 from benchmarks.alternating import compare
 from runner.deadline import Deadline
+from runner.measure.analysis_process import start_analyst
 from runner.measure.onnx_model import OnnxModel
-from runner.models.analyst import Analyst
 from runner.models.exchange import INPUTS_FILE, MODEL_FILE, Explanation, Prepared
 from runner.probe.onnx_session import OnnxSession
 from tests.support import graphs
@@ -35,7 +35,9 @@ def record(folder, nodes):
 
 def analyse(folder):
     """In the real analysis process, whose start is left out."""
-    with contextlib.closing(Analyst(OnnxModel.analysis, Deadline(600, "too slow"), "m", gives_way=False)) as analyst:
+    deadline = Deadline(600, "too slow")
+    analyst = start_analyst(OnnxModel.analysis, folder, deadline, "m", hidden=[], trusted=True, gives_way=False)
+    with contextlib.closing(analyst):
         analyst.call("yardsticks", list, folder=str(folder))
         started = time.perf_counter()
         analyst.call("load", list, file=str(folder / "given.onnx"), shown_as="m")

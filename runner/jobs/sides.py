@@ -85,6 +85,7 @@ def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result
                 folder,
                 Peaks(context.home.peaks, partition, workspace.hardware, trusted=place.trusted),
                 Made(context.home),
+                hidden=[str(context.home.root), *place.keys],
                 trusted=place.trusted,
                 open_builder=None
                 if partition.build_on in (None, partition.name)

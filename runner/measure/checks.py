@@ -14,6 +14,7 @@ from runner.errors import (
     one_line,
     without_output,
 )
+from runner.files import copy_file
 from runner.gates.outputs import needs_the_bases_agreement
 from runner.measure.hosted_model import HostedModel
 from runner.measure.probe_link import checking
@@ -90,7 +91,8 @@ def _closeness(head: Outputs, base: Outputs) -> OutputChange:
     outputs: list[Output] = []
     with noting(reasons, "They cannot be set against the base"):
         if not reasons:
-            files = {"file": str(head.file), "base_file": str(base.file)}
+            copy_file(base.file, copy := head.model.folder / "base-outputs.npz")  # It sees only its own folder.
+            files = {"file": str(head.file), "base_file": str(copy)}
             outputs = head.model.analyst.call("checking.against_base", list[Output], **files)
     if not (compared := [output for output in outputs if not output.random]):
         return OutputChange(verdict="unknown", reason=[*reasons, "They are random by design."][0])

@@ -9,13 +9,13 @@ from types import NoneType
 import msgspec
 
 from runner.errors import InputError
-from runner.files import copy_file, remove_tree
+from runner.files import remove_tree
+from runner.measure.analysis_process import start_analyst
 from runner.measure.compiler import Compiler
 from runner.measure.compiling import Calibration, Compiled
 from runner.measure.model_files import ModelFiles
 from runner.measure.quantization import left_to
 from runner.measure.side import Side
-from runner.models.analyst import Analyst
 from runner.models.exchange import CHECKED_FILE, CLASS_FOLDERS, INPUTS_FILE, MODEL_FILE, Prepared
 from runner.results.benchmark import Benchmark
 from runner.results.correctness import Quantization
@@ -34,14 +34,22 @@ class HostedModel:
         self.remote = f"{side.workspace.scratch}/{self.folder.name}"
         self.file, self.inputs = f"{self.remote}/model/{MODEL_FILE}", f"{self.remote}/model/{INPUTS_FILE}"
         self.checked = f"{self.remote}/model/{CHECKED_FILE}"
-        self.analyst = Analyst(self.analysis, side.deadline, path, gives_way=side.is_remote)
+        self.analyst = start_analyst(
+            self.analysis,
+            self.folder,
+            side.deadline,
+            path,
+            hidden=side.hidden,
+            trusted=side.trusted,
+            gives_way=side.is_remote,
+        )
         self.options = spec.options
         self.origin: dict[str, object] = {}
         self.feed: list[str] = []
         self.compiled: Compiled | None = None
-        self._fetcher = ModelFiles(side, spec.cwd, self.analyst)
+        self._fetcher = ModelFiles(side, spec.cwd)
         work = side.heads_work
-        self._samples = ModelFiles(work.side, work.cwd, self.analyst) if work else self._fetcher
+        self._samples = ModelFiles(work.side, work.cwd) if work else self._fetcher
 
     def read(self, result: Benchmark) -> list[str]:
         """Returns the names of its side files."""
@@ -70,6 +78,13 @@ class HostedModel:
         result.quantization = Quantization(options={"calibration": data.digest, "samples": str(how.samples)})
         return file
 
+    def own_file(self, name: str, below: str = "") -> Path:
+        """The file that the analysis process names, which must be in its folder."""
+        path = Path(name)
+        if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name:
+            raise InputError(f'{self.path} names the file "{name}", outside its folder. Export it again.')
+        return self.folder / below / path
+
     def close(self) -> None:
         self.analyst.close()
         remove_tree(self.folder)
@@ -81,13 +96,11 @@ class HostedModel:
         side_files = self.analyst.call("load", list[str], file=str(source), shown_as=self.path)
         source.unlink()
         for name in side_files:
-            copy = self.folder / "side" / name
+            copy = self.own_file(name, "side")
             try:
                 self._files.append(fetcher.fetch(posixpath.join(posixpath.dirname(self.path), name), copy))
             except InputError as error:
                 raise InputError(f"{self.path} keeps its weights in another file: {error}") from None
-            if copy.is_symlink():  # Into the hub's cache. ONNX Runtime refuses external data behind a link.
-                copy_file(copy.resolve(), copy)
         revision, labelled = fetcher.revision, spec.labels is not None
         folder, heads = self.folder / "inputs", self.side.heads_work and self.side.heads_work.result.model
         inputs = self._samples.fetch_inputs(spec.inputs.path, folder, spec, result.notes) if spec.inputs else {}

@@ -1,14 +1,18 @@
 """Bringing the files that a model benchmark names to the host, and recording exactly which they were."""
 
+import contextlib
+import os
 import posixpath
 import re
 from pathlib import Path
 
 from runner.errors import InputError, listed
-from runner.files import sha256_of
+from runner.files import copy_file, sha256_of
 from runner.measure.side import Side
-from runner.models.analyst import Analyst
+from runner.models.analyst import Analyst, command
 from runner.models.exchange import ARRAY_SUFFIXES, HUB, IMAGE_SUFFIXES, Download
+from runner.partitions.host import Launch
+from runner.partitions.process import start_here
 from runner.results.model import StoredFile
 from runner.workflow.spec import BenchmarkSpec
 
@@ -34,21 +38,17 @@ _OTHER_IMAGES = (
 
 
 class ModelFiles:
-    def __init__(self, side: Side, cwd: str, analyst: Analyst) -> None:
+    def __init__(self, side: Side, cwd: str) -> None:
         self._side = side
         self._cwd = cwd
-        self._analyst = analyst
         self.revision: str | None = None
 
     def fetch(self, path: str, copy: Path) -> StoredFile:
         if path.startswith(HUB):
             self._side.progress(f"fetching {path}")
-            # A workflow is written by whoever can push, so it does not get the runner's own hub login.
-            login = self._side.files_on_host
-            download = self._analyst.call("download", Download, url=path, revision=self.revision, login=login)
+            download = self._download(path)
             self.revision = download.revision
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.symlink_to(download.file)
+            copy_file(Path(download.file), copy)
         else:
             self._side.fetch(path, self._cwd, copy)
         return StoredFile(path, sha256_of(copy), copy.stat().st_size)
@@ -83,6 +83,13 @@ class ModelFiles:
             inside = self._side.files(posixpath.join(path, name), self._cwd) if may_be_link else None
             found += [name] if inside is None else [posixpath.join(name, each) for each in inside]
         return sorted(found)
+
+    def _download(self, url: str) -> Download:
+        side, env = self._side, os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
+        child = start_here(Launch(command("runner.models.hub:Hub", gives_way=side.is_remote), env, os.getcwd()))
+        with contextlib.closing(Analyst(child, side.deadline, url)) as hub:
+            # A workflow is written by whoever can push, so it does not get the runner's own hub login.
+            return hub.call("download", Download, url=url, revision=self.revision, login=side.files_on_host)
 
 
 def choose_samples(paths: list[str], folder: str, notes: list[str], *, labelled: bool, nested: bool) -> list[str]:

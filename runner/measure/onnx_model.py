@@ -40,7 +40,8 @@ class OnnxModel(HostedModel):
 
         tools = __version__, *map(_version, ("onnx", "onnxruntime"))
         ingredients = [file.sha256 for file in self._files], options, spec.shapes, tools
-        made = {file.path: file for file in self.side.made.get(ingredients, folder, make)}[QUANTISED_FILE]
+        files = self.side.made.get(ingredients, folder, make, keep=self.side.trusted)
+        made = {file.path: file for file in files}[QUANTISED_FILE]
         self.analyst.call("measure_instead", NoneType, folder=str(folder))
         name = f"{PurePosixPath(self.path).stem}.{how.type}.onnx"
         result.quantization = Quantization(options=options, file=StoredFile(name, made.sha256, made.size))

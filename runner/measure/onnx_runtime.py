@@ -1,7 +1,6 @@
 """`runtime: onnxruntime`."""
 
 import contextlib
-from pathlib import Path
 from types import NoneType
 
 import msgspec
@@ -70,7 +69,9 @@ class OnnxRuntime(SessionRuntime):
         best: dict[str, float] = {}
         with contextlib.closing(start_probe(self._side, spec, "onnx-peak", self._side.environment(spec))) as probe:
             for yardstick in self._analyst.call("yardsticks", list[Yardstick], folder=str(self._model.folder)):
-                self._side.workspace.put(Path(yardstick.file), model := f"{self._model.remote}/peak.onnx")
+                self._side.workspace.put(
+                    self._model.own_file(yardstick.file), model := f"{self._model.remote}/peak.onnx"
+                )
                 rate = yardstick.amount / max(probe.call("fastest", float, model=model, threads=spec.threads), 1e-9)
                 best[yardstick.measures] = max(rate, best.get(yardstick.measures, 0.0))
         return Peak(

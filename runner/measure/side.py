@@ -55,8 +55,10 @@ class Side:
     """A folder on the host for temporary files."""
     peaks: Peaks
     made: Made
+    hidden: Sequence[str]
+    """The runner's home and keys."""
     trusted: bool = True
-    """Whether what its steps produce may be kept for other jobs."""
+    """If not, its models are read only in a sandbox, and nothing that is made of them is kept for other jobs."""
     open_builder: "Callable[[], AbstractContextManager[Side]] | None" = None
     """An empty workspace on the partition that compiles for this one."""
     stored: Sequence[str] = ()

@@ -9,10 +9,9 @@ import msgspec
 import numpy as np
 
 from runner.errors import DaisyError, InputError
-from runner.models import hub
 from runner.models.checking import Checking
 from runner.models.classes import read_classes
-from runner.models.exchange import CHECKED_FILE, INPUTS_FILE, Download
+from runner.models.exchange import CHECKED_FILE, INPUTS_FILE
 from runner.models.feeding import digest, make_feed
 from runner.models.samples import Feed, Intake, Samples, stacked
 from runner.models.shapes import Declared, twins_shapes, with_twins
@@ -50,9 +49,6 @@ class Analysing:
 
     def repeat_feed(self, file: str, times: int) -> None:
         write_arrays(np, file, stacked([read_arrays(np, str(self._place / INPUTS_FILE))] * times))
-
-    def download(self, url: str, revision: str | None, login: bool) -> Download:
-        return hub.download(url, revision, login)
 
     def _begin(self, folder: str, inputs: object, files: dict[str, str] | None, heads: object) -> None:
         """`heads` are the head's inputs, if this is a base that must do the same work."""

@@ -22,6 +22,7 @@ def main(kind: str) -> None:
     gc.set_threshold(100_000, 50, 100)  # Full collections would make the time grow faster than the graph.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    os.write(replies.fileno(), b"\n")  # So it is known to have started.
     analysis = pkgutil.resolve_name(kind)()
     for line in sys.stdin.buffer:
         arguments = msgspec.json.decode(line)
@@ -44,7 +45,8 @@ def main(kind: str) -> None:
 def _cap_memory() -> int:
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     cap = max(LEAST_MEMORY_CAP, int(physical * MEMORY_SHARE))
-    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    if sys.platform == "linux" and (soft == resource.RLIM_INFINITY or soft > cap):
-        resource.setrlimit(resource.RLIMIT_DATA, (cap, hard))
+    soft, _ = resource.getrlimit(resource.RLIMIT_DATA)
+    cap = cap if soft == resource.RLIM_INFINITY else min(cap, soft)
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))  # The hard limit too, which it cannot raise again.
     return cap

@@ -65,6 +65,7 @@ class Yardstick(Record):
     """A model of which one inference does `amount` of "ops", "int8_ops" or "bytes"."""
 
     file: str
+    """Its name in the folder."""
     measures: str
     amount: int
 

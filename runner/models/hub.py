@@ -10,23 +10,32 @@ from runner.models.exchange import HUB, Download
 _ADDRESS = re.compile(rf"{HUB}([\w.-]+/[\w.-]+)(?:@([^/]+))?/(.+)")
 
 
-def download(url: str, revision: str | None, login: bool) -> Download:
-    """`revision` overrides the address's own, so that side files come from the same commit as their model."""
-    address = _ADDRESS.fullmatch(url)
-    if address is None or ".." in url.split("/"):
-        raise InputError(f"{url} is not a hub address. For example: {HUB}Xenova/all-MiniLM-L6-v2/onnx/model.onnx")
-    require_extra("hub", "huggingface_hub", url)
-    import huggingface_hub
+class Hub:
+    """Runs in a child of its own, which has the network and the user's settings, and reads no model."""
 
-    repository, named, path = address.groups()
-    try:
-        wanted = revision or (unquote(named) if named else None)
-        file = huggingface_hub.hf_hub_download(repository, path, revision=wanted, token=None if login else False)
-    except Exception as error:
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        raise DaisyError(
-            f"{url} could not be downloaded ({reason}). Check the address and the network; "
-            "put a private model into the repository's storage."
-        ) from None
-    # The cache is laid out as snapshots/COMMIT/PATH.
-    return Download(str(file), Path(file).parents[len(Path(path).parts) - 1].name)
+    shown_as = "The hub"
+    advice = "Check the address and the network."
+
+    def download(self, url: str, revision: str | None, login: bool) -> Download:
+        """`revision` overrides the address's own, so that side files come from the same commit as their model."""
+        address = _ADDRESS.fullmatch(url)
+        if address is None or ".." in url.split("/"):
+            example = f"{HUB}Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+            raise InputError(f"{url} is not a hub address. For example: {example}")
+        require_extra("hub", "huggingface_hub", url)
+        import huggingface_hub
+
+        repository, named, path = address.groups()
+        try:
+            wanted = revision or (unquote(named) if named else None)
+            # The user's own cache would give, without any login, the private models that were fetched with one.
+            token, cache = (None, None) if login else (False, huggingface_hub.cached_assets_path("daisy-runner"))
+            file = huggingface_hub.hf_hub_download(repository, path, revision=wanted, token=token, cache_dir=cache)
+        except Exception as error:
+            reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+            raise DaisyError(
+                f"{url} could not be downloaded ({reason}). Check the address and the network; "
+                "put a private model into the repository's storage."
+            ) from None
+        # The cache is laid out as snapshots/COMMIT/PATH.
+        return Download(str(file), Path(file).parents[len(Path(path).parts) - 1].name)

@@ -50,5 +50,5 @@ def write_yardsticks(folder: Path) -> list[Yardstick]:
     for index, (measures, amount, text) in enumerate(_MODELS):
         file = folder / f"peak-{index}.onnx"
         file.write_bytes(onnx.parser.parse_model(_HEADER + text).SerializeToString())
-        yardsticks.append(Yardstick(str(file), measures, amount))
+        yardsticks.append(Yardstick(file.name, measures, amount))
     return yardsticks

@@ -17,6 +17,7 @@ from runner.config.settings import Partition, Settings
 from runner.gates.rules import ungated
 from runner.jobs.execute import execute
 from runner.jobs.spec import JobContext, JobSpec, SideSpec
+from runner.measure.analysis_process import why_no_sandbox
 from runner.measure.benchmark import INTERRUPTED, TERMINATED
 from runner.measure.conditions import THROTTLED
 from runner.measure.side import Progress
@@ -58,6 +59,10 @@ def check_runner(home: Home) -> Iterator[Check]:
     else:
         yield Check("git", "failed", 'It is not installed. Install it, for example "sudo apt-get install git".')
     yield _room(hardware.free_bytes(str(home.root)), str(home.root), '"daisy gc" removes old runs.')
+    if reason := why_no_sandbox():
+        yield Check("sandbox", "warning", f"Forks' models are refused, for want of one ({reason}). {sandbox.INSTALL}.")
+    else:
+        yield Check("sandbox", "ok", "Models are read in a sandbox.")
 
 
 @dataclass(frozen=True)

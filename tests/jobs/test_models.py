@@ -158,6 +158,18 @@ def test_a_hub_model_is_recorded_by_revision(daisy):
     assert "not a hub address" in daisy("profile", "hf://Xenova", status=2).stderr
 
 
+def test_a_workflow_gets_no_model_from_the_users_own_hub_cache(daisy, project, tmp_path):
+    """A private one would be there, once the user has fetched it with their login."""
+    daisy.env |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
+    url, commit = "hf://team/private@{}/m.onnx", "a" * 40
+    project.workflow({"net": {"model": url.format(commit)}})
+    for cache, status in (("hub", 1), ("assets/daisy-runner/default/default", 0)):
+        (folder := tmp_path / "hub" / cache / "models--team--private/snapshots" / commit).mkdir(parents=True)
+        (folder / "m.onnx").write_bytes(graphs.small_cnn().SerializeToString())
+        [net] = daisy.job(project, status=status)["benchmarks"]
+        assert "could not be downloaded" in net["error"] if status else net["model"]["revision"] == commit
+
+
 def test_the_python_api_returns_the_records_of_the_command_line(daisy, cnn):
     result = runner.profile(cnn, measurements=1, options={"enable_mem_pattern": False})
     printed = msgspec.json.decode(daisy("profile", cnn, "--measurements", 1, "--json").stdout, type=runner.Benchmark)
