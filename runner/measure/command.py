@@ -136,6 +136,7 @@ class CommandSubject:
         outcome, side = self._timer.run(), self._side
         if outcome.status != 0 and self.retries:
             self.flukes.append(side.ending(outcome.status))
+            side.log.change_speaker()
             outcome = self._timer.run()
         if outcome.status != 0 or side.workspace.exceeded_memory():
             self._timer.close()  # So that all of its output is in the log.

@@ -142,7 +142,7 @@ class Examination:
             can_set_up = self.partition.kind == "ssh" and not self.partition.image and "cannot import" in error
             status: Status = "warning" if self.partition.image else "failed"  # An image may leave that to the build.
             yield Check("models", status, f"{error.removeprefix('Base: ')}{remedy * can_set_up}")
-            loop = BenchmarkSpec(name="noise", command=_LOOP, measurements=2 * ROUNDS)
+            loop = BenchmarkSpec(name="noise", command=_LOOP, measurements=2 * ROUNDS, budget=1)
             yield _noise(self._run(loop, against_itself=True).benchmarks[0], "A loop of the shell")
             return
         yield Check("models", "ok", ", ".join(f"{name} {version}" for name, version in model.versions.items()))

@@ -28,11 +28,11 @@ def test_equal_models_are_really_measured(daisy, models):
     assert len(comparison["rounds"]) >= 4
 
 
-def test_commands_run_here_and_alternate_exactly_as_often_as_asked(daisy, tmp_path):
-    done = daisy("compare", "--command", "printf A >> order", "printf B >> order", "--measurements", 3)
-    assert (tmp_path / "order").read_text() == "ABBAAB"
-    assert "inconclusive" in done.stdout
-    assert 'Raise "measurements"' in done.stdout
+def test_commands_run_here_and_alternate_at_least_as_often_as_asked(daisy, tmp_path):
+    brief = ("--measurements", 6, "--budget", 0.001, "--threshold", "9000%")
+    done = daisy("compare", "--command", "printf A >> order", "printf B >> order", *brief)
+    assert (tmp_path / "order").read_text() == "ABBA" * 3
+    assert "slower" not in done.stdout
     assert "faster" in daisy("compare", "--command", "sleep 0.1", "sleep 0.01").stdout
 
 

@@ -130,14 +130,16 @@ def test_the_scores_are_not_mistaken_for_an_embedding_and_chance_is_pointed_out(
 
 
 def test_a_comparison_says_whether_the_outputs_changed(daisy, tmp_path):
-    def outputs(body, shape="[1,4]"):
+    def outputs(body, shape="[1,4]", status=0):
         head = save(tmp_path, f"g (float{shape} x) => (float{shape} z) {{ {body} }}", "head.onnx")
-        return daisy.json("compare", base, head, *ONCE, "--budget", 0.1)["comparison"]["outputs"]
+        brief = ("--budget", 0.1, "--threshold", "900%")
+        return daisy.json("compare", base, head, *ONCE, *brief, status=status)["comparison"]["outputs"]
 
     base = save(tmp_path, "g (float[1,4] x) => (float[1,4] y) { y = Relu(x) }")
     assert outputs("z = Abs(x)")["verdict"] == "same"
     assert outputs("s = Sqrt(x)\n z = Mul(s, s)")["verdict"] == "close"
-    assert [outputs("z = Add(x, x)")[key] for key in ("verdict", "sqnr")] == ["different", 0]
+    doubled = outputs("z = Add(x, x)", status=1)
+    assert (doubled["verdict"], doubled["sqnr"]) == ("different", 0)
     assert outputs("z = Relu(x)", "[1,5]")["reason"] == "The sides have different inputs."
 
 
@@ -163,7 +165,7 @@ def test_limits_on_correctness_block_a_pull_request_and_are_in_its_comment(daisy
     project.write("y.txt", "0\n1\n2\n2\n")
     forge.open_pull(3, project.push(forge.ref(3), "relabelled"))
     daisy.watch(status=1)
-    assert "and the labels changed too" in forge.comments[-1]["body"]
+    assert "Top-1 goes from 75.00% to 0.00%." in forge.comments[-1]["body"]  # The base gets the new labels too.
     project.workflow({"net": keys}, on="pull_request")
     forge.open_pull(2, project.push(forge.ref(2), "unlabelled"))
     daisy.watch(status=1)

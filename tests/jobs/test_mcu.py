@@ -52,7 +52,7 @@ def test_mnist_runs_in_float_and_int8(daisy, tmp_path):
 
 def test_counts_repeat_and_a_widened_layer_is_blamed(daisy, project):
     project.write("m.onnx", graphs.residual_cnn().SerializeToString())
-    project.workflow({"net": {"model": "m.onnx"}})
+    project.workflow({"net": {"model": "m.onnx", "threshold": None}})
     project.push()
     daisy("repo", "add", "p", project.remote)
     [first] = daisy.watch()[0]["jobs"][0]["benchmarks"]

@@ -95,8 +95,8 @@ def test_a_bad_scale_is_found_in_its_layer(daisy, project, resnet):
         cases[seed] = resnet | {"model": f"{seed}.onnx", "reference": "m.onnx" if of_weights else None}
         planted.append(name)
     project.workflow(cases)
-    named = [result["agreement"]["divergence"]["layers"][0] for result in daisy.job(project)["benchmarks"]]
-    assert named == planted
+    results = daisy.job(project, status=1)["benchmarks"]
+    assert [result["agreement"]["divergence"]["layers"][0] for result in results] == planted
 
 
 def test_saturation_is_detected_and_located(daisy, tmp_path):

@@ -107,7 +107,7 @@ def test_emulation_gives_no_cycles_and_an_option_that_spoils_the_outputs_is_show
     project.workflow({"net": keys | {"options": {"advanced_options:add_data_convert_ops": 0}}})
     [result] = daisy.job(project, "--base", "HEAD", status=1)["benchmarks"]
     assert (result["emulated"], result["utilisation"], result["layers"][0]["cycles"]) == (True, None, None)
-    assert [gate["name"] for gate in result["gates"] if gate["tripped"]] == ["sqnr", "offloaded"]
+    assert [gate["name"] for gate in result["gates"] if gate["tripped"]] == ["changed outputs", "sqnr", "offloaded"]
     options = [each for each in result["comparison"]["differences"] if each["name"].startswith("options.")]
     assert [(each["base"], each["head"]) for each in options] == [("3", "0")]
 

@@ -15,9 +15,10 @@ def test_a_command_is_timed_in_an_image_without_python(daisy, project, dockerd):
     daisy.partitions(box=dockerd.partition(BUSYBOX))
     project.write("m.onnx", graphs.small_cnn().SerializeToString())
     leaves = "test -z \"$(ps | grep 'slee[p] 777')\"; env sleep $((776 + 1)) &"
+    four = {"measurements": 4, "budget": 0.01, "threshold": "900%"}
     benchmarks = {
-        "nap": {"command": "sleep 0.05; echo slept", "measurements": 3},
-        "leaves": {"command": leaves, "measurements": 3},
+        "nap": four | {"command": "sleep 0.05; echo slept"},
+        "leaves": four | {"command": leaves},
         "fails": "echo the reason; false; true",
         "model": {"model": "m.onnx"},
         "broken pipe": "false | cat",
@@ -28,10 +29,10 @@ def test_a_command_is_timed_in_an_image_without_python(daisy, project, dockerd):
     job = daisy.job(project, "--base", "HEAD", status=1)
     nap, leaves, fails, model, broken, early = job["benchmarks"]
     assert all(0.05 <= seconds < 1 for seconds in nap["latency"]["samples"])
-    assert (len(nap["comparison"]["rounds"]), nap["metrics"]) == (3, {})
+    assert (len(nap["comparison"]["rounds"]), nap["metrics"]) == (4, {})
     assert "timed by its shell" in nap["notes"][0]
     assert leaves["error"] is None
-    assert fails["error"] == "The command exited with status 1. Its output ends:\n  the reason"
+    assert fails["error"].startswith("The command exited with status 1. Its output ends:\n  the reason")
     assert (broken["status"], early["status"], "went on" in daisy.log(1)) == ("failed", "ok", True)
     assert "has no Python 3.10" in model["error"]
     assert job["hardware"]["image"] == f"{BUSYBOX}@{dockerd.api.inspect_image(BUSYBOX)['Id']}"

@@ -206,10 +206,14 @@ def test_an_acceptance_is_built_upon_and_squashed_but_covers_nothing_worse_or_di
 
 
 @on_github
-def test_an_acceptance_does_not_grow_a_little_with_each_commit(w):
+@pytest.mark.parametrize(("name", "values"), [("latency", (203, 206)), ("size", (200, 201))])
+def test_an_acceptance_does_not_grow_a_little_with_each_commit(w, name, values):
+    def over(value):
+        return gated(tripped(name, "limit", value, max=100))
+
     w.propose()
-    agree(w, w.end("pull_request", too_large(200)))
-    runs = [w.propose() and w.end("pull_request", too_large(size)) for size in (203, 206)]
+    agree(w, w.end("pull_request", over(200)))
+    runs = [w.propose() and w.end("pull_request", over(value)) for value in values]
     assert w.status(*runs) == ["ok", "failed"]
 
 

@@ -15,7 +15,8 @@ def test_bisect_finds_ten_percent_among_16_commits_of_which_one_does_not_build(d
     shas = []
     for number in range(17):
         project.write("seconds", "0.11" if number >= 11 else "0.1")
-        project.workflow({"work": "read -r s < seconds || sleep $s"}, build="false" if number == 8 else "true")
+        work = {"command": "read -r s < seconds || sleep $s", "measurements": None}
+        project.workflow({"work": work}, build="false" if number == 8 else "true")
         shas.append(project.commit(f"Change {number}"))
     found = daisy.json("bisect", shas[0], cwd=project.path)
     assert (found["culprit"], found["comparison"]["verdict"]) == (shas[11], "slower")
