@@ -24,6 +24,10 @@ class NotFoundError(InputError):
     """What the user named does not exist."""
 
 
+class DamagedError(DaisyError):
+    """Something that was stored is missing, or is not what was stored."""
+
+
 class TimedOutError(DaisyError):
     """A time limit ran out."""
 

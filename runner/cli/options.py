@@ -17,8 +17,14 @@ RepositoryName = Annotated[str, typer.Argument(metavar="NAME", help="The reposit
 RunId = Annotated[int, typer.Argument(metavar="RUN", help='A number from "daisy runs list".')]
 
 
-def open_store() -> "Store":
+def open_store(*, rebuild: bool = False) -> "Store":
     from runner.config.home import Home
     from runner.store.store import Store
 
-    return Store(Home.default())
+    return Store(Home.default(), _warn, rebuild=rebuild)
+
+
+def _warn(text: str) -> None:
+    from runner.report.terminal import say
+
+    say(text, "red", stderr=True)

@@ -116,6 +116,7 @@ def run_document(store: Store, run: Run, *, full: bool = True) -> dict[str, Any]
     if full:
         for job, result in zip(jobs, store.results.of(run).jobs, strict=True):
             job |= {k: v for k, v in msgspec.structs.asdict(result).items() if k not in ("format", "run", "error")}
+            job["data"] = None if result.lacks_listing else result.data
     return {
         "id": info.id,
         "repository": event.repository,

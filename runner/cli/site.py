@@ -13,10 +13,13 @@ app = typer.Typer(help="The static site of reports.", no_args_is_help=True)
 
 @app.command()
 def build() -> None:
-    """Write every page again from the stored results, and print where the site is."""
+    """Write every page again from the stored results, and print where the site is.
+
+    What the database has lost of runs and histories is made again too.
+    """
     from runner.service.publishing import rebuild
 
-    with open_store() as store:
+    with open_store(rebuild=True) as store:
         rebuild(store)
         print(store.home.site / "index.html")
 
@@ -62,23 +65,25 @@ def publish(
 
 def gc(
     days: Annotated[
-        float | None, typer.Option(metavar="N", min=0, help="How long runs are kept. Default: config.yml's, or 90.")
+        float | None,
+        typer.Option(metavar="N", min=0, help="Also remove runs older than this. Default: config.yml's retention."),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Remove old runs, stored content and caches that nothing refers to."""
+    """Free disk space: stored content that nothing refers to, old caches and, if asked, old runs."""
     from runner.cli.output import print_json, settings_of
     from runner.report import units
     from runner.service.collecting import collect
 
     with open_store() as store:
-        retention = settings_of(store.home).retention
-        retention.days = retention.days if days is None else days
-        done = collect(store, retention, dry_run=dry_run)
+        settings = settings_of(store.home)
+        done = collect(store, settings, days, dry_run=dry_run)
     if as_json:
         print_json(done)
     else:
         counts = (len(done.runs), "run"), (done.blobs, "unused file"), (done.caches, "cache")
         what = ", ".join(units.count(*each) for each in counts)
         print(f"{'Would remove' if dry_run else 'Removed'} {what}: {units.size(done.bytes)}.")
+        if days is None and settings.retention is None:
+            print('Runs are removed only with --days N, or with "retention" in config.yml.')

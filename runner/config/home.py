@@ -18,6 +18,12 @@ class Home:
         return cls(platformdirs.user_data_path("daisy-runner").resolve())
 
     @property
+    def was_used(self) -> bool:
+        """Whether it holds something that is only made once there is a database."""
+        has_runs = any(folder.name.isdecimal() for folder in self.results.glob("*"))
+        return has_runs or any(self.mirrors.glob("*.git")) or any(self.site.glob("repositories/*"))
+
+    @property
     def config(self) -> Path:
         return self.root / "config.yml"
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from runner.addresses import web_address
 from runner.config.home import Home
-from runner.config.settings import Fleet, Publishing, Retention, Settings, Web
+from runner.config.settings import Cache, Fleet, Publishing, Retention, Settings, Web
 from runner.documents.problems import errors_in
 from runner.errors import InputError
 
@@ -33,7 +33,8 @@ def load_settings(home: Home) -> Settings:
         site=site,
         publish=_publishing(given["publish"]) if "publish" in given else None,
         notify_url=given.get("notify", {}).get("url"),
-        retention=Retention(**given.get("retention", {})),
+        retention=Retention(**given["retention"]) if "retention" in given else None,
+        cache=Cache(**given.get("cache", {})),
         warnings=[problem.at(str(home.config)) for problem in document.problems],
     )
 

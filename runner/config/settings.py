@@ -101,6 +101,15 @@ class Retention(Record, kw_only=True):
     history_days: float | None = None
 
 
+class Cache(Record, kw_only=True):
+    max_gb: float = 10
+    """For all that can be made again, on each machine."""
+
+    @property
+    def max_bytes(self) -> float:
+        return self.max_gb * 1e9
+
+
 class Settings(Record, kw_only=True):
     partitions: dict[str, Partition] = {}
     fleet: Fleet | None = None
@@ -108,7 +117,9 @@ class Settings(Record, kw_only=True):
     publish: Publishing | None = None
     notify_url: str | None = None
     """As written: it is a secret, so it may be a reference to a variable."""
-    retention: Retention = msgspec.field(default_factory=Retention)
+    retention: Retention | None = None
+    """None: results are kept for ever."""
+    cache: Cache = msgspec.field(default_factory=Cache)
     warnings: list[str] = []
 
     def partitions_for(self, wanted: list[str]) -> list[str]:

@@ -18,6 +18,7 @@ from runner.partitions import quiet
 from runner.partitions.host import Visit
 from runner.partitions.machine_lock import machine_lock
 from runner.partitions.registry import open_host
+from runner.probe.host import caches
 from runner.results.run import JobResult
 
 MOST_STARTS = 3
@@ -72,6 +73,8 @@ def _visit(job: JobSpec, context: JobContext, result: JobResult) -> None:
         machine_lock(host, wait),
         open_log(context.log, context.mask) as log,
     ):
+        if not host.is_here:  # No watcher runs there to do it.
+            host.ask(caches.trim_board, host.root, context.settings.cache.max_bytes)
         _run(Place(job, host, context), log, result)
 
 

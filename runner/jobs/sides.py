@@ -159,7 +159,7 @@ def _request(place: Place, spec: SideSpec, folder: Path, deadline: Deadline) -> 
         folder=folder,
         deadline=deadline,
         progress=place.context.progress,
-        data=data_files(spec, place.context),
+        data=data_files(spec, job, place.context),
         cache=f"{job.run.event.repository}/{partition}/{side}" if job.run else None,
         trusted=place.trusted,
         container=workflow.container,
@@ -171,13 +171,16 @@ def _request(place: Place, spec: SideSpec, folder: Path, deadline: Deadline) -> 
     )
 
 
-def data_files(spec: SideSpec, context: JobContext) -> dict[str, DataFile]:
+def data_files(spec: SideSpec, job: JobSpec, context: JobContext) -> dict[str, DataFile]:
+    """Find the files of /data. Raises if a stored one is damaged."""
+
     def where(file: StoredFile) -> Path:
         if isinstance(spec.source, ShelvedTree):
             return Path(spec.source.shelf, file.sha256)
-        return Path(spec.data_folder, file.path) if spec.data_folder else Blobs(context.home.blobs).path(file.sha256)
+        return Path(spec.data_folder, file.path) if spec.data_folder else Blobs(context.home.blobs).content(file)
 
-    return {file.path: DataFile(where(file), file.sha256, file.executable) for file in spec.data}
+    with fetching(spec, job):
+        return {file.path: DataFile(where(file), file.sha256, file.executable) for file in spec.data}
 
 
 def _variables(job: JobSpec, spec: SideSpec) -> dict[str, str]:

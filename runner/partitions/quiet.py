@@ -12,6 +12,12 @@ from runner.locks import is_locked, locked
 
 PATIENCE_SECONDS = 30
 """A chore that takes longer is waiting for the network, and no longer holds up a benchmark."""
+TURN_SECONDS = 10
+"""For how long a chore that can be broken off keeps a benchmark waiting."""
+
+
+class _TurnOverError(Exception):
+    pass
 
 
 @contextlib.contextmanager
@@ -25,6 +31,7 @@ def timing(locks: Path, while_waiting: Callable[[], object]) -> Iterator[None]:
             raise TimeoutError
 
     with contextlib.ExitStack() as held:
+        held.enter_context(locked(locks / "timing-wanted.lock", shared=True))
         with contextlib.ExitStack() as door:
             with contextlib.suppress(TimeoutError):
                 door.enter_context(locked(locks / "chores.lock", shared=False, while_waiting=wait))
@@ -38,6 +45,23 @@ def chore(locks: Path, while_waiting: Callable[[], object]) -> Iterator[None]:
         with locked(locks / "timing.lock", shared=False, while_waiting=while_waiting):
             pass
         yield
+
+
+@contextlib.contextmanager
+def long_chore(locks: Path, cancelled: Callable[[], object]) -> Iterator[Callable[[], None]]:
+    """A chore that may outlast a benchmark's patience. It must often call the function that it is given.
+
+    That ends the block, without an error, once the chore has had its turn and a benchmark waits.
+    """
+    with chore(locks, cancelled), contextlib.suppress(_TurnOverError):
+        until = time.monotonic() + TURN_SECONDS
+
+        def check() -> None:
+            cancelled()
+            if time.monotonic() > until and is_locked(locks / "timing-wanted.lock"):
+                raise _TurnOverError
+
+        yield check
 
 
 def is_timing(locks: Path) -> bool:

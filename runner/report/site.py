@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import importlib.util
-import re
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
@@ -21,6 +21,7 @@ from runner.results.history import Series, series_of
 from runner.results.model import StoredFile
 from runner.results.record import UNFINISHED, to_json
 from runner.results.run import JobResult, Repository, Run, RunResults
+from runner.results.stored import listing_hash, stored_json
 
 COMMITS_PER_LIST = 100
 DEPTHS_PER_PART = 100
@@ -53,6 +54,10 @@ def asset_files() -> dict[str, Path]:
     return {f"assets/{source.name}": source for source in sources}
 
 
+def listing_path(sha256: str) -> str:
+    return f"listings/{sha256}.json"
+
+
 def render(template: str, path: str, **values: object) -> bytes:
     """`path` is where in the site it will be."""
     text = _environment().get_template(template).render(root="../" * path.count("/"), **values)
@@ -60,7 +65,9 @@ def render(template: str, path: str, **values: object) -> bytes:
 
 
 class Site:
-    def __init__(self, root: Path, blob_of: Callable[[str], Path] | None = None, *, stored: bool = False) -> None:
+    def __init__(
+        self, root: Path, blob_of: Callable[[str], Path | None] | None = None, *, stored: bool = False
+    ) -> None:
         """With `blob_of`, which finds a file by its hash, quantised models can be downloaded; with `stored`, all."""
         self._root, self._blob_of, self._stored = root, blob_of, stored
 
@@ -125,6 +132,12 @@ class Site:
         files = self._write_files(name if name != "index" else "result", result, log)
         return self._render("profile.html", f"{name}.html", job=result, files=files)
 
+    def rewrite_profile(self, name: str, result: JobResult) -> None:
+        """From the files beside it. It keeps its age, so that it expires with them."""
+        written = (self._root / f"{name}.html").stat().st_mtime
+        for file in (self.write_profile(name, result, self._root / f"{name}.txt"), self._root / f"{name}.json"):
+            os.utime(file, (written, written))
+
     def _list(
         self,
         path: str,
@@ -162,7 +175,10 @@ class Site:
         if job.status in UNFINISHED:
             return {}
         files = {"stem": stem, "json": f"{stem}.json"}
-        self._write_if_changed(files["json"], to_json(job))
+        self._write_if_changed(files["json"], stored_json(job))
+        if job.data:
+            files["listing"] = listing_path(listing_hash(job.data))
+            self._write_if_changed(files["listing"], to_json(job.data))
         for number, benchmark in enumerate(job.benchmarks, start=1):
             if benchmark.layers:
                 self._write_if_changed(f"{stem}-{number}.csv", downloads.layers_csv(benchmark))
@@ -178,8 +194,7 @@ class Site:
         made = [each.quantization.file for each in job.benchmarks if each.quantization and each.quantization.file]
         paths = {}
         for file in (*made, *(file for file in job.data if self._stored and file.sha256 in measured)):
-            is_hash = re.fullmatch("[0-9a-f]{64}", file.sha256)  # A fleet's worker may have said anything.
-            if self._blob_of and is_hash and (blob := self._blob_of(file.sha256)).exists():
+            if self._blob_of and (blob := self._blob_of(file.sha256)):
                 paths[file.sha256] = model_path(file)
                 if not (self._root / paths[file.sha256]).exists():
                     copy_file(blob, self._root / paths[file.sha256])

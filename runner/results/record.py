@@ -5,6 +5,9 @@ from typing import Literal
 import msgspec
 
 FORMAT = 1
+"""Of the documents that commands print."""
+STORED_FORMAT = 2
+"""Of the database and the result files."""
 
 Status = Literal["waiting", "queued", "running", "ok", "failed", "timeout", "cancelled", "skipped"]
 UNFINISHED: tuple[Status, ...] = ("running", "queued", "waiting")

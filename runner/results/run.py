@@ -6,7 +6,7 @@ from typing import Literal
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Verdict
 from runner.results.model import StoredFile
-from runner.results.record import FORMAT, Record, Status, overall
+from runner.results.record import STORED_FORMAT, Record, Status, overall
 
 EventKind = Literal["push", "pull_request", "schedule", "manual"]
 _MERGE_QUEUE = re.compile(r"refs/heads/gh-readonly-queue/(.+)/(?:pr-([0-9]{1,9})-([0-9a-f]{40})|[^/]+)")
@@ -61,6 +61,8 @@ class Event(Record, kw_only=True):
     """Only the benchmarks with all of these were run."""
     given_base: str | None = None
     """The commit that `daisy run --base` named."""
+    damaged: bool = False
+    """Its record could not be read. Only its kind, commit and ref are known, so it cannot be run."""
 
     @property
     def is_watched(self) -> bool:
@@ -114,7 +116,7 @@ class Base(Record, kw_only=True):
 
 
 class JobResult(Record, kw_only=True):
-    format: int = FORMAT
+    format: int = STORED_FORMAT
     run: RunInfo | None = None
     """None for `daisy profile`, which belongs to no run."""
     partition: str
@@ -133,9 +135,16 @@ class JobResult(Record, kw_only=True):
     """Which of a fleet's did it."""
     versions: dict[str, str] = {}
     data: list[StoredFile] = []
-    """Exactly the files that were at /data."""
+    """Exactly the files that were at /data. A result file has `storage` in its place."""
+    storage: str | None = None
+    """The SHA-256 of `data`, which is kept under that name in the folder listings of the results and of the site."""
     base: Base | None = None
     benchmarks: list[Benchmark] = []
+
+    @property
+    def lacks_listing(self) -> bool:
+        """It had stored files, and the list of them is missing or damaged."""
+        return self.storage is not None and not self.data
 
     def settle(self) -> None:
         """Set the status of a job that ran to its end, from its benchmarks and their gates."""
@@ -197,3 +206,8 @@ class Repository(Record, kw_only=True):
     """When it was last reached."""
     error: str | None = None
     """Why the last poll failed."""
+
+    @property
+    def is_damaged(self) -> bool:
+        """Its record could not be read, so only its name is known."""
+        return not self.url

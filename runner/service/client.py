@@ -11,7 +11,7 @@ import httpx
 import msgspec
 
 from runner.addresses import is_loopback, web_address
-from runner.errors import DaisyError, InputError, NotFoundError, UnreachableError
+from runner.errors import DaisyError, DamagedError, InputError, NotFoundError, UnreachableError
 from runner.results.record import Record
 
 VARIABLE = "DAISY_TOKEN"
@@ -72,5 +72,7 @@ class ServiceClient:
             wrong = "is wrong" if "authorization" in self._client.headers else "is missing"
             file = f'the file "{self._token_name}" in the service\'s DAISY_HOME'
             text = f"The token {wrong}. Set {VARIABLE} to what {file} holds."
+        if status == 409:
+            return DamagedError(f"{self.server}: {text}")
         kind = NotFoundError if status in (404, 410) else InputError if status < 500 else DaisyError
         return kind(f"{self.server}: {text}")

@@ -33,12 +33,14 @@ from runner.results.run import Hardware, JobResult
 from runner.service.partition_states import state_of
 from runner.store.checkout import WorkingTree
 from runner.store.database import refuse_newer
+from runner.store.integrity import find_damage
 from runner.store.store import Store
 from runner.workflow.spec import DEFAULT_THRESHOLD, BenchmarkSpec, Workflow
 
 ROUNDS = 8
 LITTLE_ROOM = 2e9
 HOT = 80
+MAX_DAMAGE = 50
 MODEL = "model.onnx"
 _LOOP = "i=0; while [ $i -lt 20000 ]; do i=$((i + 1)); done"
 
@@ -58,7 +60,13 @@ def check_runner(home: Home) -> Iterator[Check]:
         yield Check("git", "ok", "installed")
     else:
         yield Check("git", "failed", 'It is not installed. Install it, for example "sudo apt-get install git".')
-    yield _room(hardware.free_bytes(str(home.root)), str(home.root), '"daisy gc" removes old runs.')
+    yield _room(hardware.free_bytes(str(home.root)), str(home.root), '"daisy gc" frees some.')
+    damage = find_damage(home)
+    yield from (Check("home", "failed", text) for text in damage[:MAX_DAMAGE])
+    if len(damage) > MAX_DAMAGE:
+        yield Check("home", "failed", f"{len(damage) - MAX_DAMAGE} more records or files are damaged.")
+    elif not damage:
+        yield Check("home", "ok", "nothing that is stored is damaged")
     if reason := why_no_sandbox():
         yield Check("sandbox", "warning", f"Forks' models are refused, for want of one ({reason}). {sandbox.INSTALL}.")
     else:

@@ -84,7 +84,7 @@ def _watched_at(store: Store, to: str) -> list[str]:
 
 
 def _edition(store: Store, plan: Publishing, folder: Path) -> Edition:
-    return Edition(store, Site(folder / "site", store.blobs.path if plan.models else None, stored=True), plan)
+    return Edition(store, Site(folder / "site", store.blobs.find if plan.models else None, stored=True), plan)
 
 
 def _send(store: Store, plan: Publishing, folder: Path, cancelled: Callable[[], bool]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from runner.config.settings import Settings
-from runner.errors import DaisyError
+from runner.errors import DaisyError, DamagedError
 from runner.forges.plain_git import Fetched
 from runner.gates.rules import has_new_rules
 from runner.results.run import Event, RunInfo
@@ -89,6 +89,8 @@ def add_run(store: Store, settings: Settings, event: Event, file: WorkflowFile, 
 
 def workflow_of(store: Store, info: RunInfo) -> WorkflowFile:
     """Read again from the mirror, which is fetched anew if it was deleted."""
+    if info.event.damaged:
+        raise DamagedError(f"The queue's entry of run {info.id} is damaged. Push again to measure its commit.")
     name, sha = info.event.repository, info.event.commit.sha
     mirror = store.mirror(store.repositories.get(name))
     if mirror.git.commit(sha) is None:

@@ -221,6 +221,9 @@ def _storage_of_the_past(store: Store, info: RunInfo, base: Base) -> list[Stored
     is_watched_push = event.kind == "push" and event.is_watched and event.target is None
     for run in store.runs.pushes_before(info, base.commit.sha) if is_watched_push else []:
         for job in store.results.of(run).jobs:
-            if job.started is not None:
+            if job.storage and job.lacks_listing:
+                if run.page == base.commit.sha:
+                    raise store.results.listings.damaged(job.storage)
+            elif job.started is not None:
                 return job.data
     return None

@@ -62,6 +62,8 @@ def poll(
     with store.repository_lock(name):
         if (repository := store.repositories.find(name)) is None:
             return polled
+        if repository.is_damaged:
+            return Polled(error=repository.error)
         mirror = store.mirror(repository)
         mirror.cancelled, mirror.left_out = cancelled, _published_ref(settings(), repository)
 
@@ -125,6 +127,7 @@ def _has_news(store: Store, repository: Repository, remote: Remote, listed: Mapp
     return (
         not repository.polled
         or (remote.refs, remote.default_branch) != (store.repositories.seen_refs(name), repository.default_branch)
+        or store.schedules.has_damaged(name)
         or bool(_listed_moves(store, name, listed, remote.refs))
     )
 

@@ -78,6 +78,6 @@ def _write_in_home(home: Home, result: JobResult, log: Path) -> Path:
 
 
 def _write_page(home: Home, folder: Path, name: str, result: JobResult, log: Path) -> Path:
-    site = Site(folder, Blobs(home.blobs).path)
+    site = Site(folder, Blobs(home.blobs).find)
     site.write_assets()
     return site.write_profile(name, result, log)

@@ -11,13 +11,14 @@ from runner.results.run import Repository, Run, RunResults
 from runner.service.history_pages import write_all_histories, write_histories_of
 from runner.service.standings import without_former_names
 from runner.service.tips import Tips
+from runner.store.integrity import mend_index
 from runner.store.store import Store
 
 LISTED_SERIES = 200
 
 
 def own_site(store: Store) -> Site:
-    return Site(store.home.site, store.blobs.path)
+    return Site(store.home.site, store.blobs.find)
 
 
 def publish(store: Store) -> None:
@@ -30,7 +31,7 @@ def publish(store: Store) -> None:
 
 def rebuild(store: Store) -> None:
     with store.lock("site"):
-        store.runs.index_results()
+        mend_index(store)
         changes = store.changes.pending("site")
         Edition(store, own_site(store)).write_all()
         store.changes.done(changes)
@@ -55,6 +56,19 @@ class Edition:
         for name in counts:
             write_all_histories(self.store, self.site, name)
         self._write({(name, n + 1) for name, count in counts.items() for n in range(count)}, everything=True)
+
+    def rewrite(self, run_ids: Iterable[int]) -> None:
+        """Write the pages of these runs again, also those that were final."""
+        runs = [run for run_id in run_ids if (run := self.store.runs.find(run_id))]
+        self._write({(run.info.event.repository, self.store.runs.page_number(run)) for run in runs}, everything=True)
+
+    def write_lists(self, names: set[str]) -> None:
+        """Write the lists of commits and the histories of these repositories again."""
+        counts = self._page_counts()
+        for name in names & counts.keys():
+            write_all_histories(self.store, self.site, name)
+        firsts = {(name, n + 1) for name in names for n in range(0, counts.get(name, 0), COMMITS_PER_LIST)}
+        self._write(firsts, everything=True)
 
     def _write(self, pages: set[tuple[str, int]], *, everything: bool) -> None:
         store, site = self.store, self.site

@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from runner.config.home import Home
-from runner.errors import DaisyError
+from runner.errors import DaisyError, DamagedError
 from runner.files import replacing, sha256_of
 from runner.results.model import StoredFile
 from runner.results.record import Record
@@ -50,7 +50,10 @@ class StorageClient(Transfers):
             with partial.open("wb") as copy:
                 copy.writelines(reply.iter_bytes())
             if sha256_of(partial) != file.sha256:
-                raise DaisyError(f"/data/{file.path} changed while it was fetched. Try again.")
+                raise DamagedError(
+                    f"/data/{file.path} was replaced while it was fetched, or is damaged in the storage. Try again; "
+                    'if it stays so, store the same file again with "daisy storage put".'
+                )
 
     def _url(self, path: str) -> str:
         return f"{self._root}/{quote(clean(path))}"

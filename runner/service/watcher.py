@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from runner.partitions.machine_lock import machine_of
 from runner.results.record import UNFINISHED
 from runner.results.run import Run
 from runner.service import elsewhere
+from runner.service.collecting import clear_up, clear_up_unless_timing
 from runner.service.courier import Courier
 from runner.service.planning import plan_from_mirror
 from runner.service.poll_times import PollTimes
@@ -31,6 +33,8 @@ POLLS_AT_ONCE = 4
 JOB_STOP_SECONDS, OTHERS_STOP_SECONDS = 20, 2
 STUCK_SECONDS = 90
 PUBLISH_RETRY_SECONDS = 60
+CLEAR_UP_SECONDS, TRIM_SECONDS = 3600, 60
+"""How often it clears up; and, after jobs, how often at most it checks the size of the caches."""
 
 
 class Watcher:
@@ -47,9 +51,12 @@ class Watcher:
         self._index_is_stale = True
         self._ticked = time.monotonic()
         self._schedules_seen: dict[tuple[str, str], float | None] = {}
+        self._cleared = self._trimmed = -math.inf
+        self._has_worked = False
 
     def once(self) -> None:
         with self._watching():
+            self._tasks.do("clearing up", lambda: clear_up_unless_timing(self.store, self.settings(), thorough=True))
             for repository in self.store.repositories.all():
                 self._poll(repository.name)
             while True:
@@ -68,6 +75,8 @@ class Watcher:
             self._tasks.do("feedback", self.courier.deliver)
             if elsewhere.is_due(self.store, settings := self.settings()):
                 self._tasks.do("elsewhere", lambda: elsewhere.publish_changes(self.store, settings))
+            if self._has_worked:
+                self._tasks.do("clearing up", lambda: clear_up_unless_timing(self.store, settings, thorough=False))
 
     def forever(self) -> None:
         """Until Ctrl-C or a signal, which is raised again once the jobs have stopped."""
@@ -75,6 +84,7 @@ class Watcher:
         def tick() -> None:
             self._start_work()
             self._start_polls()
+            self._start_clearing_up()
             self._ticked = time.monotonic()
 
         with self._watching():
@@ -142,6 +152,7 @@ class Watcher:
                 self._tasks.do("site", self._publish)
             finally:
                 lease.close()
+                self._has_worked = True
                 self._tell(run.info.id)
 
         self._tasks.start(f"job {lease.token}", work)
@@ -162,6 +173,17 @@ class Watcher:
             if times.is_asked(name) or self._tasks.count("poll") < POLLS_AT_ONCE:
                 times.start(name)
                 self._tasks.start(f"poll {name}", functools.partial(self._poll, name))
+
+    def _start_clearing_up(self) -> None:
+        now = time.monotonic()
+        thorough = now - self._cleared > CLEAR_UP_SECONDS
+        is_due = thorough or (self._has_worked and now - self._trimmed > TRIM_SECONDS)
+        if is_due and self._tasks.is_free("clearing up"):
+            self._trimmed, self._has_worked = now, False
+            if thorough:
+                self._cleared = now
+            work = functools.partial(clear_up, self.store, self.settings(), self._tasks.cancelled, thorough=thorough)
+            self._tasks.start("clearing up", work)
 
     def _poll(self, name: str) -> None:
         def is_due_again() -> bool:

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import msgspec
-
 from runner.results.comparison import Gate
 from runner.results.record import to_json
 from runner.results.run import JobResult
+from runner.store.damage import REBUILT_BY, json_field
 from runner.store.database import Database
 
 MOST_RECENT = 50
@@ -36,7 +35,7 @@ class Acceptances:
             return
         statement = (
             f"INSERT INTO {_ROW} ON CONFLICT ({_KEY}, sha) DO UPDATE SET record = excluded.record "
-            f"WHERE {_field('time', 'excluded')} > {_field('time')}"
+            f"WHERE {_field('time', 'excluded')} > coalesce({_field('time')}, 0)"
         )
         for benchmark in result.benchmarks:
             for gate in benchmark.gates:
@@ -52,7 +51,12 @@ class Acceptances:
         """Each with the commit that it holds for, newest first."""
         statement = f"SELECT sha, record FROM acceptances WHERE ({_KEY}) = (?, ?, ?, ?, ?) ORDER BY rowid DESC LIMIT ?"
         rows = self._database.query(statement, *key, MOST_RECENT)
-        return [(sha, msgspec.json.decode(record, type=Gate)) for sha, record in rows]
+        return [(sha, gate) for sha, record in rows if (gate := self._gate(key.benchmark, sha, record))]
+
+    def damaged(self) -> list[int]:
+        """Report them, and return their rows."""
+        rows = self._database.query("SELECT rowid, benchmark, sha, record FROM acceptances")
+        return [row for row, *columns in rows if self._gate(*columns) is None]
 
     def withdraw_label(self, repository: str, ref: str) -> set[str]:
         """Forget what the label of the pull request at `ref` accepted. Returns the commits that it held for."""
@@ -62,7 +66,10 @@ class Acceptances:
         self._database.query(f"DELETE {rows}", repository, ref)
         return commits
 
+    def _gate(self, benchmark: str, sha: str, record: object) -> Gate | None:
+        return self._database.decode(record, Gate, f"the acceptance of {benchmark} at {sha[:10]}", REBUILT_BY)
+
 
 def _field(name: str, table: str = "acceptances") -> str:
     """SQL for a field of a row's `Acceptance`."""
-    return f"json_extract(CAST({table}.record AS TEXT), '$.accepted.{name}')"
+    return json_field(f"{table}.record", f"accepted.{name}")

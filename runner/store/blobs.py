@@ -1,14 +1,22 @@
-"""Files kept under the SHA-256 of their content."""
+"""Files kept under the SHA-256 of their content. None is handed out unless it still has that content."""
 
 import hashlib
 import os
 import re
+import shutil
 import tempfile
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
+from runner.errors import DamagedError
+from runner.files import replacing, sha256_of
 from runner.locks import locked
+from runner.probe.host.checksums import Checks
+from runner.results.model import StoredFile
+
+is_hash = re.compile("[0-9a-f]{64}").fullmatch
 
 
 class Readable(Protocol):
@@ -17,28 +25,47 @@ class Readable(Protocol):
 
 class Blobs:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._checks = folder, Checks(folder.parent)
 
     def path(self, sha256: str) -> Path:
+        """Where it belongs. To read it, use `find`, `content` or `copy`."""
         return self._folder / sha256[:2] / sha256
 
-    def has(self, sha256: str) -> bool:
-        """Any text may be given."""
-        return re.fullmatch("[0-9a-f]{64}", sha256) is not None and self.path(sha256).is_file()
+    def find(self, sha256: str) -> Path | None:
+        """None if it is missing or damaged. Any text may be given."""
+        return self.path(sha256) if is_hash(sha256) and self._checks.is_whole(self.path(sha256)) else None
+
+    def content(self, file: StoredFile) -> Path:
+        if found := self.find(file.sha256):
+            return found
+        raise self._damaged(file)
+
+    def copy(self, file: StoredFile, destination: Path) -> None:
+        """The copy is hashed, and replaces `destination` only if it is right."""
+        blob = self.path(file.sha256)
+        if not blob.is_file():
+            raise self._damaged(file)
+        with replacing(destination) as partial:
+            shutil.copyfile(blob, partial)
+            if sha256_of(partial) != file.sha256:
+                self._checks.forget(blob)
+                raise self._damaged(file)
 
     def adding(self) -> AbstractContextManager[None]:
         """Hold this from adding a blob until something refers to it."""
         return locked(self._folder / ".lock", shared=True)
 
-    def sweeping(self) -> AbstractContextManager[None]:
-        return locked(self._folder / ".lock", shared=False)
+    def sweeping(self, while_waiting: Callable[[], object]) -> AbstractContextManager[None]:
+        return locked(self._folder / ".lock", shared=False, while_waiting=while_waiting)
 
-    def other_than(self, wanted: set[str]) -> list[Path]:
-        """With what is left of uploads that a crash cut off."""
-        return [*self._folder.glob(".*.partial"), *(f for f in self._folder.glob("??/*") if f.name not in wanted)]
+    def all(self) -> set[str]:
+        return {file.name for file in self._folder.glob("??/*") if is_hash(file.name)}
 
     def add(self, source: Readable) -> tuple[str, int]:
-        """Its hash and size. It is hashed as it is written, so a file that changes meanwhile is still consistent."""
+        """Return its hash and size. It replaces any blob of that hash, which mends a damaged one.
+
+        It is hashed as it is written, so a file that changes meanwhile is still consistent.
+        """
         self._folder.mkdir(parents=True, exist_ok=True)
         digest = hashlib.sha256()
         descriptor, partial = tempfile.mkstemp(".partial", ".", self._folder)
@@ -57,3 +84,11 @@ class Blobs:
         finally:
             Path(partial).unlink(missing_ok=True)
         return digest.hexdigest(), size
+
+    def _damaged(self, file: StoredFile) -> DamagedError:
+        blob = self.path(file.sha256)
+        state = "damaged" if blob.exists() else "missing"
+        return DamagedError(
+            f'/data/{file.path} is {state} in the storage. Store the same file again with "daisy storage put", or '
+            f"restore {blob.relative_to(self._folder.parent)} from a backup."
+        )

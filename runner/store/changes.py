@@ -3,6 +3,7 @@
 The database enters them itself, in the transaction of the change, so no crash can leave a page or a status stale.
 """
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +11,7 @@ from typing import Literal
 from runner.store.database import Database
 
 Reader = Literal["site", "forge", "elsewhere"]
+RECENT_SECONDS = 7 * 86400
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,12 @@ class Changes:
     def again(self, reader: Reader, run: int) -> None:
         """For when something else that its reader looks at has changed."""
         self._database.query("REPLACE INTO changes (reader, run) VALUES (?, ?)", reader, run)
+
+    def report_recent(self, repository: str) -> None:
+        """Have the messages about a repository's recent runs made again, since some may have been lost."""
+        statement = "SELECT id FROM runs WHERE repository = ? AND created > ? ORDER BY id"
+        for (run,) in self._database.query(statement, repository, time.time() - RECENT_SECONDS):
+            self.again("forge", run)
 
     def moved(self, repository: str, refs: Iterable[str]) -> None:
         """For refs that moved without getting a run. The pages that show their tips are then stale."""

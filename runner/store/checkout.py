@@ -10,6 +10,7 @@ from pathlib import Path
 from runner.deadline import Deadline
 from runner.errors import DaisyError
 from runner.files import as_text, remove_tree
+from runner.probe.host.lock import holding
 from runner.probe.host.shelf import Entry, build_tree
 from runner.results.record import Record
 from runner.store.access import Access
@@ -181,7 +182,8 @@ def _fetch_large_files(git: Git, source: CommitSource) -> None:
     cache.mkdir(exist_ok=True)
     remove_tree(link)
     link.symlink_to(cache)
-    _step("fetch the Git LFS files", git, "lfs", "pull")
+    with holding(cache):
+        _step("fetch the Git LFS files", git, "lfs", "pull")
     link.unlink()
 
 

@@ -6,11 +6,16 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from runner.errors import DaisyError
+from runner.errors import DaisyError, DamagedError
+from runner.results.record import STORED_FORMAT
+from runner.store.damage import Damage, decoded
 
-FORMAT = 1
+T = TypeVar("T")
+
+ONLY_HERE = "the watched repositories, the names of stored files, approvals and the queue"
+_MIN_PAGE_BYTES = 512
 
 _TABLES = """
 CREATE TABLE repositories (name TEXT PRIMARY KEY, record BLOB NOT NULL, refs_known INTEGER NOT NULL DEFAULT 0);
@@ -64,6 +69,7 @@ class _Connection:
 
     def __init__(self, path: Path) -> None:
         self.sqlite = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+        self.sqlite.text_factory = lambda text: text.decode(errors="replace")
         self.close = weakref.finalize(self, self.sqlite.close)
         self.close.atexit = False
 
@@ -78,31 +84,57 @@ def refuse_newer(path: Path) -> None:
 
 
 def _require_known(path: Path, found: int) -> None:
-    if found > FORMAT:
+    if found > STORED_FORMAT:
         raise DaisyError(
-            f"{path} has format {found}, and this version of daisy-runner reads up to {FORMAT}. Upgrade daisy-runner."
+            f"{path} has format {found}, and this version of daisy-runner reads up to {STORED_FORMAT}. "
+            "Upgrade daisy-runner."
         )
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, damage: Damage) -> None:
+        self._path, self._damage = path, damage
         self._own = threading.local()
 
-    def prepare(self, fill: Callable[[], None]) -> None:
-        """A new one is made and filled in one transaction, so none is ever half there."""
+    def prepare(self, fill: Callable[[], None], upgrade: Callable[[], None], *, must_exist: bool) -> bool:
+        """Make a new one or upgrade an old one, in one transaction, so none is ever half there.
+
+        Returns whether it is new.
+        """
+        size = self._path.stat().st_size if self._path.exists() else None
+        if must_exist and not size:  # Opening it would make a new one.
+            raise self._lost("missing" if size is None else "empty")
+        if size and size % _MIN_PAGE_BYTES:  # SQLite would fill up its last page with zeros.
+            raise self._lost("damaged (it ends within a page)")
         try:
             _require_known(self._path, found := self._format())
-            if found < FORMAT:
+            if must_exist and not found:
+                raise self._lost("empty")
+            if found < STORED_FORMAT:
                 self.query("PRAGMA journal_mode = WAL")
                 with self.transaction():
-                    for statement in _TABLES.split(";\n"):
+                    for statement in [] if found else _TABLES.split(";\n"):
                         self.query(statement)
-                    fill()
-                    self.query(f"PRAGMA user_version = {FORMAT}")
+                    (upgrade if found else fill)()
+                    self.query(f"PRAGMA user_version = {STORED_FORMAT}")
         except BaseException:
             self.close()
             raise
+        return not found
+
+    def verify(self) -> None:
+        """Have SQLite read the whole file."""
+        if self.query("PRAGMA quick_check(1)") != [("ok",)]:
+            raise self._lost("damaged (SQLite's check of it fails)")
+
+    def decode(self, content: object, kind: type[T], what: str, remedy: str) -> T | None:
+        """Read a column's record. A damaged one is reported, and gives None."""
+        if (record := decoded(content, kind)) is None:
+            self.report(what, remedy)
+        return record
+
+    def report(self, what: str, remedy: str) -> None:
+        self._damage.report(f"{self._path}: {what} is damaged. {remedy}")
 
     def query(self, statement: str, *values: object) -> list[Any]:
         with self._explained():
@@ -133,6 +165,13 @@ class Database:
         connection: sqlite3.Connection = self._own.connection.sqlite
         return connection
 
+    def _lost(self, state: str) -> DamagedError:
+        return DamagedError(
+            f"{self._path} is {state}. It alone held {ONLY_HERE}. Stop the service and restore it from a backup, as "
+            f"docs/backup.md says. To go on without those, move any {self._path.name}* away and run "
+            '"daisy site build", which brings back runs and histories from the results.'
+        )
+
     def _format(self) -> int:
         return int(self.query("PRAGMA user_version")[0][0])
 
@@ -141,4 +180,6 @@ class Database:
         try:
             yield
         except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise self._lost(f"damaged ({error})") from error
             raise DaisyError(f"{self._path}: {error}. Check the disk's free space and the file.") from error

@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 
-import msgspec
-
 from runner.results.history import Point, Series, entry_of, name_prefix, place_of, rename_of
 from runner.results.record import to_json
 from runner.results.run import Commit, JobResult, RunInfo
+from runner.store.damage import REBUILT_BY
 from runner.store.database import Database
 
 _ANY_DEPTH = 2**62
@@ -59,14 +58,24 @@ class History:
     def latest(self, series: Series, most: int, *, from_depth: int = 0, below_depth: int = _ANY_DEPTH) -> list[Point]:
         """In commit order, oldest first."""
         statement = "SELECT depth, sha, point FROM points WHERE series = ? AND depth >= ? AND depth < ?"
-        found: dict[tuple[int, str], bytes] = {}
+        found: dict[tuple[int, str], tuple[str, str, bytes]] = {}
         for source, below in self._sources(series):
             values = (source.name, from_depth, min(below, below_depth), most)
             for depth, sha, point in self._database.query(
                 f"{statement} ORDER BY depth DESC, sha DESC LIMIT ?", *values
             ):
-                found.setdefault((depth, sha), point)
-        return [msgspec.json.decode(found[key], type=Point) for key in sorted(found)[-most:]]
+                found.setdefault((depth, sha), (source.name, sha, point))
+        return list(filter(None, (self._point(*found[key]) for key in sorted(found)[-most:])))
+
+    def damaged_points(self) -> list[int]:
+        """Report them, and return their rows."""
+        rows = self._database.query("SELECT rowid, series, sha, point FROM points")
+        return [row for row, *columns in rows if self._point(*columns) is None]
+
+    def damaged_series(self) -> list[int]:
+        """Report them, and return their rows."""
+        rows = self._database.query("SELECT rowid, name, about FROM series")
+        return [row for row, *columns in rows if self._series(*columns) is None]
 
     def forget_empty(self) -> None:
         """Remove the series without points. One that records a rename stays for as long as its branch has any."""
@@ -90,7 +99,8 @@ class History:
         """A commit has one point: that of its latest run. A scheduled one gives way, since it may have no base."""
         key = series.name, point.depth, point.sha
         for (stored,) in self._database.query("SELECT point FROM points WHERE (series, depth, sha) = (?, ?, ?)", *key):
-            old = msgspec.json.decode(stored, type=Point)
+            if (old := self._point(series.name, point.sha, stored)) is None:
+                continue
             if run.event.kind == "schedule" and old.run != run.id:
                 return
             if run.event.purpose == "backfill":  # It has no gates, so it clears none.
@@ -112,5 +122,11 @@ class History:
         return next(iter(self._select("name = ?", series.name)), series)
 
     def _select(self, condition: str, *values: object) -> list[Series]:
-        rows = self._database.query(f"SELECT about FROM series WHERE {condition}", *values)
-        return [msgspec.json.decode(row[0], type=Series) for row in rows]
+        rows = self._database.query(f"SELECT name, about FROM series WHERE {condition}", *values)
+        return list(filter(None, (self._series(*row) for row in rows)))
+
+    def _series(self, name: str, record: object) -> Series | None:
+        return self._database.decode(record, Series, f"the history {name}", REBUILT_BY)
+
+    def _point(self, series: str, sha: str, record: object) -> Point | None:
+        return self._database.decode(record, Point, f"the point of {sha[:10]} in the history {series}", REBUILT_BY)

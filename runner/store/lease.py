@@ -4,10 +4,14 @@ It is a file lock, which the kernel lifts when the holder dies. Unlike a heartbe
 timed job, and a crashed runner's jobs are free at once.
 """
 
+import contextlib
+import math
 import os
 from pathlib import Path
 
 import filelock
+
+from runner.probe.host.caches import LAST_JOB
 
 
 class Lease:
@@ -17,8 +21,11 @@ class Lease:
         self._file = folder / f"{self.token}.lease"
         self._lock = filelock.FileLock(self._file, thread_local=False)
         self._lock.acquire()
+        self._file.with_suffix(".since").touch()  # Trying a lock may change the times of its own file.
 
     def close(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._file.with_suffix(".since").replace(self._file.with_name(LAST_JOB))
         self._lock.release()
         self._file.unlink(missing_ok=True)
 
@@ -30,5 +37,16 @@ def is_held(folder: Path, token: str) -> bool:
             pass
     except filelock.Timeout:
         return True
+    file.with_suffix(".since").unlink(missing_ok=True)
     file.unlink(missing_ok=True)
     return False
+
+
+def oldest_held(folder: Path) -> float:
+    """When the oldest lease that is still held began; infinity if there is none. No job has run for longer."""
+    oldest = math.inf
+    for file in folder.glob("*.since"):
+        with contextlib.suppress(FileNotFoundError):
+            if is_held(folder, file.stem):
+                oldest = min(oldest, file.stat().st_mtime)
+    return oldest

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-
-import msgspec
+from typing import cast
 
 from runner.results.feedback import Message
 from runner.results.record import to_json
+from runner.store.changes import Changes
 from runner.store.database import Database
 
 
@@ -36,7 +36,17 @@ class Outbox:
     def due(self) -> Iterator[Letter]:
         statement = "SELECT repository, key, message, written, attempts FROM outbox WHERE due <= ?"
         for repository, key, message, *rest in self._database.query(f"{statement} ORDER BY due, written", time.time()):
-            yield Letter(repository, key, msgspec.json.decode(message, type=Message), *rest)
+            if found := self._message(repository, key, message):
+                yield Letter(repository, key, found, *rest)
+            else:
+                with self._database.transaction():
+                    self._database.query("DELETE FROM outbox WHERE repository = ? AND key = ?", repository, key)
+                    Changes(self._database).report_recent(repository)
+
+    def damaged(self) -> list[int]:
+        """Report the damaged messages that are still to be sent, and return their rows."""
+        rows = self._database.query("SELECT rowid, repository, key, message FROM outbox WHERE due NOT NULL")
+        return [row for row, *columns in rows if self._message(*columns) is None]
 
     def has_due(self) -> bool:
         return bool(self._database.query("SELECT 1 FROM outbox WHERE due <= ? LIMIT 1", time.time()))
@@ -62,3 +72,7 @@ class Outbox:
     def paused_until(self, account: str) -> float | None:
         rows = self._database.query("SELECT until FROM pauses WHERE account = ? AND until > ?", account, time.time())
         return rows[0][0] if rows else None
+
+    def _message(self, repository: str, key: str, record: object) -> Message | None:
+        what, remedy = f'the message "{key}" of {repository}', "The watcher writes it again."
+        return self._database.decode(record, cast(type[Message], Message), what, remedy)

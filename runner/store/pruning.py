@@ -1,17 +1,19 @@
 """Finding what nothing refers to any more, and taking it out of the store."""
 
 import contextlib
-from collections.abc import Iterator
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 
-import msgspec
-
-from runner.errors import DaisyError
+from runner.errors import DamagedError
+from runner.results.benchmark import Benchmark
 from runner.results.correctness import Quantization
 from runner.results.history import Series
 from runner.results.model import StoredFile
 from runner.results.record import Record
-from runner.store.made import Made
+from runner.results.stored import listing_hash
+from runner.store.damage import decoded
+from runner.store.made import made_models
 from runner.store.mirror import HEADS
 from runner.store.store import Store
 
@@ -34,7 +36,29 @@ class _Made(Record):
 
 class _Seen(Record):
     data: list[StoredFile] = []
+    storage: str | None = None
     benchmarks: list[_Made] = []
+
+
+@dataclass
+class References:
+    """What some runs refer to, by hash."""
+
+    listings: set[str] = field(default_factory=set)
+    stored: set[str] = field(default_factory=set)
+    """The files that they saw at /data."""
+    made: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    """The models that were made for them, each with its runs."""
+    damage: DamagedError | None = None
+    """Why `stored` may lack some."""
+
+    def add_listing(self, store: Store, sha256: str) -> None:
+        if sha256 not in self.listings:
+            self.listings.add(sha256)
+            try:
+                self.stored |= {file.sha256 for file in store.results.listings.get(sha256)}
+            except DamagedError as error:
+                self.damage = error
 
 
 def expired_pages(store: Store, before: float, history_before: float | None) -> dict[Page, list[int]]:
@@ -75,40 +99,84 @@ def forget(store: Store, pages: dict[Page, list[int]], before: float) -> None:
     query("DELETE FROM outbox WHERE due IS NULL AND written < ?", before)
 
 
+def references(store: Store, of_run: Callable[[int], bool], check: Callable[[], object] = lambda: None) -> References:
+    """Read the results of the runs that `of_run` accepts. They outlast the database, so they are asked first."""
+    found = References()
+    for run, position in store.results.jobs():
+        check()
+        with contextlib.suppress(FileNotFoundError):
+            if of_run(run) and (seen := decoded(store.results.file(run, position).read_bytes(), _Seen)):
+                for sha256 in models_made(seen.benchmarks):
+                    found.made[sha256].add(run)
+                if seen.storage:
+                    found.add_listing(store, seen.storage)
+                elif seen.data:
+                    found.listings.add(listing_hash(seen.data))
+                    found.stored |= {file.sha256 for file in seen.data}
+    _add_listings_of_runs(store, found, of_run)
+    return found
+
+
+def models_made(benchmarks: Iterable[Benchmark | _Made]) -> set[str]:
+    return {each.quantization.file.sha256 for each in benchmarks if each.quantization and each.quantization.file}
+
+
+def in_a_storage(store: Store) -> set[str]:
+    return {row[0] for row in store.database.query("SELECT DISTINCT sha256 FROM files")}
+
+
 @contextlib.contextmanager
-def unused_blobs(store: Store, without_runs: set[int]) -> Iterator[list[Path]]:
-    """Those that neither a storage nor a run has. Nothing can start to use one while the block lasts."""
-    blobs, left_out, wanted = store.blobs, set(map(str, without_runs)), set()
-    for file in store.home.results.glob("[0-9]*/[0-9]*.json"):  # They outlast the database.
-        if file.parent.name not in left_out:
-            with contextlib.suppress(msgspec.MsgspecError):
-                seen = msgspec.json.decode(file.read_bytes(), type=_Seen)
-                made = (each.quantization.file for each in seen.benchmarks if each.quantization)
-                wanted |= {each.sha256 for each in (*seen.data, *made) if each}
-    with blobs.sweeping(), store.database.transaction():
-        wanted |= Made(store.home).blobs()
-        wanted |= {row[0] for row in store.database.query("SELECT sha256 FROM files")}
-        manifests = store.database.query("SELECT id, data FROM runs WHERE data NOT NULL")
-        for manifest in {manifest for run, manifest in manifests if run not in without_runs}:
-            wanted |= {manifest, *(each.sha256 for each in _listed_in(blobs.path(manifest)))}
-        yield blobs.other_than(wanted)
+def unused(store: Store, without_runs: set[int], check: Callable[[], object]) -> Iterator[tuple[set[str], set[str]]]:
+    """The blobs and the listings that neither a storage nor a run has. No blob comes into use while the block lasts."""
+
+    def remains(run: int) -> bool:
+        return run not in without_runs
+
+    wanted = references(store, remains, check)
+    with store.blobs.sweeping(check), store.database.transaction():
+        _add_listings_of_runs(store, wanted, remains)
+        if wanted.damage:
+            raise wanted.damage
+        made = {model.sha256 for model in made_models(store.home) if model.entries}
+        blobs = store.blobs.all() - wanted.stored - set(wanted.made) - made - in_a_storage(store)
+        yield blobs, store.results.listings.all() - wanted.listings
 
 
-def _listed_in(manifest: Path) -> list[StoredFile]:
-    try:
-        return msgspec.json.decode(manifest.read_bytes(), type=list[StoredFile])
-    except (FileNotFoundError, msgspec.MsgspecError):
-        raise DaisyError(
-            f"{manifest}, which lists a run's files, is missing or damaged, so no stored file was removed. "
-            "Restore it from a backup."
-        ) from None
+def commits_needed(store: Store, name: str, since: float) -> set[str] | None:
+    """Those that a mirror must keep even if no ref has them, with the commits of the runs from after `since`.
+
+    None while one of its jobs runs, since that may have made commits of its own or chosen any base.
+    """
+    query = store.database.query
+    with store.database.transaction():
+        runs = store.runs.unfinished(name)
+        if any(job.status == "running" for run in runs for job in run.jobs):
+            return None
+        tables = ("refs", "acceptances")
+        needed = {sha for table in tables for (sha,) in query(f"SELECT sha FROM {table} WHERE repository = ?", name)}
+        needed |= {pull.sha for pull in store.repositories.pull_requests(name).values()}
+        needed |= {schedule.last_sha for schedule in store.schedules.of(name)}
+        for event in (run.info.event for run in (*runs, *store.runs.since(name, since))):
+            needed |= {event.commit.sha, event.before, event.workflow_from, event.given_base}
+            needed.add(event.merge_queue and event.merge_queue.base)
+    return set(filter(None, needed))
+
+
+def commits_measured(store: Store, name: str) -> set[str]:
+    return {page for (page,) in store.database.query("SELECT page FROM pages WHERE repository = ?", name)}
+
+
+def _add_listings_of_runs(store: Store, found: References, of_run: Callable[[int], bool]) -> None:
+    """A run has its listing from when its first job starts."""
+    for run, listing in store.database.query("SELECT id, data FROM runs WHERE data NOT NULL"):
+        if of_run(run):
+            found.add_listing(store, listing)
 
 
 def _in_a_history(store: Store) -> Iterator[Page]:
     """Of a branch that exists, or may: nothing is known of the branches of a repository that is not watched."""
-    for name, about in store.database.query("SELECT name, about FROM series"):
-        series = msgspec.json.decode(about, type=Series)
-        watched = store.repositories.find(series.repository)
-        if not (watched and watched.polled) or store.repositories.tip(watched.name, HEADS + series.branch):
+    for name, repository, about in store.database.query("SELECT name, repository, about FROM series"):
+        series, watched = decoded(about, Series), store.repositories.find(repository)
+        if not (series and watched and watched.polled) or store.repositories.tip(repository, HEADS + series.branch):
             for (sha,) in store.database.query("SELECT sha FROM points WHERE series = ?", name):
-                yield series.repository, sha
+                yield repository, sha

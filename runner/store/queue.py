@@ -1,5 +1,6 @@
 """Moving jobs through their states."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +9,7 @@ from runner.results.record import Status
 from runner.results.run import JobResult, Run
 from runner.store.database import Database
 from runner.store.lease import is_held
+from runner.store.repositories import Repositories
 from runner.store.runs import Runs
 
 MOST_STARTS = 10
@@ -21,9 +23,10 @@ Machine = Callable[[str], tuple[str, int]]
 
 
 class Queue:
-    def __init__(self, database: Database, runs: Runs, leases: Path) -> None:
+    def __init__(self, database: Database, runs: Runs, repositories: Repositories, leases: Path) -> None:
         self._database = database
         self._runs = runs
+        self._repositories = repositories
         self._leases = leases
 
     def has_free(self, machine: Machine) -> bool:
@@ -83,18 +86,24 @@ class Queue:
         return reason
 
     def _next(self, lease: str | None, machine: Machine | None) -> tuple[int, int] | None:
-        """Somebody waits for a pull request, so those go first; then the oldest."""
+        """Somebody waits for a pull request, so those go first; then the oldest.
+
+        A watcher's jobs wait for as long as their repository's record is damaged.
+        """
         running = self._database.query("SELECT partition FROM jobs WHERE status = 'running'")
         busy = Counter(machine(row[0]) for row in running) if machine else Counter()
-        for run, position, partition in self._database.query(
-            "SELECT run, position, partition FROM jobs JOIN runs ON run = id WHERE status = 'queued' AND lease IS ? "
-            "ORDER BY kind != 'pull_request', run, position",
+        find = functools.cache(self._repositories.find)
+        for run, position, partition, name in self._database.query(
+            "SELECT run, position, partition, repository FROM jobs JOIN runs ON run = id "
+            "WHERE status = 'queued' AND lease IS ? ORDER BY kind != 'pull_request', run, position",
             lease,
         ):
+            if lease is None and (repository := find(name)) and repository.is_damaged:
+                continue
             if machine is None:
                 return run, position
-            name, at_once = machine(partition)
-            if busy[name, at_once] < at_once:
+            place, at_once = machine(partition)
+            if busy[place, at_once] < at_once:
                 return run, position
         return None
 

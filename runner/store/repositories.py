@@ -4,13 +4,13 @@ import re
 import time
 from collections.abc import Iterable
 
-import msgspec
 from msgspec.structs import replace
 
 from runner.errors import InputError, NotFoundError, unknown
 from runner.results.feedback import PullRequest
 from runner.results.record import to_json
 from runner.results.run import Repository
+from runner.store.changes import RECENT_SECONDS, Changes
 from runner.store.database import Database
 from runner.store.mirror import Refs, Remote
 
@@ -32,6 +32,12 @@ class Repositories:
             if old is None:
                 statement = "INSERT INTO repositories (name, record) VALUES (?, ?)"
                 self._database.query(statement, repository.name, to_json(repository))
+            elif old.is_damaged:
+                self._save(repository)
+                # Meanwhile the forge could not be told, so what counts as sent may not have been.
+                statement = "UPDATE outbox SET due = 0 WHERE repository = ? AND key NOT LIKE 'notice %' AND written > ?"
+                self._database.query(statement, repository.name, time.time() - RECENT_SECONDS)
+                Changes(self._database).report_recent(repository.name)
             elif old.url == repository.url:
                 self._save(replace(repository, polled=old.polled, default_branch=old.default_branch))
             else:
@@ -39,15 +45,15 @@ class Repositories:
         return old is None
 
     def all(self) -> list[Repository]:
-        rows = self._database.query("SELECT record FROM repositories ORDER BY name")
-        return [msgspec.json.decode(row[0], type=Repository) for row in rows]
+        rows = self._database.query("SELECT name, record FROM repositories ORDER BY name")
+        return [self._repository(*row) for row in rows]
 
     def names(self) -> list[str]:
         return [row[0] for row in self._database.query("SELECT name FROM repositories ORDER BY name")]
 
     def find(self, name: str) -> Repository | None:
         rows = self._database.query("SELECT record FROM repositories WHERE name = ?", name)
-        return msgspec.json.decode(rows[0][0], type=Repository) if rows else None
+        return self._repository(name, rows[0][0]) if rows else None
 
     def get(self, name: str) -> Repository:
         if repository := self.find(name):
@@ -88,13 +94,18 @@ class Repositories:
         select = "SELECT number, record FROM pull_requests WHERE repository = ?"
         statement = f"{select} AND open = 1 UNION ALL {select} AND number IN (SELECT value FROM json_each(?))"
         rows = self._database.query(statement, name, name, to_json(list(numbers)).decode())
-        return {number: msgspec.json.decode(record, type=PullRequest) for number, record in rows}
+        return {number: pull for number, record in rows if (pull := self._pull_request(name, number, record))}
 
     def pull_request(self, name: str, number: int | None) -> PullRequest | None:
         rows = self._database.query(
             "SELECT record FROM pull_requests WHERE (repository, number) = (?, ?)", name, number
         )
-        return msgspec.json.decode(rows[0][0], type=PullRequest) if rows else None
+        return self._pull_request(name, number, rows[0][0]) if rows else None
+
+    def damaged_pull_requests(self) -> list[int]:
+        """Report them, and return their rows."""
+        rows = self._database.query("SELECT rowid, repository, number, record FROM pull_requests")
+        return [row for row, *columns in rows if self._pull_request(*columns) is None]
 
     def save_pull_request(self, name: str, pull: PullRequest) -> None:
         values = name, pull.number, pull.open, to_json(pull)
@@ -113,6 +124,16 @@ class Repositories:
             if remote:
                 repository.polled, repository.default_branch = time.time(), remote.default_branch
             self._save(repository)
+
+    def _repository(self, name: str, record: object) -> Repository:
+        """For a damaged record, one that has only its name and says what is wrong."""
+        remedy = f'Its jobs wait until you add it again, with its options: "daisy repo add {name} URL".'
+        found = self._database.decode(record, Repository, f'the record of the repository "{name}"', remedy)
+        return found or Repository(name=name, url="", error=f"{name}: its record is damaged. {remedy}")
+
+    def _pull_request(self, name: str, number: int | None, record: object) -> PullRequest | None:
+        remedy = 'If it is open, the next poll reads it again and runs it; if not, "daisy site build" drops it.'
+        return self._database.decode(record, PullRequest, f"the record of pull request {number} of {name}", remedy)
 
     def _save(self, repository: Repository) -> None:
         self._database.query("UPDATE repositories SET record = ? WHERE name = ?", to_json(repository), repository.name)

@@ -5,10 +5,13 @@ from pathlib import Path
 
 import msgspec
 
-from runner.errors import DaisyError
+from runner.errors import DaisyError, DamagedError
 from runner.files import write_file
-from runner.results.record import FORMAT, UNFINISHED, to_json
+from runner.results.record import STORED_FORMAT, UNFINISHED
 from runner.results.run import JobResult, Run, RunResults
+from runner.results.stored import listing_hash, stored_json
+from runner.store.damage import Damage, decoded
+from runner.store.listings import Listings
 
 
 class _Versioned(msgspec.Struct):
@@ -16,14 +19,43 @@ class _Versioned(msgspec.Struct):
 
 
 class Results:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, damage: Damage) -> None:
+        self._folder, self._damage = folder, damage
+        self.listings = Listings(folder / "listings")
 
     def log(self, run: int, position: int) -> Path:
         return self._folder / str(run) / f"{position}.log"
 
+    def file(self, run: int, position: int) -> Path:
+        return self.log(run, position).with_suffix(".json")
+
     def save(self, run: int, position: int, result: JobResult) -> None:
-        write_file(self._file(run, position), to_json(result), durable=True)
+        if result.data:
+            self.listings.add(result.data)
+        write_file(self.file(run, position), stored_json(result), durable=True)
+
+    def read(self, run: int, position: int) -> JobResult | None:
+        """None if it is missing or damaged. If only its listing is, it has `storage` and no `data`."""
+        file = self.file(run, position)
+        try:
+            content = file.read_bytes()
+        except FileNotFoundError:
+            return None
+        if (found := decoded(content, _Versioned)) and found.format > STORED_FORMAT:
+            raise DaisyError(
+                f"{file} has format {found.format}, and this version reads up to {STORED_FORMAT}. Upgrade daisy-runner."
+            )
+        if found is None or (result := decoded(content, JobResult)) is None:
+            self._damage.report(f"{file} is damaged. Restore it from a backup.")
+            return None
+        if result.data:  # Format 1 has the listing in the result.
+            result.storage = listing_hash(result.data)
+        elif result.storage:
+            try:
+                result.data = self.listings.get(result.storage)
+            except DamagedError as error:
+                self._damage.report(str(error))
+        return result
 
     def of(self, run: Run) -> RunResults:
         """A job without a readable result is given as its state, so one damaged file harms nothing else."""
@@ -31,30 +63,21 @@ class Results:
         logs = [str(self.log(run.info.id, position)) for position in positions]
         return RunResults(run, [self._result_or_state(run, position) for position in positions], logs)
 
-    def all(self, but: Callable[[int, int], bool]) -> Iterator[tuple[int, JobResult]]:
-        """Each with its position in its run, oldest first. `but` is given the run and the position."""
+    def jobs(self) -> list[tuple[int, int]]:
+        """The run and the position of each job that has a file, oldest first."""
         names = ((file.parent.name, file.stem) for file in self._folder.glob("*/*.json"))
-        for run, position in sorted((int(run), int(at)) for run, at in names if f"{run}{at}".isdecimal()):
-            if not but(run, position) and (result := _read(self._file(run, position))):
-                yield position, result
+        return sorted((int(run), int(at)) for run, at in names if f"{run}{at}".isdecimal())
 
-    def _file(self, run: int, position: int) -> Path:
-        return self.log(run, position).with_suffix(".json")
+    def all(self, but: Callable[[int, int], bool] = lambda *_: False) -> Iterator[tuple[int, JobResult]]:
+        """Each with its position in its run, oldest first. `but` is given the run and the position."""
+        for run, position in self.jobs():
+            if not but(run, position) and (result := self.read(run, position)):
+                yield position, result
 
     def _result_or_state(self, run: Run, position: int) -> JobResult:
         job, notes = run.jobs[position], []
         if job.status not in UNFINISHED:
-            if stored := _read(self._file(run.info.id, position)):
+            if stored := self.read(run.info.id, position):
                 return stored
             notes.append(f"Its result, {run.info.id}/{position}.json, is missing or damaged.")
         return JobResult(run=run.info, partition=job.partition, status=job.status, error=job.error, notes=notes)
-
-
-def _read(file: Path) -> JobResult | None:
-    try:
-        content = file.read_bytes()
-        if (found := msgspec.json.decode(content, type=_Versioned).format) > FORMAT:
-            raise DaisyError(f"{file} has format {found}, and this version reads up to {FORMAT}. Upgrade daisy-runner.")
-        return msgspec.json.decode(content, type=JobResult)
-    except (FileNotFoundError, msgspec.MsgspecError):
-        return None

@@ -1,18 +1,18 @@
 """Recording runs and looking them up."""
 
+import re
 import time
 from collections import defaultdict
 from typing import Literal
-
-import msgspec
 
 from runner.errors import NotFoundError, listed
 from runner.results.benchmark import Benchmark
 from runner.results.coverage import replaces
 from runner.results.gate_words import why_tripped
-from runner.results.record import Status, overall, to_json
-from runner.results.run import Event, Headline, JobResult, JobState, Run, RunInfo
+from runner.results.record import WORST_FIRST, Status, overall, to_json
+from runner.results.run import Commit, Event, EventKind, Headline, JobResult, JobState, Run, RunInfo
 from runner.store.acceptances import Acceptances
+from runner.store.damage import REBUILT_BY, decoded, json_field
 from runner.store.database import Database
 from runner.store.history import History
 from runner.store.results import Results
@@ -20,6 +20,7 @@ from runner.store.results import Results
 MOST_HEADLINES = 3
 RECENT_RUNS = 500
 """How many of a ref's runs are searched for its tip, where no poll has told it."""
+_RUN_ANEW = "Push again to measure its commit, or restore the database from a backup."
 
 _RUN_AGAIN = """EXISTS (SELECT 1 FROM runs later WHERE later.id > runs.id
     AND (later.repository, later.page, later.kind, later.ref, later.workflow)
@@ -27,7 +28,7 @@ _RUN_AGAIN = """EXISTS (SELECT 1 FROM runs later WHERE later.id > runs.id
 
 
 def _event(field: str, table: str = "runs") -> str:
-    return f"json_extract(CAST({table}.event AS TEXT), '$.{field}')"
+    return json_field(f"{table}.event", field)
 
 
 # A retry repeats an old event, so it does not tell where its ref is now.
@@ -79,11 +80,25 @@ class Runs:
                     self._index(info.id, position, result)
                     self._database.query("DELETE FROM changes WHERE reader = 'forge' AND run = ?", info.id)
 
+    def mend(self) -> None:
+        """Write damaged rows again from their results."""
+        query = self._database.query
+        for run, event in query("SELECT id, event FROM runs"):
+            if decoded(event, Event) is None and (found := self._event_in_results(run)):
+                query("UPDATE runs SET event = ? WHERE id = ?", to_json(found), run)
+        for run, position, status, headlines in query("SELECT run, position, status, headlines FROM jobs"):
+            if status not in WORST_FIRST or decoded(headlines, list[Headline]) is None:
+                query("UPDATE jobs SET headlines = '[]' WHERE run = ? AND position = ?", run, position)
+                if result := self._results.read(run, position):
+                    self._index(run, position, result)
+
+    def find(self, run: int) -> Run | None:
+        return next(iter(self._select("id = ?", run)), None) if 0 < run < 2**63 else None
+
     def get(self, run: int) -> Run:
-        found = self._select("id = ?", run) if 0 < run < 2**63 else []
-        if not found:
-            raise NotFoundError(f'There is no run {run}. "daisy runs list" shows them.')
-        return found[0]
+        if found := self.find(run):
+            return found
+        raise NotFoundError(f'There is no run {run}. "daisy runs list" shows them.')
 
     def latest(self, count: int, repository: str | None = None) -> list[Run]:
         newest = "SELECT id FROM runs WHERE repository = coalesce(?, repository) ORDER BY id DESC LIMIT ?"
@@ -92,6 +107,9 @@ class Runs:
     def unfinished(self, repository: str | None = None) -> list[Run]:
         open_runs = "SELECT run FROM jobs WHERE status IN ('waiting', 'queued', 'running')"
         return self._select(f"id IN ({open_runs}) AND repository = coalesce(?, repository)", repository)
+
+    def since(self, repository: str, moment: float) -> list[Run]:
+        return self._select("repository = ? AND created > ?", repository, moment)
 
     def of_commit(self, repository: str, sha: str) -> list[Run]:
         """Those that were found by watching, and that no later run replaced."""
@@ -218,11 +236,17 @@ class Runs:
             *values,
         ):
             rows[row[0]] = row
-            figures = msgspec.json.decode(headlines, type=list[Headline])
-            jobs[row[0]].append(JobState(partition, status, error, figures))
+            what = f"a job of run {row[0]}"
+            figures = self._database.decode(headlines, list[Headline], what, REBUILT_BY)
+            if status not in WORST_FIRST:
+                self._database.report(what, REBUILT_BY)
+                status, error = "failed", "Its entry in the database is damaged."
+            jobs[row[0]].append(JobState(partition, status, error, figures or []))
         return [
             Run(
-                RunInfo(id=run, event=msgspec.json.decode(event, type=Event), workflow=workflow, created=created),
+                RunInfo(
+                    id=run, event=decoded(event, Event) or self._lost_event(run), workflow=workflow, created=created
+                ),
                 overall([job.status for job in jobs[run]]),
                 jobs[run],
                 page,
@@ -230,6 +254,25 @@ class Runs:
             )
             for run, page, workflow, event, created, replaced in rows.values()
         ]
+
+    def _lost_event(self, run: int) -> Event:
+        """Report a damaged event. Returns the copy that a result has, or else what the row's other columns tell."""
+        found = self._event_in_results(run)
+        self._database.report(f"the entry of run {run}", REBUILT_BY if found and not found.damaged else _RUN_ANEW)
+        statement = "SELECT repository, page, kind, ref FROM runs WHERE id = ?"
+        return found or _partial_event(*self._database.query(statement, run)[0])
+
+    def _event_in_results(self, run: int) -> Event | None:
+        rows = self._database.query("SELECT position FROM jobs WHERE run = ?", run)
+        results = (self._results.read(run, position) for (position,) in rows)
+        return next((result.run.event for result in results if result and result.run), None)
+
+
+def _partial_event(repository: str, sha: str, kind: EventKind, ref: str) -> Event:
+    """Enough to list the run, and to tell the forge that it failed."""
+    pull = re.fullmatch(r"refs/(?:pull|merge-requests)/([0-9]+)/head", ref) if kind == "pull_request" else None
+    number = int(pull[1]) if pull else None
+    return Event(kind=kind, repository=repository, commit=Commit(sha=sha), ref=ref, pull_request=number, damaged=True)
 
 
 def _headlines(result: JobResult) -> list[Headline]:

@@ -1,7 +1,5 @@
 """When each scheduled workflow runs next."""
 
-import msgspec
-
 from runner.results.record import Record, to_json
 from runner.store.database import Database
 
@@ -25,6 +23,10 @@ class Schedules:
     def due(self, now: float) -> list[Schedule]:
         return self._select("due <= ?", now)
 
+    def has_damaged(self, repository: str) -> bool:
+        [(count,)] = self._database.query("SELECT count(*) FROM schedules WHERE repository = ?", repository)
+        return len(self.of(repository)) != int(count)
+
     def save(self, schedule: Schedule) -> None:
         values = (schedule.repository, schedule.workflow, to_json(schedule), schedule.due)
         self._database.query("REPLACE INTO schedules VALUES (?, ?, ?, ?)", *values)
@@ -36,5 +38,10 @@ class Schedules:
                 self.save(schedule)
 
     def _select(self, condition: str, value: object) -> list[Schedule]:
-        rows = self._database.query(f"SELECT record FROM schedules WHERE {condition} ORDER BY workflow", value)
-        return [msgspec.json.decode(row[0], type=Schedule) for row in rows]
+        statement = f"SELECT record, workflow, repository FROM schedules WHERE {condition} ORDER BY workflow"
+        remedy = "The next poll reads it from the workflow again."
+        found = (
+            self._database.decode(record, Schedule, f"the schedule of {workflow} in {name}", remedy)
+            for record, workflow, name in self._database.query(statement, value)
+        )
+        return list(filter(None, found))

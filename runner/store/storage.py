@@ -1,23 +1,20 @@
 """A repository's storage: the files that its jobs see at /data."""
 
-import io
 from pathlib import Path, PurePosixPath
 
-import msgspec
-
 from runner.errors import InputError, NotFoundError, did_you_mean
-from runner.files import copy_file
 from runner.results.model import StoredFile
-from runner.results.record import to_json
 from runner.store.blobs import Blobs, Readable
 from runner.store.database import Database
+from runner.store.listings import Listings
 from runner.store.transfers import Transfers, clean, is_executable
 
 
 class Storage(Transfers):
-    def __init__(self, database: Database, blobs: Blobs, repository: str) -> None:
+    def __init__(self, database: Database, blobs: Blobs, listings: Listings, repository: str) -> None:
         self._database = database
         self._blobs = blobs
+        self._listings = listings
         self._repository = repository
 
     def receive(self, path: str, source: Readable, *, executable: bool | None = None) -> StoredFile:
@@ -40,7 +37,7 @@ class Storage(Transfers):
         return found
 
     def content(self, file: StoredFile) -> Path:
-        return self._blobs.path(file.sha256)
+        return self._blobs.content(file)
 
     def remove(self, path: str) -> list[StoredFile]:
         """Their content stays, for the runs that saw it."""
@@ -55,11 +52,11 @@ class Storage(Transfers):
     def seen_by(self, run: int) -> list[StoredFile]:
         """The files of a run. They are fixed when its first job asks, so all its jobs see the same."""
         with self._database.transaction():
-            [(manifest,)] = self._database.query("SELECT data FROM runs WHERE id = ?", run)
-            if manifest is None:
-                manifest, _ = self._blobs.add(io.BytesIO(to_json(self.files())))
-                self._database.query("UPDATE runs SET data = ? WHERE id = ?", manifest, run)
-        return msgspec.json.decode(self._blobs.path(manifest).read_bytes(), type=list[StoredFile])
+            [(listing,)] = self._database.query("SELECT data FROM runs WHERE id = ?", run)
+            if listing is None:
+                listing = self._listings.add(self.files())
+                self._database.query("UPDATE runs SET data = ? WHERE id = ?", listing, run)
+        return self._listings.get(listing)
 
     def _store(self, files: dict[str, Path], executable: bool | None) -> list[StoredFile]:
         """All of them or none."""
@@ -81,7 +78,7 @@ class Storage(Transfers):
         return stored
 
     def _copy(self, file: StoredFile, destination: Path) -> None:
-        copy_file(self.content(file), destination)
+        self._blobs.copy(file, destination)
 
     def _below(self, folder: str) -> list[StoredFile]:
         # "0" is the character after "/".

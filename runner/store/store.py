@@ -1,14 +1,18 @@
 """Everything under one home, opened together. Threads may share it."""
 
+from collections.abc import Callable
+
 import filelock
 
 from runner.config.home import Home
+from runner.files import write_file
 from runner.results.run import Repository
 from runner.store.acceptances import Acceptances
 from runner.store.access import access_to
 from runner.store.blobs import Blobs
 from runner.store.changes import Changes
-from runner.store.database import Database, refuse_newer
+from runner.store.damage import Damage
+from runner.store.database import ONLY_HERE, Database, refuse_newer
 from runner.store.deliveries import Deliveries
 from runner.store.history import History
 from runner.store.mirror import Mirror
@@ -23,18 +27,25 @@ from runner.store.storage import Storage
 
 
 class Store:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, on_damage: Callable[[str], None] = lambda _: None, *, rebuild: bool = False) -> None:
+        """`on_damage` is told of each damaged record that is met. Only with `rebuild` is a lost database made anew."""
         refuse_newer(home.database)
         home.locks.mkdir(parents=True, exist_ok=True)
-        self.home, self.database, self.results = home, Database(home.database), Results(home.results)
-        self.blobs = Blobs(home.blobs)
+        self.home, self.damage, self.blobs = home, Damage(on_damage), Blobs(home.blobs)
+        self.database, self.results = Database(home.database, self.damage), Results(home.results, self.damage)
         self.runs = Runs(self.database, self.results)
         # SQLite does not wait for another process while it turns a new database to WAL mode.
         with self.lock("database"):
-            self.database.prepare(self.runs.index_results)
+            was_used = home.was_used
+            is_new = self.database.prepare(self.runs.index_results, self._upgrade, must_exist=was_used and not rebuild)
+        if was_used and is_new:
+            on_damage(
+                f"{home.database} was lost, and has been made again from the results. They do not hold {ONLY_HERE}: "
+                'use "daisy repo add" and "daisy storage put" again, or restore a backup.'
+            )
         self.repositories = Repositories(self.database)
         self.history, self.acceptances = History(self.database), Acceptances(self.database)
-        self.queue = Queue(self.database, self.runs, home.locks)
+        self.queue = Queue(self.database, self.runs, self.repositories, home.locks)
         self.changes, self.outbox = Changes(self.database), Outbox(self.database)
         self.deliveries, self.schedules = Deliveries(self.database), Schedules(self.database)
 
@@ -43,7 +54,7 @@ class Store:
         return {*self.runs.page_counts(), *self.repositories.names()}
 
     def storage(self, repository: str) -> Storage:
-        return Storage(self.database, self.blobs, repository)
+        return Storage(self.database, self.blobs, self.results.listings, repository)
 
     def secrets(self, repository: str) -> Secrets:
         return Secrets(self.home.secrets, repository)
@@ -60,6 +71,12 @@ class Store:
 
     def close(self) -> None:
         self.database.close()
+
+    def _upgrade(self) -> None:
+        """Format 1 kept its runs' listings among the blobs. Its results are read as they are."""
+        for (sha256,) in self.database.query("SELECT DISTINCT data FROM runs WHERE data NOT NULL"):
+            if blob := self.blobs.find(sha256):
+                write_file(self.results.listings.path(sha256), blob.read_bytes(), durable=True)
 
     def __enter__(self) -> "Store":
         return self

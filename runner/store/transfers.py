@@ -6,7 +6,7 @@ import posixpath
 import re
 from pathlib import Path, PurePosixPath
 
-from runner.errors import InputError, NotFoundError
+from runner.errors import DamagedError, InputError, NotFoundError, listed
 from runner.files import as_text, sha256_of
 from runner.results.model import StoredFile
 
@@ -33,6 +33,7 @@ class Transfers(abc.ABC):
         return self._store(files, executable)
 
     def get(self, path: str, destination: Path | None, *, overwrite: bool = False) -> list[Path]:
+        """Copy out a file or a folder. A damaged file is not written, and is raised once the others are."""
         name = clean(path)
         place = destination or Path()
         if destination is None or destination.is_dir():
@@ -41,10 +42,18 @@ class Transfers(abc.ABC):
         for copy, file in copies.items():
             if os.path.lexists(copy) and not overwrite and not (copy.is_file() and sha256_of(copy) == file.sha256):
                 raise InputError(f"{copy} exists and is different. Choose another place, or add --force.")
+        damaged = {}
         for copy, file in copies.items():
-            self._copy(file, copy)
-            if file.executable:
-                copy.chmod(copy.stat().st_mode | 0o111)
+            try:
+                self._copy(file, copy)
+            except DamagedError as error:
+                damaged[f"/data/{file.path}"] = error
+            else:
+                if file.executable:
+                    copy.chmod(copy.stat().st_mode | 0o111)
+        if damaged:
+            count = f" Not written: {listed(damaged, 20)}. Written: {len(copies) - len(damaged)} of {len(copies)}."
+            raise DamagedError(f"{next(iter(damaged.values()))}{count * (len(copies) > 1)}")
         return list(copies)
 
     @abc.abstractmethod

@@ -1,3 +1,4 @@
+import hashlib
 import os
 import shutil
 import time
@@ -34,12 +35,13 @@ def test_a_file_that_is_short_or_wrong_is_not_kept(tmp_path, files, spoil):
 
 def test_old_files_make_room_but_never_those_of_this_job_or_of_others(tmp_path):
     (folder := tmp_path / "shelf").mkdir()
-    stale, recent, wanted, short, new = (letter * 64 for letter in "abcde")
+    stale, recent, short, new = (letter * 64 for letter in "abde")
+    wanted = hashlib.sha256(b"abc").hexdigest()
     for name, days in ((stale, 40), (recent, 1), (wanted, 40), (short, 0), ("thesis.pdf", 400)):
         (folder / name).write_text("abc")
         os.utime(folder / name, (0, time.time() - days * 86400))
     assert shelf.lacking(folder, {wanted: 3, short: 4, new: 1}, time.time()) == [short, new]
-    assert sorted(os.listdir(folder)) == [recent, wanted, short, "thesis.pdf"]
+    assert sorted(os.listdir(folder)) == sorted([recent, wanted, short, "thesis.pdf"])
     with pytest.raises(RefusalError, match="Make room there"):
         shelf.lacking(folder, {new: 2 * shutil.disk_usage(folder).total}, time.time() - 60)
     assert sorted(os.listdir(folder)) == [wanted, short, "thesis.pdf"]

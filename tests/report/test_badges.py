@@ -5,7 +5,7 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from runner.config.settings import Retention
+from runner.config.settings import Retention, Settings
 from runner.results.benchmark import Benchmark, FormerName
 from runner.results.comparison import Acceptance, Comparison, Gate, OtherBase
 from runner.results.run import Base, Commit
@@ -181,7 +181,8 @@ def test_an_old_address_outlasts_the_points_of_its_name(ledger, serve):
     ledger.push("as b")
     ledger.push("renamed", benchmarks=[renamed("c", "b")])
     ledger.push("again", benchmarks=[renamed("d", "c", seconds=0.02)])
-    assert collect(ledger.store, Retention(days=0, history_days=0), dry_run=False).runs == [1, 2]
+    settings = Settings(retention=Retention(days=0, history_days=0))
+    assert collect(ledger.store, settings, None, dry_run=False).runs == [1, 2]
     assert (ledger.badge("b"), listed(ledger)) == (("20.0 ms", BLUE), ["d"])
     assert "20.0 ms" in serve().http.get("/badges/p/b.svg").text
 

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from urllib.parse import unquote
 
 import onnx
 import pytest
@@ -10,17 +9,11 @@ import pytest
 from runner.addresses import is_same_remote
 from tests.support import graphs
 from tests.support.driving import Project
+from tests.support.pages import broken_links
 
 
 def content_of(folder):
     return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
-
-
-def broken_links(site):
-    links = (
-        (page, link) for page in site.rglob("*.html") for link in re.findall(r'href="([^"#:]+)["#]', page.read_text())
-    )
-    return [(page.name, link) for page, link in links if not (page.parent / unquote(link)).exists()]
 
 
 @pytest.fixture

@@ -54,6 +54,7 @@ def test_backfill_gives_commit_order_resumes_and_survives_a_force_push(daisy, pr
 
     for file in (*daisy.home.glob("daisy.db*"), *daisy.home.glob("site/repositories/p/history/*")):
         file.unlink()
+    daisy("site", "build")
     daisy("repo", "add", "p", project.remote)
     daisy("site", "build")
     assert history_of(daisy) == expected

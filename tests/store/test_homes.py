@@ -12,7 +12,11 @@ from pathlib import Path
 
 import pytest
 
+from runner.config.home import Home
+from runner.store.integrity import find_damage
+from runner.store.store import Store
 from tests.support.needs import ROOT
+from tests.support.pages import broken_links
 
 HOMES = sorted((Path(__file__).parent / "homes").iterdir())
 
@@ -35,23 +39,31 @@ def holds(found, stored):
 def check_whole(daisy, stored):
     runs = daisy.json("runs", "list")["runs"]
     assert [(run["event"], run["status"]) for run in runs] == [("pull_request", "waiting"), *[("push", "ok")] * 2]
-    for file in stored.glob("results/*/0.json"):
-        [job] = daisy.json("runs", "show", file.parent.name)["runs"][0]["jobs"]
-        assert holds(job["benchmarks"], json.loads(file.read_bytes())["benchmarks"])
+    [file] = daisy.json("storage", "ls", "project")["files"]
+    for result in stored.glob("results/*/0.json"):
+        [job] = daisy.json("runs", "show", result.parent.name)["runs"][0]["jobs"]
+        assert holds(job["benchmarks"], json.loads(result.read_bytes())["benchmarks"])
+        assert job["data"] == [file]
     assert "napping" in daisy.log(1)
     assert [each["name"] for each in daisy.json("repo", "list")["repositories"]] == ["project"]
     assert daisy.json("secrets", "list", "project")["secrets"] == ["EXAMPLE"]
-    [file] = daisy.json("storage", "ls", "project")["files"]
     daisy("storage", "get", "project", "m.onnx")
     assert hashlib.sha256((daisy.folder / "m.onnx").read_bytes()).hexdigest() == file["sha256"]
     assert "It needs the rest" in Path(runs[1]["report"]).read_text()
     [history] = daisy.home.glob(f"site/repositories/project/history/main-nap-{'?' * 12}.html")
     assert all(run["commit"] in history.read_text() for run in runs[1:])
+    assert find_damage(Home(daisy.home)) == []
+    assert broken_links(daisy.home / "site") == []
+    assert re.search(r'href="[^"]+int8.onnx"', Path(runs[2]["report"]).read_text())
 
 
 def test_an_old_home_opens_whole(daisy, stored):
     daisy("site", "build")
     check_whole(daisy, stored)
+    daisy("gc")
+    check_whole(daisy, stored)
+    with Store(Home(daisy.home)) as store:
+        assert store.storage("project").seen_by(2) == store.storage("project").files()
 
 
 def test_backup_and_restore_work_as_the_manual_says(daisy, stored, tmp_path):
@@ -81,6 +93,8 @@ def test_an_index_that_could_not_be_finished_is_made_again(daisy, stored):
     (daisy.home / "daisy.db").unlink()
     newer = daisy.home / "results/2/0.json"
     newer.write_text('{"format": 99}')
-    assert "Upgrade daisy-runner" in daisy("runs", "list", status=1).stderr
+    assert "Upgrade daisy-runner" in daisy("site", "build", status=1).stderr
     shutil.copyfile(stored / "results/2/0.json", newer)
+    assert "daisy.db is empty" in daisy("runs", "list", status=1).stderr
+    daisy("site", "build")
     assert [run["id"] for run in daisy.json("runs", "list")["runs"]] == [2, 1]

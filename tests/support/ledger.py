@@ -77,7 +77,7 @@ class Ledger:
             *self.home.site.rglob("*.svg"),
         ):
             file.unlink()
-        self.store = Store(self.home)
+        self.store = Store(self.home, rebuild=True)
         rebuild(self.store)
 
     def page(self, path):

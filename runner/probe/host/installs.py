@@ -1,5 +1,6 @@
 """What is installed on a machine for its jobs: conda's Pythons, and the packages that a board lacks."""
 
+import contextlib
 import importlib.util
 import os
 import sys
@@ -7,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from ..protocol import RefusalError
+from .lock import holding
 from .step_python import find
 from .trees import remove_tree
 
@@ -14,9 +16,14 @@ _CONDAS = ("micromamba", "mamba", "conda")
 
 
 def conda_python(root: str, version: str) -> str | None:
-    """Its prefix, if it has been made."""
+    """Its prefix, if it has been made. It is marked as used now."""
     link = _conda_link(root, version)
-    return str(link.resolve()) if link.exists() else None
+    with contextlib.suppress(FileNotFoundError), holding(link.parent):
+        prefix = link.resolve(strict=True)
+        if prefix.parent.parent == link.parent.resolve():
+            os.utime(prefix.parent)
+        return str(prefix)
+    return None
 
 
 def conda_command(root: str, version: str) -> tuple[list[str], str]:

@@ -1,7 +1,10 @@
-"""One job at a time on a machine, across processes, homes and users: two would time each other."""
+"""The locks of a machine. It does one job at a time, across processes, homes and users: two would time each other."""
 
+import contextlib
 import fcntl
 import os
+from collections.abc import Iterator
+from pathlib import Path
 
 from ..protocol import RefusalError
 
@@ -29,6 +32,20 @@ def take() -> int | None:
 
 def release(held: int) -> None:
     os.close(held)
+
+
+@contextlib.contextmanager
+def holding(folder: Path, *, to_remove: bool = False) -> Iterator[None]:
+    """Jobs hold a folder of cached things while they take one into use.
+
+    Whoever wants `to_remove` one does not wait for them, and gets BlockingIOError.
+    """
+    held = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB if to_remove else fcntl.LOCK_SH)
+        yield
+    finally:
+        os.close(held)
 
 
 def _open(path: str) -> int:

@@ -6,6 +6,7 @@ import shutil
 import signal
 from pathlib import Path
 
+from .lock import holding
 from .trees import remove_tree
 
 PROBE = "daisy_probe"
@@ -46,8 +47,10 @@ def fill_data(folder: str, sources: dict[str, str], programs: list[str], may_mou
 def open_cache(lasting: str | None, may_change: bool, throwaway: str) -> str:
     """The folder that steps get: the lasting one, a copy of it, or an empty one."""
     if lasting:
-        os.makedirs(lasting, exist_ok=True)
-        os.utime(os.path.dirname(lasting))
+        (caches := Path(lasting).parents[1]).mkdir(parents=True, exist_ok=True)
+        with holding(caches):
+            os.makedirs(lasting, exist_ok=True)
+            os.utime(os.path.dirname(lasting))
         if may_change:
             return lasting
         with contextlib.suppress(shutil.Error):  # Unreadable files are left out.

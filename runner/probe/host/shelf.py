@@ -14,22 +14,15 @@ from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
 from ..protocol import RefusalError
+from .checksums import CHUNK_BYTES, Checks, digest
+from .lock import holding
 
 KEEP_SECONDS = 30 * 86400
 SPARE_BYTES = 200_000_000
-CHUNK_BYTES = 1 << 20
 _OURS = re.compile(r"[0-9a-f]{64}|\w+\.partial")
 
 Entry = tuple[str, str, str]
 """Of a tree: "folder", "file", "program" or "link"; its path; its hash or its target. Paths are quoted as in a URL."""
-
-
-def digest(file: Path | int) -> str:
-    found = hashlib.sha256()
-    with open(file, "rb") as opened:
-        while chunk := opened.read(CHUNK_BYTES):
-            found.update(chunk)
-        return found.hexdigest()
 
 
 def describe_tree(folder: Path, check: Callable[[], object]) -> tuple[list[Entry], dict[str, Path]]:
@@ -64,15 +57,11 @@ def build_tree(shelf: str, folder: str, entries: list[Entry]) -> None:
 
 
 def lacking(shelf: str, sizes: dict[str, int], in_use_since: float) -> list[str]:
-    """Which of these must be sent. Room is made for them, and for a copy."""
+    """Which of these must be sent, since they are missing or damaged. Room is made for them, and for a copy."""
     os.makedirs(shelf, exist_ok=True)
-    missing = []
-    for sha256, size in sizes.items():
-        file = Path(shelf, sha256)
-        if file.exists() and file.stat().st_size == size:  # A power cut may have left it short.
-            os.utime(file)
-        else:
-            missing.append(sha256)
+    checks = Checks(Path(shelf).parent)
+    with holding(Path(shelf)):
+        missing = [sha256 for sha256 in sizes if not checks.is_whole(Path(shelf, sha256), touch=True)]
     if missing:
         _make_room(shelf, sum(sizes[sha256] for sha256 in missing), in_use_since)
     return missing

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path, PurePosixPath
 
 from ..protocol import MARK, RefusalError
-from .shelf import CHUNK_BYTES, digest
+from .checksums import CHUNK_BYTES, digest
 
 MOST_LINKS = 40
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL

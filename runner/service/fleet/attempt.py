@@ -113,8 +113,9 @@ class Attempt:
         """Those that were quantised here, so that the report can offer them."""
         service, blobs = self._place.service, Blobs(self._place.home.blobs)
         for file in (each.quantization.file for each in result.benchmarks if each.quantization):
-            if file and not service.ask("GET", path := f"{self._path}/models/{file.sha256}", bool):
-                with blobs.path(file.sha256).open("rb") as content:
+            blob = blobs.find(file.sha256) if file else None
+            if blob and not service.ask("GET", path := f"{self._path}/models/{blob.name}", bool):
+                with blob.open("rb") as content:
                     service.ask("PUT", path, bool, content=content)
 
     def _say(self, text: str) -> None:

@@ -61,7 +61,7 @@ def _issue(ticket: Ticket, job: JobSpec, context: JobContext) -> None:
         with fetching(spec, job):
             notes = check_out(spec.source, folder, deadline, leave_out=home, travels=True) if spec.source else []
         entries, found = describe_tree(folder, deadline.check)
-        files.update(found | {file.sha256: file.on_host for file in data_files(spec, context).values()})
+        files.update(found | {file.sha256: file.on_host for file in data_files(spec, job, context).values()})
         return replace(spec, source=ShelvedTree(entries=entries, notes=notes), data_folder=None)
 
     context.progress("checking out")

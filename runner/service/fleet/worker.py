@@ -27,11 +27,13 @@ from runner.jobs.execute import execute
 from runner.jobs.spec import JobContext, JobSpec, SideSpec
 from runner.report import wording
 from runner.service.client import ServiceClient
+from runner.service.collecting import clear_up_unless_timing
 from runner.service.fleet import temporal
 from runner.service.fleet.attempt import Attempt, Workplace
 from runner.service.fleet.errands import silence_temporal
 from runner.service.fleet.messages import API, Welcome
 from runner.service.partition_states import state_of
+from runner.store.store import Store
 from runner.workflow.spec import Workflow
 
 STOP_SECONDS = 30
@@ -89,6 +91,7 @@ class Shift:
                 loop.call_soon_threadsafe(pause.set)
                 time.sleep(PAUSING_SECONDS)
                 raise ApplicationError(f"On {place.name}: {why}")
+            self._clear_up()
 
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, stop)
@@ -153,6 +156,13 @@ class Shift:
             self.say(traceback.format_exc())
             return f"a fault in daisy-runner ({type(error).__name__})"
         return None
+
+    def _clear_up(self) -> None:
+        try:
+            with Store(self.home, self.say) as store:
+                clear_up_unless_timing(store, self.settings, thorough=True)
+        except (DaisyError, OSError) as error:
+            self.say(f"The caches could not be cleared. {error}")
 
 
 def _try_out(place: Workplace) -> None:

@@ -78,7 +78,7 @@ class FleetApi:
             if request.method == "PUT":
                 body = bodies.Body(bodies.chunks(request, MOST_MODEL_BYTES), lambda _: None)
                 await anyio.to_thread.run_sync(blobs.add, body)
-            return document(blobs.has(sha256))
+            return document(await anyio.to_thread.run_sync(blobs.find, sha256) is not None)
 
     async def _result(self, request: Request) -> Response:
         with self._ticket(request) as ticket:

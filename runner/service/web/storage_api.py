@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 
-from runner.errors import InputError
+from runner.errors import DamagedError, InputError
 from runner.report import units
 from runner.service.web import bodies
 from runner.service.web.context import Context
@@ -37,7 +37,12 @@ class StorageApi:
         if not files or files[0].path != clean(path):
             raise InputError(f'"{path}" is a folder. Ask for one of its files.')
         name, tag = PurePosixPath(files[0].path).name, {"etag": f'"{files[0].sha256}"'}
-        return FileResponse(storage.content(files[0]), 200, tag, "application/octet-stream", filename=name)
+        try:
+            content = storage.content(files[0])
+        except DamagedError as error:
+            self._context.on_error(f"{request.path_params['name']}: {error}")
+            raise HTTPException(409, str(error)) from None
+        return FileResponse(content, 200, tag, "application/octet-stream", filename=name)
 
     def remove(self, request: Request) -> Response:
         return document({"files": self._storage(request).remove(request.path_params["path"])})
