@@ -7,6 +7,7 @@ timed job, and a crashed runner's jobs are free at once.
 import contextlib
 import math
 import os
+import re
 from pathlib import Path
 
 import filelock
@@ -31,6 +32,8 @@ class Lease:
 
 
 def is_held(folder: Path, token: str) -> bool:
+    if not re.fullmatch("[0-9a-f]{16}", str(token)):  # As from a damaged row.
+        return False
     file = folder / f"{token}.lease"
     try:
         with filelock.FileLock(file, timeout=0):

@@ -12,6 +12,7 @@ from runner.files import write_file
 from runner.results.model import StoredFile
 from runner.results.record import to_json
 from runner.results.stored import listing_hash
+from runner.store.blobs import is_hash
 
 
 class Listings:
@@ -45,6 +46,6 @@ class Listings:
 
     def _content(self, sha256: str) -> bytes | None:
         with contextlib.suppress(FileNotFoundError):
-            if hashlib.sha256(content := self.path(sha256).read_bytes()).hexdigest() == sha256:
+            if is_hash(sha256) and hashlib.sha256(content := self.path(sha256).read_bytes()).hexdigest() == sha256:
                 return content
         return None

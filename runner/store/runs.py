@@ -3,7 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from runner.errors import NotFoundError, listed
 from runner.results.benchmark import Benchmark
@@ -12,6 +12,7 @@ from runner.results.gate_words import why_tripped
 from runner.results.record import WORST_FIRST, Status, overall, to_json
 from runner.results.run import Commit, Event, EventKind, Headline, JobResult, JobState, Run, RunInfo
 from runner.store.acceptances import Acceptances
+from runner.store.changes import Changes
 from runner.store.damage import REBUILT_BY, decoded, json_field
 from runner.store.database import Database
 from runner.store.history import History
@@ -21,6 +22,7 @@ MOST_HEADLINES = 3
 RECENT_RUNS = 500
 """How many of a ref's runs are searched for its tip, where no poll has told it."""
 _RUN_ANEW = "Push again to measure its commit, or restore the database from a backup."
+_STATUS_LOST = 'Its entry in the database was damaged. Use "daisy runs retry".'
 
 _RUN_AGAIN = """EXISTS (SELECT 1 FROM runs later WHERE later.id > runs.id
     AND (later.repository, later.page, later.kind, later.ref, later.workflow)
@@ -48,6 +50,22 @@ _WHICH: dict[Which, str] = {
     "scheduled": f"kind = 'schedule' AND {_WATCHED}",
     "tried": f"{_event('purpose')} IS NULL AND {_event('uncommitted')} IS NULL AND (kind = 'manual' OR {_NO_RETRY})",
 }
+
+
+class _Entry(NamedTuple):
+    """A row of the table of runs. Its repository, page, kind and ref repeat what its event says."""
+
+    id: int
+    repository: str
+    page: str
+    kind: EventKind
+    ref: str
+    workflow: str
+    event: object
+    created: object
+
+
+_ENTRY = ", ".join(_Entry._fields)
 
 
 class Runs:
@@ -81,16 +99,24 @@ class Runs:
                     self._database.query("DELETE FROM changes WHERE reader = 'forge' AND run = ?", info.id)
 
     def mend(self) -> None:
-        """Write damaged rows again from their results."""
+        """Write damaged rows again from their results. A job that has lost its status, and has no result, fails."""
         query = self._database.query
-        for run, event in query("SELECT id, event FROM runs"):
-            if decoded(event, Event) is None and (found := self._event_in_results(run)):
-                query("UPDATE runs SET event = ? WHERE id = ?", to_json(found), run)
-        for run, position, status, headlines in query("SELECT run, position, status, headlines FROM jobs"):
+        for entry in map(_Entry._make, query(f"SELECT {_ENTRY} FROM runs")):
+            info = self._info(entry)
+            found = (*_columns_of(info.event), info.event, info.created)
+            if not info.event.damaged and found != (*entry[1:5], decoded(entry.event, Event), entry.created):
+                statement = "UPDATE runs SET (repository, page, kind, ref, event, created) = (?,?,?,?,?,?) WHERE id = ?"
+                query(statement, *_columns_of(info.event), to_json(info.event), info.created, entry.id)
+                Changes(self._database).again("forge", entry.id)
+        statement = "SELECT run, position, partition, status, headlines FROM jobs"
+        for run, position, partition, status, headlines in query(statement):
             if status not in WORST_FIRST or decoded(headlines, list[Headline]) is None:
                 query("UPDATE jobs SET headlines = '[]' WHERE run = ? AND position = ?", run, position)
                 if result := self._results.read(run, position):
                     self._index(run, position, result)
+                elif status not in WORST_FIRST and not self._results.file(run, position).exists():
+                    failed = JobResult(run=self.get(run).info, partition=partition, status="failed", error=_STATUS_LOST)
+                    self.finish(run, position, failed)
 
     def find(self, run: int) -> Run | None:
         return next(iter(self._select("id = ?", run)), None) if 0 < run < 2**63 else None
@@ -195,16 +221,14 @@ class Runs:
         return bool(self._database.query(statement, run, position))
 
     def _insert(self, run: int | None, event: Event, workflow: str, created: float) -> int:
-        # What is not committed must never be taken for the commit's own result.
-        page = f"uncommitted-{int(event.uncommitted * 1000)}" if event.uncommitted else event.commit.sha
         self._database.query(
             "INSERT INTO runs (id, repository, page, kind, ref, workflow, event, created) VALUES (?,?,?,?,?,?,?,?)",
-            *(run, event.repository, page, event.kind, event.ref, workflow, to_json(event), created),
+            *(run, *_columns_of(event), workflow, to_json(event), created),
         )
         [(inserted,)] = self._database.query("SELECT last_insert_rowid()")
         number = "SELECT coalesce(max(number), 0) + 1 FROM pages WHERE repository = ?"
         statement = f"INSERT OR IGNORE INTO pages VALUES (?, ?, ({number}))"
-        self._database.query(statement, event.repository, page, event.repository)
+        self._database.query(statement, event.repository, _page_of(event), event.repository)
         return int(inserted)
 
     def _index(self, run: int, position: int, result: JobResult) -> None:
@@ -230,37 +254,41 @@ class Runs:
         """Here `replaced` says only that there is a later run of the same kind."""
         jobs = defaultdict(list)
         rows = {}
-        for *row, partition, status, error, headlines in self._database.query(
-            f"SELECT id, page, workflow, event, created, {_RUN_AGAIN}, partition, status, error, headlines "
+        for *row, replaced, partition, status, error, headlines in self._database.query(
+            f"SELECT {_ENTRY}, {_RUN_AGAIN}, partition, status, error, headlines "
             f"FROM runs JOIN jobs ON run = id WHERE {condition} ORDER BY id DESC, position",
             *values,
         ):
-            rows[row[0]] = row
+            rows[row[0]] = _Entry(*row), bool(replaced)
             what = f"a job of run {row[0]}"
             figures = self._database.decode(headlines, list[Headline], what, REBUILT_BY)
             if status not in WORST_FIRST:
-                self._database.report(what, REBUILT_BY)
-                status, error = "failed", "Its entry in the database is damaged."
+                self._database.report(what, f"{REBUILT_BY} If it has none, retry the run after that.")
+                status, error = "failed", _STATUS_LOST
             jobs[row[0]].append(JobState(partition, status, error, figures or []))
-        return [
-            Run(
-                RunInfo(
-                    id=run, event=decoded(event, Event) or self._lost_event(run), workflow=workflow, created=created
-                ),
-                overall([job.status for job in jobs[run]]),
-                jobs[run],
-                page,
-                bool(replaced),
-            )
-            for run, page, workflow, event, created, replaced in rows.values()
-        ]
+        runs = []
+        for run, (entry, replaced) in rows.items():
+            info = self._info(entry)
+            page = entry.page if info.event.damaged else _page_of(info.event)
+            runs.append(Run(info, overall([job.status for job in jobs[run]]), jobs[run], page, replaced))
+        return runs
 
-    def _lost_event(self, run: int) -> Event:
-        """Report a damaged event. Returns the copy that a result has, or else what the row's other columns tell."""
-        found = self._event_in_results(run)
-        self._database.report(f"the entry of run {run}", REBUILT_BY if found and not found.damaged else _RUN_ANEW)
-        statement = "SELECT repository, page, kind, ref FROM runs WHERE id = ?"
-        return found or _partial_event(*self._database.query(statement, run)[0])
+    def _info(self, entry: _Entry) -> RunInfo:
+        """Read a run's entry. Damage is reported, and what it hides is taken from the results or the other columns."""
+        what, event = f"the entry of run {entry.id}", decoded(entry.event, Event)
+        if event and _columns_of(event) != entry[1:5]:
+            # The table of pages tells whether it is the event or those columns that are wrong.
+            if self._database.query("SELECT 1 FROM pages WHERE (repository, page) = (?, ?)", *_columns_of(event)[:2]):
+                self._database.report(what, REBUILT_BY)
+            else:
+                event = None
+        if event is None:
+            event = self._event_in_results(entry.id) or _partial_event(entry)
+            self._database.report(what, _RUN_ANEW if event.damaged else REBUILT_BY)
+        if not isinstance(created := entry.created, float):
+            self._database.report(what, REBUILT_BY)
+            created = event.commit.time or time.time()
+        return RunInfo(id=entry.id, event=event, workflow=entry.workflow, created=created)
 
     def _event_in_results(self, run: int) -> Event | None:
         rows = self._database.query("SELECT position FROM jobs WHERE run = ?", run)
@@ -268,11 +296,26 @@ class Runs:
         return next((result.run.event for result in results if result and result.run), None)
 
 
-def _partial_event(repository: str, sha: str, kind: EventKind, ref: str) -> Event:
+def _page_of(event: Event) -> str:
+    """What is not committed must never be taken for the commit's own result."""
+    return f"uncommitted-{int(event.uncommitted * 1000)}" if event.uncommitted else event.commit.sha
+
+
+def _columns_of(event: Event) -> tuple[str, str, EventKind, str]:
+    return event.repository, _page_of(event), event.kind, event.ref
+
+
+def _partial_event(entry: _Entry) -> Event:
     """Enough to list the run, and to tell the forge that it failed."""
-    pull = re.fullmatch(r"refs/(?:pull|merge-requests)/([0-9]+)/head", ref) if kind == "pull_request" else None
-    number = int(pull[1]) if pull else None
-    return Event(kind=kind, repository=repository, commit=Commit(sha=sha), ref=ref, pull_request=number, damaged=True)
+    pull = re.fullmatch(r"refs/(?:pull|merge-requests)/([0-9]+)/head", entry.ref)
+    return Event(
+        kind=entry.kind,
+        repository=entry.repository,
+        commit=Commit(sha=entry.page),
+        ref=entry.ref,
+        pull_request=int(pull[1]) if pull and entry.kind == "pull_request" else None,
+        damaged=True,
+    )
 
 
 def _headlines(result: JobResult) -> list[Headline]:

@@ -12,9 +12,11 @@ from pathlib import Path
 import pytest
 
 from runner.config.home import Home
+from runner.config.settings import Settings
 from runner.errors import DamagedError
 from runner.probe.host import checksums, shelf
 from runner.service.doctor import check_runner
+from runner.service.polling import poll
 from runner.store.integrity import find_damage
 from runner.store.made import Made
 from runner.store.store import Store
@@ -141,6 +143,35 @@ def test_a_damaged_queue_entry_fails_its_own_run_only(daisy, watched, garbage):
     assert (failed["id"], failed["status"], other["status"]) == (2, "failed", "ok")
     assert "entry of run 2 is damaged" in failed["jobs"][0]["error"]
     assert "Push again" in daisy("runs", "retry", 2, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("statement", "status"),
+    [
+        ("UPDATE runs SET page = ? WHERE id = 2", "ok"),
+        ("UPDATE runs SET repository = ? WHERE id = 2", "ok"),
+        ("UPDATE runs SET created = ? WHERE id = 2", "ok"),
+        ("UPDATE runs SET event = json_set(CAST(event AS TEXT), '$.repository', ?) WHERE id = 2", "failed"),
+        ("UPDATE runs SET data = ? WHERE id = 2", "failed"),
+        ("UPDATE jobs SET lease = ? WHERE run = 2", "ok"),
+        ("UPDATE jobs SET status = ? WHERE run = 2", "failed"),
+    ],
+)
+def test_no_damaged_column_of_a_queue_entry_stops_the_other_runs(daisy, watched, statement, status):
+    watched.push()
+    daisy.watch()
+    watched.push()
+    with Store(Home(daisy.home)) as store:
+        poll(store, Settings, "p", lambda: False, lambda: False)
+    sql(daisy, statement, "\ufffd\0{")
+    watched.push("other")
+    daisy.watch(status=int(status == "failed" and "status" not in statement))
+    daisy("site", "build")
+    with Store(Home(daisy.home)) as store:
+        assert [run.status for run in store.runs.latest(9)] == ["ok", status, "ok"]
+        assert store.results.read(2, 0).status == status
+    if "event" not in statement:
+        assert find_damage(Home(daisy.home)) == []
 
 
 @pytest.mark.parametrize(
