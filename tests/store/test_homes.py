@@ -37,7 +37,8 @@ def holds(found, stored):
 
 
 def check_whole(daisy, stored):
-    runs = daisy.json("runs", "list")["runs"]
+    """Every home begins with the same three runs."""
+    runs = daisy.json("runs", "list")["runs"][-3:]
     assert [(run["event"], run["status"]) for run in runs] == [("pull_request", "waiting"), *[("push", "ok")] * 2]
     [file] = daisy.json("storage", "ls", "project")["files"]
     for result in stored.glob("results/*/0.json"):
@@ -64,6 +65,17 @@ def test_an_old_home_opens_whole(daisy, stored):
     check_whole(daisy, stored)
     with Store(Home(daisy.home)) as store:
         assert store.storage("project").seen_by(2) == store.storage("project").files()
+
+
+def test_a_stored_pull_request_keeps_what_it_renamed_removed_and_added(daisy):
+    shutil.copytree(Path(__file__).parent / "homes/2", daisy.home)
+    daisy("site", "build")
+    [run] = daisy.json("runs", "show", 4)["runs"]
+    found = {each["name"]: each for each in run["jobs"][0]["benchmarks"]}
+    assert (run["event"], run["status"]) == ("pull_request", "failed")
+    assert (found["net"]["formerly"]["name"], found["hello"]["unpaired"]["kind"]) == ("cnn", "new")
+    assert [(gate["kind"], gate["tripped"]) for gate in found["npu"]["gates"]] == [("measured", True)]
+    assert "no longer measured" in Path(run["report"]).read_text()
 
 
 def test_backup_and_restore_work_as_the_manual_says(daisy, stored, tmp_path):
@@ -97,4 +109,5 @@ def test_an_index_that_could_not_be_finished_is_made_again(daisy, stored):
     shutil.copyfile(stored / "results/2/0.json", newer)
     assert "daisy.db is empty" in daisy("runs", "list", status=1).stderr
     daisy("site", "build")
-    assert [run["id"] for run in daisy.json("runs", "list")["runs"]] == [2, 1]
+    ended = sorted((int(result.parent.name) for result in stored.glob("results/*/0.json")), reverse=True)
+    assert [run["id"] for run in daisy.json("runs", "list")["runs"]] == ended
