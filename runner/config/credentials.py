@@ -20,6 +20,7 @@ def has_tokens(home: Home, settings: Settings, repositories: Sequence[Repository
     """Whether a watcher of this home holds a token, a password, a key or a secret that some steps must not have."""
     return (
         any(each.token_env or each.secret_env or each.ssh_key for each in repositories)
+        or any(each.is_damaged for each in repositories)  # Its record may have named one.
         or any(file.exists() for file in (home.token, home.worker_token))
         or any(each.key or each.farm for each in settings.partitions.values())
         or bool(settings.fleet and (settings.fleet.api_key_env or settings.fleet.key))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from runner.config.credentials import has_tokens
 from runner.config.home import Home
 from runner.config.settings import Settings
 from runner.errors import DamagedError
@@ -203,6 +204,13 @@ def test_a_damaged_row_of_the_index_is_named_and_made_again(daisy, used, table, 
     assert daisy.json("gc")["runs"] == []
     assert words in daisy("site", "build").stderr
     assert (state(), find_damage(Home(daisy.home))) == (whole, [])
+
+
+def test_a_damaged_repository_is_taken_to_have_a_token(daisy, watched):
+    with Store(Home(daisy.home)) as store:
+        assert not has_tokens(store.home, Settings(), store.repositories.all())
+        sql(daisy, "UPDATE repositories SET record = ?", GARBAGE[0])
+        assert has_tokens(store.home, Settings(), store.repositories.all())
 
 
 def test_a_damaged_repository_waits_until_it_is_added_again(daisy, watched):
