@@ -7,15 +7,15 @@ import onnx
 from PIL import Image
 
 from benchmarks.alternating import DAISY, SHARED_MODELS, output, profile
-from tests.support import needs, quantised
+from tests.support import needs, quantized
 
 CASES = 20
 
 
 def main(folder):
     source = needs.shared("models/squeezenet-opset3.onnx")
-    photos = quantised.photos(SHARED_MODELS, folder / "photos")
-    kitten = ("--inputs", photos / "kitten_224.png", *quantised.BGR_BYTES)
+    photos = quantized.photos(SHARED_MODELS, folder / "photos")
+    kitten = ("--inputs", photos / "kitten_224.png", *quantized.BGR_BYTES)
     flags = ("--quantize", f"calibration={photos}", "--output", folder / "ours", "--measurements", 1)
     profile(source, *kitten, *flags)
     [ours] = (folder / "ours").rglob("*.int8.onnx")
@@ -38,7 +38,7 @@ def main(folder):
         )
     right = 0
     for seed in range(CASES):
-        proto, name = quantised.with_bad_scale(ours, seed)
+        proto, name = quantized.with_bad_scale(ours, seed)
         onnx.save(proto, folder / "planted.onnx")
         right += (
             profile(folder / "planted.onnx", *kitten, "--measurements", 1)["agreement"]["divergence"]["layers"][0]
@@ -57,5 +57,5 @@ def with_their_defaults(source, photos, folder):
     onnx.save(proto, folder / "upgraded.onnx")
     pixels = (np.asarray(Image.open(file).convert("RGB").resize((224, 224)), np.float32) for file in photos.iterdir())
     feeds = [{image.name: each[..., ::-1].transpose(2, 0, 1)[None].copy()} for each in pixels]
-    quantised.by_onnx_runtime(folder / "upgraded.onnx", folder / "theirs.onnx", feeds)
+    quantized.by_onnx_runtime(folder / "upgraded.onnx", folder / "theirs.onnx", feeds)
     return folder / "theirs.onnx"

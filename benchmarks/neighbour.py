@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 
-MOST_CORES = 4
+MAX_CORES = 4
 LONGEST_SECONDS = 600
 BURST_SECONDS = (0.05, 0.5)
 
@@ -16,7 +16,7 @@ BURST_SECONDS = (0.05, 0.5)
 @contextlib.contextmanager
 def neighbour(seed):
     with contextlib.ExitStack() as stack:
-        for core in sorted(os.sched_getaffinity(0))[:MOST_CORES]:
+        for core in sorted(os.sched_getaffinity(0))[:MAX_CORES]:
             argv = [sys.executable, __file__, str(core), str(seed)]
             stack.enter_context(subprocess.Popen(argv, stdin=subprocess.PIPE))
         yield

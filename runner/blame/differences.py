@@ -10,16 +10,16 @@ from runner.results.comparison import Difference
 from runner.results.model import Shape, StoredFile
 from runner.workflow.spec import BenchmarkSpec
 
-MOST_FILES, MOST_DIGESTS = 20, 3
+MAX_FILES, MAX_DIGESTS = 20, 3
 # A process's peak memory varies by less than this between equal runs.
-LEAST_MEMORY_SHARE, LEAST_MEMORY_BYTES = 0.03, 1_000_000
+MIN_MEMORY_SHARE, MIN_MEMORY_BYTES = 0.03, 1_000_000
 
 
 def differences(base: Benchmark, theirs: BenchmarkSpec, head: Benchmark, ours: BenchmarkSpec) -> list[Difference]:
     found = unequal(_counts(base), _counts(head)) + unequal(_sizes(base), _sizes(head), "B")
     if "peak_memory" in base.metrics and "peak_memory" in head.metrics:
         before, after = (each.metrics["peak_memory"].median for each in (base, head))
-        if abs(after - before) > max(LEAST_MEMORY_SHARE * before, LEAST_MEMORY_BYTES):
+        if abs(after - before) > max(MIN_MEMORY_SHARE * before, MIN_MEMORY_BYTES):
             found.append(Difference("Peak memory", before, after, "B"))
     return found + unequal(_settings(base, theirs), _settings(head, ours))
 
@@ -27,8 +27,8 @@ def differences(base: Benchmark, theirs: BenchmarkSpec, head: Benchmark, ours: B
 def stored_differences(base: list[StoredFile], head: list[StoredFile]) -> list[Difference]:
     before, after = ({f"/data/{file.path}": file.sha256[:12] for file in files} for files in (base, head))
     found = unequal(before, after)
-    if len(found) > MOST_FILES:
-        found[MOST_FILES:] = [Difference("More files in /data", None, f"{len(found) - MOST_FILES} differ")]
+    if len(found) > MAX_FILES:
+        found[MAX_FILES:] = [Difference("More files in /data", None, f"{len(found) - MAX_FILES} differ")]
     return found
 
 
@@ -77,7 +77,7 @@ def _settings(result: Benchmark, spec: BenchmarkSpec) -> dict[str, str | None]:
 
 def _digests(files: list[StoredFile]) -> str:
     """It differs if any file does."""
-    shown = [file.sha256[:12] for file in files[:MOST_DIGESTS]]
-    if rest := [file.sha256 for file in files[MOST_DIGESTS:]]:
+    shown = [file.sha256[:12] for file in files[:MAX_DIGESTS]]
+    if rest := [file.sha256 for file in files[MAX_DIGESTS:]]:
         shown.append(f"and {len(rest)} more ({hashlib.sha256(''.join(rest).encode()).hexdigest()[:12]})")
     return ", ".join(shown)

@@ -5,8 +5,8 @@ import math
 from runner.results.profile import UNSEEN, Frame, FunctionChange, Profile
 
 STANDARD_ERRORS = 3
-LEAST_SHARE, LEAST_OWN_SHARE = 0.01, 0.05
-MOST_CHANGES = 20
+MIN_SHARE, MIN_OWN_SHARE = 0.01, 0.05
+MAX_CHANGES = 20
 
 
 def changed_functions(base: Profile, head: Profile) -> list[FunctionChange]:
@@ -19,11 +19,11 @@ def changed_functions(base: Profile, head: Profile) -> list[FunctionChange]:
         noise += _found_sooner_or_later(name, new - old, base, head)
         if (base.crowded or head.crowded) and not _share_moved(name, old, new, base, head):
             continue
-        if abs(new - old) > max(noise, LEAST_SHARE * base.seconds, LEAST_OWN_SHARE * old):
+        if abs(new - old) > max(noise, MIN_SHARE * base.seconds, MIN_OWN_SHARE * old):
             changes.append(
                 FunctionChange(name=name, module=module, base_seconds=old, head_seconds=new, delta_seconds=new - old)
             )
-    largest = sorted(changes, key=lambda change: -abs(change.delta_seconds))[:MOST_CHANGES]
+    largest = sorted(changes, key=lambda change: -abs(change.delta_seconds))[:MAX_CHANGES]
     return sorted(largest, key=lambda change: -change.delta_seconds)
 
 

@@ -13,12 +13,12 @@ from runner.stats.verdict import estimate
 # Among hundreds of layers some are significant by chance, so a change must also be large: beside the
 # model, and for a layer that is built as before, beside its own time.
 ALPHA = 0.05
-LEAST_SHARE_OF_MODEL = 0.005
-LEAST_SHARE_OF_OWN = 0.10
-LEAST_ROUNDS = 4
+MIN_SHARE_OF_MODEL = 0.005
+MIN_SHARE_OF_OWN = 0.10
+MIN_ROUNDS = 4
 # A change moves its neighbours' memory, and so their times a little. Beside layers that were changed, one
 # that is built as before is a cause only if it has this much of their difference.
-LEAST_SHARE_OF_CHANGED = 0.5
+MIN_SHARE_OF_CHANGED = 0.5
 
 _Nodes = dict[str, SourceNode]
 
@@ -28,7 +28,7 @@ def changed_layers(base: Benchmark, head: Benchmark, verdict: Verdict) -> list[L
         return []
     matches = match_nodes(base.model.nodes, head.model.nodes)
     nodes = {node.id: node for node in base.model.nodes}, {node.id: node for node in head.model.nodes}
-    least = LEAST_SHARE_OF_MODEL * min(sum(layer.time for layer in each.layers) for each in (base, head))
+    least = MIN_SHARE_OF_MODEL * min(sum(layer.time for layer in each.layers) for each in (base, head))
     direction = {"slower": 1, "faster": -1}.get(verdict, 0)
     listed: list[LayerChange] = []
     sources: dict[str, LayerChange] = {}
@@ -39,14 +39,14 @@ def changed_layers(base: Benchmark, head: Benchmark, verdict: Verdict) -> list[L
         change = _describe(group, matches, nodes, deltas)
         _trace_cause(change, group, sources)
         size = abs(change.delta_seconds)
-        large = size >= least and (change.change != "same" or size >= LEAST_SHARE_OF_OWN * (change.base_seconds or 0))
+        large = size >= least and (change.change != "same" or size >= MIN_SHARE_OF_OWN * (change.base_seconds or 0))
         real = large and (not (group.base and group.head) or head.counts is not None or _beyond_noise(deltas))
         change.blamed = real and direction * change.delta_seconds > 0
         if real or change.change != "same":
             listed.append(change)
     changed = sum(abs(change.delta_seconds) for change in listed if change.blamed and change.change != "same")
     for change in listed:
-        change.blamed &= change.change != "same" or abs(change.delta_seconds) >= LEAST_SHARE_OF_CHANGED * changed
+        change.blamed &= change.change != "same" or abs(change.delta_seconds) >= MIN_SHARE_OF_CHANGED * changed
     return _ranked(listed, direction)
 
 
@@ -60,10 +60,10 @@ def _deltas(group: Group) -> list[float]:
 
 def _beyond_noise(deltas: list[float]) -> bool:
     """By a t test or, since one disturbed round ruins that, by five or more rounds that all agree."""
-    if len(deltas) < LEAST_ROUNDS:
+    if len(deltas) < MIN_ROUNDS:
         return False
     found = estimate(deltas)
-    agree = len(deltas) > LEAST_ROUNDS and (min(deltas) > 0 or max(deltas) < 0)
+    agree = len(deltas) > MIN_ROUNDS and (min(deltas) > 0 or max(deltas) < 0)
     return agree or abs(found.centre) > found.margin(ALPHA)
 
 

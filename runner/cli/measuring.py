@@ -87,7 +87,7 @@ def compare(
     flags.add_checks(spec, labels, classes, quantize, reference)
     if command and (runtime or spec != BenchmarkSpec(name="")):
         raise typer.BadParameter(
-            "threads, shapes, inputs, labels, quantising, providers and options are for models.", param_hint="--command"
+            "threads, shapes, inputs, labels, quantizing, providers and options are for models.", param_hint="--command"
         )
     if profiler and not command:
         raise typer.BadParameter("it needs --command; a model's layers are always profiled.", param_hint="--profiler")
@@ -186,6 +186,6 @@ def _tell(job: "JobResult", top: int, as_json: bool) -> None:
     if not as_json:
         terminal.print_benchmark(benchmark, job.partition, top)
         if benchmark.report and benchmark.quantization and (file := benchmark.quantization.file):
-            terminal.say(f"Quantised model: {Path(benchmark.report).parent / model_path(file)}")
+            terminal.say(f"Quantized model: {Path(benchmark.report).parent / model_path(file)}")
         terminal.say(f"Report: {benchmark.report}")
     raise typer.Exit(0 if job.status == "ok" else 1)

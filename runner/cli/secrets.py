@@ -20,11 +20,11 @@ Variable = Annotated[str, typer.Argument(metavar="VARIABLE", help="Such as HF_TO
 @app.command("set")
 def set_secret(name: RepositoryName, variable: Variable) -> None:
     """Store a secret. Its value is read from stdin, so that no command line or history holds it."""
-    from runner.store.secrets import MOST_BYTES, check_name
+    from runner.store.secrets import MAX_BYTES, check_name
 
     secrets = _secrets(name)
     check_name(variable)
-    value = getpass.getpass("Value: ") if sys.stdin.isatty() else os.fsdecode(sys.stdin.buffer.read(MOST_BYTES + 3))
+    value = getpass.getpass("Value: ") if sys.stdin.isatty() else os.fsdecode(sys.stdin.buffer.read(MAX_BYTES + 3))
     line = value.rstrip("\r\n")
     secrets.set(variable, value if "\n" in line else line)  # A key's last line end is part of it.
     print(f"Stored {variable} for {name}.")

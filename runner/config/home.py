@@ -59,7 +59,7 @@ class Home:
 
     @property
     def made(self) -> Path:
-        """Which blobs came of quantising or compiling a model."""
+        """Which blobs came of quantizing or compiling a model."""
         return self.root / "made"
 
     @property

@@ -9,7 +9,7 @@ from runner.documents.quantities import quantity
 from runner.documents.reading import Document
 from runner.errors import unknown
 
-LEAST_MEMORY = 16_000_000
+MIN_MEMORY = 16_000_000
 _OF_BOARDS = ("host", "user", "port", "key", "known_hosts", "folder", "link_timeout")
 _OF_CONTAINERS = ("memory", "pids", "profiling", "pull", "docker_socket")
 _OF_MCUS = ("board", "serial", "flash", "debug_probe", "farm")
@@ -45,7 +45,7 @@ def _partition(document: Document, name: str, section: dict[str, Any]) -> Partit
         partition.containers = "run"
     if "memory" in section and (size := quantity(document, (*key, "memory"), section["memory"], "B")) is not None:
         partition.memory = int(size)
-        if size < LEAST_MEMORY:
+        if size < MIN_MEMORY:
             document.report((*key, "memory"), "is too little for a container. Give it with a unit, such as 8GB.")
     if partition.kind == "ssh":
         _read_host(document, partition)

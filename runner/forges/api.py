@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 
 TIMEOUT_SECONDS = 20
 UNSTATED_PAUSE_SECONDS = 60
-MOST_PAUSE_SECONDS = 3700
-MOST_PAGES = 200
-MOST_REMEMBERED = 50
+MAX_PAUSE_SECONDS = 3700
+MAX_PAGES = 200
+MAX_REMEMBERED = 50
 
 T = TypeVar("T")
 
@@ -76,8 +76,8 @@ class Api:
             yield from self._decode(reply, list[item])  # type: ignore[valid-type]
             if "next" not in reply.links and not reply.headers.get("x-next-page"):
                 return
-            if page == MOST_PAGES:
-                raise ForgeError(f"{self._root}{path} has over {MOST_PAGES} pages.", reply.status_code)
+            if page == MAX_PAGES:
+                raise ForgeError(f"{self._root}{path} has over {MAX_PAGES} pages.", reply.status_code)
 
     def write(self, method: str, path: str, document: Mapping[str, object]) -> None:
         time.sleep(max(0, self._next_write - time.monotonic()))
@@ -95,7 +95,7 @@ class Api:
                 old.headers["link"] = reply.headers["link"]
             reply = old
         if "etag" in reply.headers:
-            if len(self._remembered) > MOST_REMEMBERED:
+            if len(self._remembered) > MAX_REMEMBERED:
                 self._remembered.clear()
             self._remembered[path] = reply
         return reply
@@ -134,7 +134,7 @@ def request(
     if reply.is_success or reply.status_code == 304:
         return reply
     if (until := _paused_until(reply)) is not None:
-        raise RateLimitedError(host, min(max(until, time.time() + 1), time.time() + MOST_PAUSE_SECONDS))
+        raise RateLimitedError(host, min(max(until, time.time() + 1), time.time() + MAX_PAUSE_SECONDS))
     raise ForgeError(_refusal(reply, host if shown_as else f"{host}{place.path}"), reply.status_code)
 
 

@@ -13,7 +13,7 @@ from runner.results.feedback import Comment, CommitStatus, PullRequest, has_acce
 from runner.results.record import Status
 from runner.results.run import Repository
 
-MOST_CHARACTERS = 255
+MAX_CHARACTERS = 255
 _STATES: dict[Status, str] = {
     "waiting": "pending",
     "queued": "pending",
@@ -100,11 +100,11 @@ class GitLab:
             state, summary = "pending", f"Passed, and waiting for the project's pipeline {destination.hides} to pass."
         document = {
             "state": state,
-            "name": plain(status.context, MOST_CHARACTERS),
+            "name": plain(status.context, MAX_CHARACTERS),
             "ref": destination.ref,
             "pipeline_id": destination.pipeline,
-            "description": plain(summary, MOST_CHARACTERS),
-            "target_url": status.link if len(status.link or "") <= MOST_CHARACTERS else None,
+            "description": plain(summary, MAX_CHARACTERS),
+            "target_url": status.link if len(status.link or "") <= MAX_CHARACTERS else None,
         }
         project = self._project if destination.fork is None else f"/projects/{destination.fork}"
         try:

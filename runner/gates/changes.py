@@ -2,7 +2,7 @@
 
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Comparison, Gate, MetricChange
-from runner.stats.verdict import LEAST_ROUNDS, Judgement
+from runner.stats.verdict import MIN_ROUNDS, Judgement
 from runner.workflow.spec import LATENCY, BenchmarkSpec
 
 TOO_NOISY = 0.25
@@ -21,10 +21,10 @@ def worst_case(found: Found) -> float | None:
     return max(_badness(found, end) for end in found.interval) if found.interval else None
 
 
-def is_suspect(found: Found, threshold: float, rounds: int = LEAST_ROUNDS) -> bool:
+def is_suspect(found: Found, threshold: float, rounds: int = MIN_ROUNDS) -> bool:
     """Whether it is inconclusive, and either looks worse than the threshold or has too few rounds to look at."""
     looks_worse = found.ratio is not None and _badness(found, found.ratio) > 1 + threshold
-    return found.verdict == "inconclusive" and (looks_worse or rounds < LEAST_ROUNDS)
+    return found.verdict == "inconclusive" and (looks_worse or rounds < MIN_ROUNDS)
 
 
 def change_gates(result: Benchmark, rules: BenchmarkSpec) -> list[Gate]:

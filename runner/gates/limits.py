@@ -48,7 +48,7 @@ def _of_metric(result: Benchmark, name: str, limit: Limit) -> tuple[float | None
 def _has_reference(result: Benchmark, rules: BenchmarkSpec) -> bool:
     """An integer model agrees with itself; and a pull request cannot pass by no longer naming the float one."""
     kind = result.agreement.reference if result.agreement else None
-    return kind in (("source", "given") if rules.reference else ("source", "given", "dequantised", "widened"))
+    return kind in (("source", "given") if rules.reference else ("source", "given", "dequantized", "widened"))
 
 
 def _values(result: Benchmark, rules: BenchmarkSpec) -> dict[str, float | None]:

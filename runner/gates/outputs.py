@@ -145,7 +145,7 @@ def _against_reference(result: Benchmark, change: OutputChange | None) -> Gate |
 
 def _is_integer(result: Benchmark, agreement: Agreement) -> bool:
     made = result.quantization is not None and result.quantization.options.get("type") != "fp16"
-    stored = agreement.reference in ("dequantised", "integer")
+    stored = agreement.reference in ("dequantized", "integer")
     return made or stored or any(layer.macs and layer.precision in _INTEGER for layer in result.layers)
 
 

@@ -21,21 +21,21 @@ from runner.partitions.registry import open_host
 from runner.probe.host import caches
 from runner.results.run import JobResult
 
-MOST_STARTS = 3
+MAX_STARTS = 3
 WITHHELD = "This is a fork's pull request, so its steps got none of the repository's secrets."
 
 
 def execute(job: JobSpec, context: JobContext) -> JobResult:
     """Always returns a result: after a failure, a timeout or Ctrl-C it holds the benchmarks that finished."""
     started, notes = time.time(), _partition_notes(job, context) + [WITHHELD] * bool(job.is_fork and context.secrets)
-    for start in range(1, MOST_STARTS + 1):
+    for start in range(1, MAX_STARTS + 1):
         result = not_yet_done(job, notes, started)
         try:
             _visit(job, context, result)
             result.settle()
         except FAILURES as error:
             record_failure(result, error)
-            if isinstance(error, LinkLostError) and start < MOST_STARTS:
+            if isinstance(error, LinkLostError) and start < MAX_STARTS:
                 notes.append(f"The link to the board was lost in attempt {start}, so the job was started again.")
                 continue
         break

@@ -9,7 +9,7 @@ from runner.results.model import Layer
 Errors = dict[str, tuple[float, float]]
 """By layer: its SQNR, and its own."""
 
-MOST = 5
+MAX_LAYERS = 5
 GOOD, GOOD_DROP = 30.0, 0.005
 CURED_BY = 3.0
 """In dB: the error's power halves."""
@@ -25,13 +25,13 @@ def find_divergence(result: Benchmark, at_the_end: float, cured: Errors | None) 
     by_id = {layer.id: layer for layer in result.layers}
     accuracy = result.accuracy
     is_poor = at_the_end < GOOD or bool(accuracy and (accuracy.reference_top1 or 0) - accuracy.top1 > GOOD_DROP)
-    culprits = [by_id[name] for name in worst[:MOST] if is_poor and own[name] < own[worst[0]] + AS_BAD]
+    culprits = [by_id[name] for name in worst[:MAX_LAYERS] if is_poor and own[name] < own[worst[0]] + AS_BAD]
     nodes = [node for layer in culprits for node in _nodes_to_mend(layer, by_id, ours=result.quantization is not None)]
     excluded = result.settings.get("quantize.exclude", "").split(", ")
     at_inputs = (x.own_sqnr for x in result.layers if x.op == "QuantizeLinear" and not x.fed_by)
     return Divergence(
         first=_first_to_diverge(result.layers) if at_the_end < DIVERGED + AS_BAD else None,
-        layers=worst[:MOST],
+        layers=worst[:MAX_LAYERS],
         exclude=[name for name in dict.fromkeys(nodes) if name not in excluded],
         miscalibrated=any(figure is not None and figure < DIVERGED for figure in at_inputs),
         saturated=[name for name in worst if cured and name in cured and cured[name][1] > own[name] + CURED_BY],
@@ -50,7 +50,7 @@ def _first_to_diverge(layers: list[Layer]) -> str | None:
 
 
 def _nodes_to_mend(layer: Layer, layers: dict[str, Layer], *, ours: bool) -> list[str]:
-    """A conversion's scale is that of the layer before it. If we quantised, it is there for the layers after it."""
+    """A conversion's scale is that of the layer before it. If we quantized, it is there for the layers after it."""
     found = [layer]
     if layer.op in _CONVERSIONS and ours:
         found = [other for other in layers.values() if layer.id in other.fed_by]

@@ -10,7 +10,7 @@ HEAVY_SHARE = 0.02
 FAR_BELOW = 1 / 3
 # The profiler counts whole microseconds and adds a few of its own to each kernel.
 RESOLVED_SECONDS = 10e-6
-MOST = 4
+MAX_FINDINGS = 4
 
 _CONVERSIONS: dict[FindingKind, tuple[str, ...]] = {
     "layout": ("ReorderInput", "ReorderOutput", "Transpose", "TRANSPOSE"),
@@ -37,7 +37,7 @@ def find(result: Benchmark) -> list[Finding]:
         for kind, stake in stakes.items()
         if stake and (kind == "fallback" or sum(stake.values()) >= REAL_SHARE * total)
     ]
-    return sorted(findings, key=lambda finding: -finding.seconds)[:MOST]
+    return sorted(findings, key=lambda finding: -finding.seconds)[:MAX_FINDINGS]
 
 
 def _heavy(layers: list[Layer], total: float) -> list[Layer]:

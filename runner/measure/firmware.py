@@ -16,7 +16,7 @@ from runner.partitions.boards.dialogue import LOOPS, Expected
 from runner.partitions.running import quoted, run_to_end
 from runner.resources import resource_folder
 
-LEAST_STACK = 1024
+MIN_STACK = 1024
 INSTALL = "sudo apt-get install gcc-arm-none-eabi libnewlib-arm-none-eabi libstdc++-arm-none-eabi-newlib"
 _OURS = ("harness.c", "harness.h", "cmsis_compiler.h", "link.ld")
 _FLAGS = "-mthumb -O2 -w -ffunction-sections -fdata-sections -fno-strict-aliasing -I. -Idnn/include"
@@ -91,7 +91,7 @@ def require_fit(board: Description, flash: int, ram: int) -> None:
     ]
     if over:
         raise DaisyError(
-            f"It does not fit {board.name}: it needs {'; and '.join(over)}. Quantise it, or make it smaller."
+            f"It does not fit {board.name}: it needs {'; and '.join(over)}. Quantize it, or make it smaller."
         )
 
 

@@ -68,7 +68,7 @@ class HostedModel:
             self.side.workspace.put(file, f"{self.remote}/model/{name}")
 
     def compile(self, compiler: Compiler, result: Benchmark) -> Path:
-        """The provider does its own quantising, on the same calibration data."""
+        """The provider does its own quantizing, on the same calibration data."""
         how = self.spec.quantize or Quantize()
         result.notes += left_to("the provider", how)
         data, file = self.calibration(how, result), self.folder / "for-compiler"

@@ -59,13 +59,13 @@ class McuModel(OnnxModel):
         return export
 
     def _with_emx(self, result: Benchmark) -> Export:
-        """Quantised alike whatever the machine that builds."""
+        """Quantized alike whatever the machine that builds."""
         result.options = {}
         if how := self.spec.quantize:
             fixed = {"reduce_range": bool(how.reduce_range), "activations": how.activations or "int8"}
             if result.model and any(node.op == "MatMul" for node in result.model.nodes):
                 fixed["per_channel"] = False  # It has no such QLinearMatMul.
-            self.quantise(msgspec.structs.replace(how, **fixed), result)
+            self.quantize(msgspec.structs.replace(how, **fixed), result)
         return self.analyst.call("export_with_emx", Export)
 
     def _build(self, export: Export, board: Description) -> Firmware:

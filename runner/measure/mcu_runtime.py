@@ -10,7 +10,7 @@ from runner.config.boards import board_of
 from runner.errors import DaisyError, require_extra
 from runner.measure import checks
 from runner.measure.counted import Counted, CountingRuntime, set_count
-from runner.measure.firmware import LEAST_STACK, require_fit
+from runner.measure.firmware import MIN_STACK, require_fit
 from runner.measure.mcu_choices import choices_of
 from runner.measure.mcu_export import McuModel
 from runner.measure.mcu_layers import layers_of
@@ -30,7 +30,7 @@ from runner.workflow.spec import BenchmarkSpec
 RUNS_FOR_CYCLES = 5
 """After one that fills the caches."""
 UNSTEADY = 0.005
-MOST_CYCLES_A_MAC = 20
+MAX_CYCLES_A_MAC = 20
 SMALL_LAYER = 2_000_000
 
 
@@ -50,7 +50,7 @@ class McuRuntime(CountingRuntime):
         result.model = msgspec.structs.replace(explanation.model, **model.origin)
         result.layers, result.layer_times = [layer for layer, _ in self._layers], "counted"
         result.versions = {export.generator: export.version, "arm-none-eabi-gcc": firmware.compiler}
-        require_fit(board, firmware.flash, firmware.ram + LEAST_STACK)
+        require_fit(board, firmware.flash, firmware.ram + MIN_STACK)
 
     def explain(self, result: Benchmark) -> None:
         board, result.emulated = self._board, self._board.is_emulated
@@ -127,7 +127,7 @@ class McuRuntime(CountingRuntime):
         self._counts = [round(each * statistics.median(ticks)) for ticks in zip(*runs, strict=True)]
         if totals[-1] > (1 + UNSTEADY) * totals[0]:
             notes.append(f"The cycles varied by {totals[-1] / totals[0] - 1:.1%}; a change as small as that is noise.")
-        if any((layer.macs or 0) * MOST_CYCLES_A_MAC > each * 2**32 for layer, _ in self._layers):
+        if any((layer.macs or 0) * MAX_CYCLES_A_MAC > each * 2**32 for layer, _ in self._layers):
             notes.append("A layer is so large that the board's 32-bit counter may have wrapped around in it.")
 
     def _readings(self, ram: int) -> Counted:

@@ -16,8 +16,8 @@ from runner.partitions.process import start_here
 from runner.results.model import StoredFile
 from runner.workflow.spec import BenchmarkSpec
 
-MOST_IMAGES = 64
-MOST_ARRAYS = 256
+MAX_IMAGES = 64
+MAX_ARRAYS = 256
 """More than any model has inputs, so each is a sample."""
 _NO_INPUT = re.compile(r"/(output_|labels\.)[^/]*$")
 _OTHER_IMAGES = (
@@ -70,9 +70,9 @@ class ModelFiles:
             others = {posixpath.normpath(each) for each in (spec.labels, spec.classes) if each}
             paths = [each for name in names if posixpath.normpath(each := posixpath.join(path, name)) not in others]
             paths = choose_samples(paths, path, notes, labelled=every, nested=nested or every)
-        if not every and (paths[0].lower().endswith(IMAGE_SUFFIXES) or len(paths) > MOST_ARRAYS):
+        if not every and (paths[0].lower().endswith(IMAGE_SUFFIXES) or len(paths) > MAX_ARRAYS):
             count = min(spread, len(paths))
-            paths = [paths[index * len(paths) // count] for index in range(count)] or paths[:MOST_IMAGES]
+            paths = [paths[index * len(paths) // count] for index in range(count)] or paths[:MAX_IMAGES]
         return {str(folder / str(index)): self.fetch(each, folder / str(index)) for index, each in enumerate(paths)}
 
     def _with_linked(self, path: str, names: list[str]) -> list[str]:

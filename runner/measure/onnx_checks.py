@@ -14,7 +14,7 @@ from runner.results.benchmark import Benchmark
 from runner.results.correctness import ROUNDING, Agreement
 from runner.results.model import CPU
 
-MOST_TENSOR_BYTES = 2e9
+MAX_TENSOR_BYTES = 2e9
 SUSPECT = 30.0
 """An integer layer whose own SQNR is under this may be saturating."""
 _NO_SATURATION = {"session.x64quantprecision": "1"}
@@ -40,7 +40,7 @@ def _is_worth_a_look(result: Benchmark, agreement: Agreement) -> bool:
 def _add_divergence(model: OnnxModel, result: Benchmark, agreement: Agreement) -> None:
     if any(layer.origin == "untraced" and layer.provider != CPU for layer in result.layers) or model.compiled:
         raise DaisyError("the provider compiles its layers into one.")
-    if 4 * sum(math.prod(shape) for layer in result.layers for shape in layer.output_shapes) > MOST_TENSOR_BYTES:
+    if 4 * sum(math.prod(shape) for layer in result.layers for shape in layer.output_shapes) > MAX_TENSOR_BYTES:
         raise DaisyError('its tensors take over 2 GB together. Try smaller "shapes".')
     errors, cured = _errors(model, model.options, "layers"), None
     for layer in result.layers:

@@ -1,4 +1,4 @@
-"""An ONNX model's way into the workspace: fetched, prepared, perhaps quantised or compiled, and sent back."""
+"""An ONNX model's way into the workspace: fetched, prepared, perhaps quantized or compiled, and sent back."""
 
 import contextlib
 from pathlib import Path, PurePosixPath
@@ -8,7 +8,7 @@ from runner import __version__
 from runner.measure import quantization
 from runner.measure.compiling import COMPILERS, Calibration
 from runner.measure.hosted_model import HostedModel
-from runner.models.exchange import MODEL_FILE, QUANTISED_FILE
+from runner.models.exchange import MODEL_FILE, QUANTIZED_FILE
 from runner.results.benchmark import Benchmark
 from runner.results.correctness import Quantization
 from runner.results.model import StoredFile
@@ -24,28 +24,28 @@ class OnnxModel(HostedModel):
         if spec.providers and spec.providers[0] in COMPILERS:
             files = {MODEL_FILE: self.compile(COMPILERS[spec.providers[0]], result)}
         elif spec.quantize:
-            files = {MODEL_FILE: self.quantise(spec.quantize, result)}
+            files = {MODEL_FILE: self.quantize(spec.quantize, result)}
         self.send(files)
 
-    def quantise(self, asked: Quantize, result: Benchmark) -> Path:
-        spec, folder = self.spec, self.folder / "quantised"
+    def quantize(self, asked: Quantize, result: Benchmark) -> Path:
+        spec, folder = self.spec, self.folder / "quantized"
         how, symmetric = quantization.for_partition(asked, self.side.workspace.hardware, spec.providers)
         data = self.calibration(how, result) if how.type == "int8" else Calibration(None, {}, 0, "")
         options = quantization.as_text(how, symmetric, data.digest)
 
         def make() -> None:
-            self.side.progress(f"{spec.name}: quantising")
+            self.side.progress(f"{spec.name}: quantizing")
             arguments = {"calibration": data.path, "files": data.files, "folder": str(folder)}
-            self.analyst.call("quantise", NoneType, how=how, symmetric=symmetric, **arguments)
+            self.analyst.call("quantize", NoneType, how=how, symmetric=symmetric, **arguments)
 
         tools = __version__, *map(_version, ("onnx", "onnxruntime"))
         ingredients = [file.sha256 for file in self._files], options, spec.shapes, tools
         files = self.side.made.get(ingredients, folder, make, keep=self.side.trusted)
-        made = {file.path: file for file in files}[QUANTISED_FILE]
+        made = {file.path: file for file in files}[QUANTIZED_FILE]
         self.analyst.call("measure_instead", NoneType, folder=str(folder))
         name = f"{PurePosixPath(self.path).stem}.{how.type}.onnx"
         result.quantization = Quantization(options=options, file=StoredFile(name, made.sha256, made.size))
-        return folder / QUANTISED_FILE
+        return folder / QUANTIZED_FILE
 
 
 def _version(package: str) -> str:

@@ -18,9 +18,9 @@ from runner.stats.pairs import clean_figure, raw_figure, undisturbed_figures
 from runner.stats.verdict import Judgement, judge
 
 PROFILED_FOR_BLAME = 5
-LEAST_SAMPLING_SECONDS = 0.45
+MIN_SAMPLING_SECONDS = 0.45
 # On a machine that switches between two speeds, a few short runs can agree closely, and wrongly, by chance.
-LEAST_RUNS, LEAST_RUNS_SECONDS = 16, 10
+MIN_RUNS, MIN_RUNS_SECONDS = 16, 10
 
 
 def take_pairs(samplers: tuple[Sampler, Sampler], rounds: tuple[Rounds, Rounds], batch: Batch) -> None:
@@ -32,7 +32,7 @@ def take_pairs(samplers: tuple[Sampler, Sampler], rounds: tuple[Rounds, Rounds],
     follower.warm_up()
     samples: tuple[list[Sample], list[Sample]] = [], []
     # Samples and rounds reduce the error about equally, so the samples get as long as the round's start took.
-    seconds = min(batch.seconds, max(LEAST_SAMPLING_SECONDS, time.monotonic() - started))
+    seconds = min(batch.seconds, max(MIN_SAMPLING_SECONDS, time.monotonic() - started))
     for _ in replace(batch, seconds=seconds).turns():
         for side in (0, 1):
             samples[side].append(samplers[side].sample())
@@ -73,7 +73,7 @@ class Pairing:
                 continue
             judgement = self._judge()
             stop = plan.stops(count, self.clock() - started, suspect=self.is_suspect(judgement))
-            hasty = self.head.batch.most == 1 and count < LEAST_RUNS and self.clock() - started < LEAST_RUNS_SECONDS
+            hasty = self.head.batch.most == 1 and count < MIN_RUNS and self.clock() - started < MIN_RUNS_SECONDS
             if stop or not (hasty or self.goes_on(judgement.verdict)):
                 break
         if self.head.has_layers and judgement.verdict in ("slower", "faster"):

@@ -16,7 +16,7 @@ from runner.probe.host.rooms import PROBE
 from runner.probe.protocol import MARK, launcher
 from runner.workflow.spec import BenchmarkSpec
 
-MOST_REPLY_BYTES = 16_000_000
+MAX_REPLY_BYTES = 16_000_000
 _CHECKS = {"onnxruntime": "onnx-checks", "litert": "litert-checks", "tflite-micro": "micro-checks"}
 
 T = TypeVar("T")
@@ -106,7 +106,7 @@ class Probe:
                 self._side.log.write(line + b"\n" if line else b"")
             elif self._replies.qsize() < 2:
                 self._replies.put(line.removeprefix(MARK))
-        if len(self._pending) > MOST_REPLY_BYTES:
+        if len(self._pending) > MAX_REPLY_BYTES:
             self._pending = b""
             self._replies.put(b'{"error": "The measuring process sent a reply that is too long."}')
         if not chunk:

@@ -15,7 +15,7 @@ from runner.partitions.running import how_it_ended, quoted
 from runner.probe.counters import FORBIDDEN
 from runner.results.profile import Profile
 
-WANTED_SAMPLES, LEAST_SAMPLES = 3000, 10
+WANTED_SAMPLES, MIN_SAMPLES = 3000, 10
 CROWDED = 1.1
 """Samples over those that the CPU time explains, besides three standard errors of their count."""
 Recording = tuple[Stacks, int | None]
@@ -49,7 +49,7 @@ def profile_command(run: ExtraRun, command: str, cpu_seconds: float, *, is_measu
     stacks, due = record(run, command, rate)
     if due is not None:
         stacks += Counter({UNSEEN_STACK: max(0, due - stacks.total())})
-    if taken(stacks) < LEAST_SAMPLES:
+    if taken(stacks) < MIN_SAMPLES:
         why = ", or it runs no Python" if name == "py-spy" else ""
         raise DaisyError(f"{name} took too few samples: the command computes for too short a time{why}")
     covers = "the enabled stretches" if (name, run.spec.mode) == ("perf", "control") else "the whole command"

@@ -1,4 +1,4 @@
-"""The options that a model is quantised with."""
+"""The options that a model is quantized with."""
 
 from msgspec.structs import replace
 
@@ -36,7 +36,7 @@ def as_text(how: Quantize, symmetric: bool, calibration: str) -> dict[str, str]:
 
 
 def left_to(tool: str, how: Quantize) -> list[str]:
-    """A note, if options are given that a tool which does its own quantising has no use for."""
+    """A note, if options are given that a tool which does its own quantizing has no use for."""
     if replace(how, calibration=None, samples=0) == Quantize(samples=0):
         return []
-    return [f'Of "quantize", only "calibration" and "samples" are acted on: {tool} quantises.']
+    return [f'Of "quantize", only "calibration" and "samples" are acted on: {tool} quantizes.']

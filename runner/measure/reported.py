@@ -14,7 +14,7 @@ from runner.workflow.spec import LATENCY
 
 MARKER = "#### DAISYTUNER Marker ####"
 SOURCE = "reported by the program"
-MOST_LINES, MOST_NAMES, LONGEST_LINE = 200_000, 100, 1000
+MAX_LINES, MAX_NAMES, LONGEST_LINE = 200_000, 100, 1000
 _DURATION = "duration_time"
 _WHERE = "$DAISY_CI_RUNTIME_OUTPUT"
 _LONGEST_SECONDS = 1e9
@@ -26,8 +26,8 @@ def read_reported(file: TextIO) -> tuple[list[float], dict[str, Reading]]:
     units: dict[str, str] = {}
     markers = 0
     for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), start=1):
-        if number > MOST_LINES or len(units) > MOST_NAMES:
-            raise DaisyError(f"{_WHERE} has over {MOST_LINES:,} lines or {MOST_NAMES} names. Write fewer.")
+        if number > MAX_LINES or len(units) > MAX_NAMES:
+            raise DaisyError(f"{_WHERE} has over {MAX_LINES:,} lines or {MAX_NAMES} names. Write fewer.")
         text = line.strip()
         markers += text == MARKER
         if not text or text.startswith("#") or text.replace(" ", "").lower() == "name,unit,value":

@@ -13,7 +13,7 @@ from runner.results.benchmark import Latency, Metric
 from runner.stats.summary import is_stable, quartiles
 from runner.workflow.spec import DEFAULT_BUDGET_SECONDS, BenchmarkSpec
 
-MOST_ROUNDS = 100
+MAX_ROUNDS = 100
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def schedule(spec: BenchmarkSpec, side: Side, rounds: Rounds, notes: list[str], 
     is exact, it goes on while a sibling needs more."""
     started, taken, asked = seat.clock(), len(rounds.samples), spec.rounds or 0
     is_settled = bool(asked) and taken >= asked
-    for index in range(taken, taken if is_settled else max(MOST_ROUNDS, asked, taken + 1)):
+    for index in range(taken, taken if is_settled else max(MAX_ROUNDS, asked, taken + 1)):
         side.progress(f"{spec.name}: round {index + 1}" + (f" of {asked}" if index < asked else ""))
         yield index
         if index + 1 < asked:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from runner.errors import one_line
 from runner.results.profile import UNSEEN, Frame, Function, Profile
 
-MOST_FUNCTIONS, MOST_FRAMES, DEEPEST = 100, 400, 60
+MAX_FUNCTIONS, MAX_FRAMES, DEEPEST = 100, 400, 60
 LONGEST_NAME = 120
 THINNEST = 0.005
 
@@ -43,11 +43,11 @@ def summarise(stacks: Stacks, profiler: str, covers: str, seconds: float) -> Pro
 
     functions = [
         Function(name=_short(call.name), module=_short(call.module), seconds=time(n), total_seconds=time(total[call]))
-        for call, n in own.most_common(MOST_FUNCTIONS)
+        for call, n in own.most_common(MAX_FUNCTIONS)
     ]
     # No box is wider than its caller's, so the widest bring their callers with them.
     wide = (path for path in paths if paths[path] >= THINNEST * samples)
-    kept = sorted(sorted(wide, key=lambda path: (-paths[path], len(path)))[:MOST_FRAMES])
+    kept = sorted(sorted(wide, key=lambda path: (-paths[path], len(path)))[:MAX_FRAMES])
     place = {path: index for index, path in enumerate(kept)}
     frames = [Frame(name=path[-1], parent=place.get(path[:-1]), seconds=time(paths[path])) for path in kept]
     return Profile(

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from runner.stats.verdict import LEAST_ROUNDS, Judgement
+from runner.stats.verdict import MIN_ROUNDS, Judgement
 from runner.workflow.spec import DEFAULT_BUDGET_SECONDS
 
-MOST_ROUNDS = 2000
+MAX_ROUNDS = 2000
 # Without a budget of the user's, slow work gets this many rounds however long they take.
 ROUNDS_FOR_SLOW_WORK = 20
 
@@ -48,7 +48,7 @@ class Plan:
         share = self.share * (1 - RESERVE if suspect and not is_patient else 1)
         if two_more > remaining or (over_budget and (spent + two_more) / 2 > share * (remaining + spent / 2)):
             return "timeout"
-        return "rounds" if count >= MOST_ROUNDS else None
+        return "rounds" if count >= MAX_ROUNDS else None
 
 
 def why_inconclusive(judgement: Judgement, plan: Plan, count: int, stop: Stop, *, shaky: bool) -> str:
@@ -60,7 +60,7 @@ def why_inconclusive(judgement: Judgement, plan: Plan, count: int, stop: Stop, *
     if judgement.ratio is None:
         return "A clock read zero, so there is no ratio. Give each run more work."
     if judgement.interval is None:
-        return f"A verdict needs at least {LEAST_ROUNDS} rounds, and this had {count}. {more}."
+        return f"A verdict needs at least {MIN_ROUNDS} rounds, and this had {count}. {more}."
     margin = judgement.interval[1] / judgement.ratio - 1
     threshold = f"the threshold of {100 * plan.threshold:.3g}%"
     if max(judgement.interval[0], 1 / judgement.interval[1]) > 1 + plan.threshold:

@@ -23,6 +23,6 @@ class TfliteModel(HostedModel):
         explanation = self.analyst.call("explain", Explanation)
         result.model, result.layers = msgspec.structs.replace(explanation.model, **self.origin), explanation.layers
 
-    def refuse_quantising(self) -> None:
+    def refuse_quantizing(self) -> None:
         if self.spec.quantize:
-            raise InputError('"quantize" is for ONNX models. Quantise a TFLite model as you convert it.')
+            raise InputError('"quantize" is for ONNX models. Quantize a TFLite model as you convert it.')

@@ -50,7 +50,7 @@ class TfliteRuntime(SessionRuntime):
         if compiler := COMPILERS.get(posixpath.basename(self._provider)):
             model.compile(compiler, result)
         else:
-            model.refuse_quantising()
+            model.refuse_quantizing()
         model.analyst.call("write_slices", NoneType)
         model.send({name: model.folder / name for name in (MODEL_FILE, SLICES_FILE)})
         if self._is_micro:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from runner.errors import DaisyError
 from runner.measure.extra_run import ExtraRun, NotHereError
 from runner.results.benchmark import Metric
-from runner.stats.verdict import LEAST_ROUNDS
+from runner.stats.verdict import MIN_ROUNDS
 
 INFERENCES = 3
 _CALLGRIND = ("valgrind", "--quiet", "--tool=callgrind", "--vgdb=no", "--fair-sched=try")
@@ -24,7 +24,7 @@ def count_command(run: ExtraRun, command: str, parts: int) -> Metric:
         f"--trace-children=yes --dump-before=fork --separate-threads=yes --callgrind-out-file={run.path('count.%p')}"
     )
     counts: list[float] = []
-    while len(counts) < (LEAST_ROUNDS if counts and not run.shell("ls count.*-02")[0] else 1):
+    while len(counts) < (MIN_ROUNDS if counts and not run.shell("ls count.*-02")[0] else 1):
         run.require("rm -f count.*", "rm")
         run.command_under("valgrind", f"{_FIXED} {' '.join(_CALLGRIND)} {options}", command)
         counts.append(sum(_totals(run, "count.*")) / parts)

@@ -30,7 +30,7 @@ class VelaRuntime(CountingRuntime):
     def prepare(self, result: Benchmark) -> None:
         spec, target = self._model.spec, self._options[ACCELERATOR]
         self._model.prepare(result)
-        self._model.refuse_quantising()
+        self._model.refuse_quantizing()
         self._found = found = self._model.analyst.call("estimate", VelaEstimate, options=self._options)
         result.layers, result.options, result.versions = found.layers, self._options, {"vela": found.version}
         left = [layer for layer in result.layers if layer.unsupported]

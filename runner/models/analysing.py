@@ -20,7 +20,7 @@ from runner.probe.arrays import read_arrays, write_arrays
 from runner.results.model import Tensor
 from runner.workflow.spec import Inputs
 
-MOST_CHECKED, MOST_CHECKED_BYTES = 16, 64_000_000
+MAX_CHECKED, MAX_CHECKED_BYTES = 16, 64_000_000
 
 
 class Analysing:
@@ -89,7 +89,7 @@ class Analysing:
             return []
         size = sum(array.nbytes for array in timed.values())
         size += sum(self._shapes[name].bytes for name in self._outputs if name in self._shapes)
-        count = min(len(samples), MOST_CHECKED, max(1, MOST_CHECKED_BYTES // max(size, 1)))
+        count = min(len(samples), MAX_CHECKED, max(1, MAX_CHECKED_BYTES // max(size, 1)))
         feeds = (samples.feed(index * len(samples) // count) for index in range(1, count))
         return [feed for feed in feeds if all(feed[name].shape == array.shape for name, array in timed.items())]
 

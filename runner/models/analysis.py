@@ -1,4 +1,4 @@
-"""An ONNX model in the analysis process: load, prepare, perhaps quantise, collect profiles, explain, check."""
+"""An ONNX model in the analysis process: load, prepare, perhaps quantize, collect profiles, explain, check."""
 
 import posixpath
 import statistics
@@ -15,7 +15,7 @@ from runner.models.exchange import (
     INPUTS_FILE,
     MODEL_FILE,
     ORIGINS_FILE,
-    QUANTISED_FILE,
+    QUANTIZED_FILE,
     Explanation,
     Prepared,
     Yardstick,
@@ -97,22 +97,22 @@ class Analysis(Analysing):
         Path(file).write_bytes(proto.SerializeToString())
         self.checking.reference = Reference(Path(file), read_graph(proto.graph), None, given=True)
 
-    def quantise(
+    def quantize(
         self, how: object, calibration: str | None, files: dict[str, str], symmetric: bool, folder: str
     ) -> None:
-        """Write the quantised model and its origins into the folder."""
-        from runner.models.quantising import quantise
+        """Write the quantized model and its origins into the folder."""
+        from runner.models.quantizing import quantize
 
         options = msgspec.convert(how, Quantize)
         with self._about_it(), tempfile.TemporaryDirectory(dir=self._place) as scratch:
             feeds = self._calibration(calibration, files, options.samples) if options.type == "int8" else iter(())
-            model, origins = quantise(self._whole(), self._source, options, feeds, Path(scratch), symmetric=symmetric)
-        Path(folder, QUANTISED_FILE).write_bytes(model.SerializeToString())
+            model, origins = quantize(self._whole(), self._source, options, feeds, Path(scratch), symmetric=symmetric)
+        Path(folder, QUANTIZED_FILE).write_bytes(model.SerializeToString())
         Path(folder, ORIGINS_FILE).write_bytes(msgspec.json.encode(origins))
 
     def measure_instead(self, folder: str) -> None:
-        """Profiles will be of the quantised model in that folder."""
-        proto = onnx.load(Path(folder, QUANTISED_FILE))
+        """Profiles will be of the quantized model in that folder."""
+        proto = onnx.load(Path(folder, QUANTIZED_FILE))
         self._origins = msgspec.json.decode(Path(folder, ORIGINS_FILE).read_bytes(), type=Origins)
         self._source = self.checking.measured = read_graph(proto.graph)
         self._shapes = infer_shapes(proto, self._source, self._model.inputs)

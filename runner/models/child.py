@@ -13,7 +13,7 @@ from runner.errors import DaisyError, InputError
 from runner.models.exchange import Reply
 
 MEMORY_SHARE = 0.5
-LEAST_MEMORY_CAP = 2_000_000_000
+MIN_MEMORY_CAP = 2_000_000_000
 
 
 def main(kind: str) -> None:
@@ -44,7 +44,7 @@ def main(kind: str) -> None:
 
 def _cap_memory() -> int:
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    cap = max(LEAST_MEMORY_CAP, int(physical * MEMORY_SHARE))
+    cap = max(MIN_MEMORY_CAP, int(physical * MEMORY_SHARE))
     soft, _ = resource.getrlimit(resource.RLIMIT_DATA)
     cap = cap if soft == resource.RLIM_INFINITY else min(cap, soft)
     if sys.platform == "linux":

@@ -6,7 +6,7 @@ from runner.results.record import Record
 
 MODEL_FILE = "daisy-model.onnx"
 INPUTS_FILE = "daisy-inputs.npz"
-QUANTISED_FILE, ORIGINS_FILE = "quantised.onnx", "origins.json"
+QUANTIZED_FILE, ORIGINS_FILE = "quantised.onnx", "origins.json"
 SLICES_FILE = "daisy-slices.npz"
 CLASS_FOLDERS = "folders"
 CHECKED_FILE = "daisy-checked.npz"

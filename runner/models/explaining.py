@@ -19,7 +19,7 @@ from runner.results.model import CPU, Layer, Model, SourceNode
 from runner.stats.summary import quartiles
 
 UNTRACED_NOTE_SHARE = 0.01
-MOST_ATTRIBUTE_CHARACTERS = 120
+MAX_ATTRIBUTE_CHARACTERS = 120
 
 
 @dataclass
@@ -164,4 +164,4 @@ def _precision_notes(layers: list[Layer], source: Graph, shapes: dict[str, Typed
 
 def _attributes(node: Node) -> dict[str, str]:
     texts = {name: str(list(value) if isinstance(value, tuple) else value) for name, value in node.attributes.items()}
-    return {name: text[:MOST_ATTRIBUTE_CHARACTERS] for name, text in texts.items() if not text.startswith("<")}
+    return {name: text[:MAX_ATTRIBUTE_CHARACTERS] for name, text in texts.items() if not text.startswith("<")}

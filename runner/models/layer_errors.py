@@ -11,11 +11,11 @@ from runner.models.closeness import sqnr
 from runner.models.generating import Array
 from runner.models.graph import Graph, Node
 from runner.models.reference import Reference, range_of
-from runner.models.tensor_map import QUANTISERS
+from runner.models.tensor_map import QUANTIZERS
 from runner.models.tracing import Trace
 from runner.results.correctness import NO_MATCH
 
-MOST_ORDERS = 6
+MAX_ORDERS = 6
 CHANNEL_BLOCKS = (8, 16)
 # No layer repairs noise that is as strong as the signal, so such a figure is of two tensors that are not the same one.
 GARBAGE, REPAIRED = 3.0, 40.0
@@ -83,7 +83,7 @@ def _same_values(tensor: str, graph: Graph) -> Iterator[str]:
 
 
 def _converts(node: Node) -> bool:
-    return node.op in QUANTISERS or (node.op == "Cast" and node.attributes.get("to") in _FLOATS)
+    return node.op in QUANTIZERS or (node.op == "Cast" and node.attributes.get("to") in _FLOATS)
 
 
 def _real_values(tap: Tap, values: Array, measured: Graph, reference: Reference) -> Array | None:
@@ -91,7 +91,7 @@ def _real_values(tap: Tap, values: Array, measured: Graph, reference: Reference)
     maker, theirs = measured.producer.get(tap.measured), reference.producer(tap.reference)
     if values.dtype in (np.uint8, np.int8):
         nodes = [*([maker] if maker and maker.op == "QuantizeLinear" else []), *readers]
-        bounds = next((range_of(node, measured) for node in nodes if node.op in QUANTISERS), None)
+        bounds = next((range_of(node, measured) for node in nodes if node.op in QUANTIZERS), None)
         # The runtime may have turned int8 into uint8; either way its lowest value is the lowest of the range.
         steps = values.astype(np.float32) - np.iinfo(values.dtype).min
         return bounds and steps * np.float32((bounds[1] - bounds[0]) / 255) + np.float32(bounds[0])
@@ -109,7 +109,7 @@ def _layouts(values: Array, shape: tuple[int, ...]) -> Iterator[Array]:
     if values.ndim == len(shape) <= 5:
         orders = itertools.permutations(range(values.ndim))
         fitting = (order for order in orders if tuple(values.shape[axis] for axis in order) == shape)
-        yield from (values.transpose(order) for order in itertools.islice(fitting, MOST_ORDERS))
+        yield from (values.transpose(order) for order in itertools.islice(fitting, MAX_ORDERS))
     elif values.size == np.prod(shape):
         yield values.reshape(shape)
     if values.ndim == len(shape) == 4 and values.shape[::2] == shape[::2] and values.shape[3] == shape[3]:

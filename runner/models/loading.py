@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from runner.errors import InputError
 from runner.text import decode
 
-MOST_FILE_BYTES = 2**31  # Protocol buffers stop here.
+MAX_FILE_BYTES = 2**31  # Protocol buffers stop here.
 _LFS = b"version https://git-lfs"
 _EXPORT = "Export it to ONNX first."
 _PAGES = ("<!doctype", "<html", "<?xml", "<head")
@@ -27,7 +27,7 @@ def load_model(file: Path, shown_as: str) -> onnx.ModelProto:
     size = file.stat().st_size
     if size == 0:
         raise InputError(f"{shown_as} is empty (0 bytes), not a model. Export or upload it again.")
-    if size >= MOST_FILE_BYTES:
+    if size >= MAX_FILE_BYTES:
         raise InputError(f"{shown_as} is over 2 GB, which one ONNX file cannot be. Save it with external data.")
     content = file.read_bytes()
     model = onnx.ModelProto()

@@ -1,4 +1,4 @@
-"""Telling a quantised model's layers by the nodes of the float model that it was made from."""
+"""Telling a quantized model's layers by the nodes of the float model that it was made from."""
 
 import re
 
@@ -15,14 +15,14 @@ _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 
 class Origins(Record):
     nodes: dict[str, list[str]]
-    """For each node of the quantised model, those of the float one whose work it does."""
+    """For each node of the quantized model, those of the float one whose work it does."""
     removed: dict[str, Removal]
 
 
-def find_origins(traced: Trace, ready: Graph, quantised: Graph) -> Origins:
-    """`traced` leads from the float model to `ready`, which the quantiser was given."""
+def find_origins(traced: Trace, ready: Graph, quantized: Graph) -> Origins:
+    """`traced` leads from the float model to `ready`, which the quantizer was given."""
     owners: dict[str, list[Node]] = {}
-    for node in quantised.nodes:
+    for node in quantized.nodes:
         stem = _ADDED.fullmatch(node.name)
         owner = ready.by_name.get(node.name) or (ready.by_name.get(stem[1]) if stem else None)
         owners[node.name] = [owner] if owner and node.op not in _CONVERSIONS else []

@@ -34,7 +34,7 @@ class Reference:
         if any(node.op.startswith(_INTEGER_OPS) for node in graph.nodes):
             self.kind = "integer"
         elif not given and (self._pairs or self._is_half):
-            self.kind = "dequantised" if self._pairs else "widened"
+            self.kind = "dequantized" if self._pairs else "widened"
 
     def outputs(self, feed: dict[str, Array]) -> dict[str, Array]:
         return _run(self._session, feed, [entry.name for entry in self._session.get_outputs()])
@@ -106,9 +106,9 @@ def random_outputs(graph: Graph) -> set[str]:
     return drawn & graph.outputs
 
 
-def range_of(quantiser: Node, graph: Graph) -> tuple[float, float] | None:
+def range_of(quantizer: Node, graph: Graph) -> tuple[float, float] | None:
     """The lowest and highest value that a QuantizeLinear with one scale and 8 bits can hold."""
-    scale, zero = (graph.constants.get(name) for name in [*quantiser.inputs, ""][1:3])
+    scale, zero = (graph.constants.get(name) for name in [*quantizer.inputs, ""][1:3])
     if not (scale and scale.values and len(scale.values) == 1) or (zero and not zero.values):
         return None
     lowest = _LOWEST.get(zero.dtype if zero else TensorProto.UINT8)
@@ -155,9 +155,9 @@ def _only_rounds(node: Node, graph: Graph) -> bool:
     )
 
 
-def _stop_rounding(proto: onnx.GraphProto, quantisers: list[Node], graph: Graph) -> None:
-    """Quantisers drop a Relu or a ReLU6 that the integers' range does anyway, so that is put back."""
-    ranges = {node.outputs[0]: range_of(node, graph) for node in quantisers}
+def _stop_rounding(proto: onnx.GraphProto, quantizers: list[Node], graph: Graph) -> None:
+    """Quantizers drop a Relu or a ReLU6 that the integers' range does anyway, so that is put back."""
+    ranges = {node.outputs[0]: range_of(node, graph) for node in quantizers}
     for node in proto.node:
         if node.op_type == "DequantizeLinear" and node.input[0] in ranges:
             node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output, node.name))
@@ -168,7 +168,7 @@ def _stop_rounding(proto: onnx.GraphProto, quantisers: list[Node], graph: Graph)
                 bounds = [f"{node.output[0]} {end}" for end in ("low", "high")]
                 proto.initializer.extend(map(numpy_helper.from_array, np.array([0, RELU6], np.float32), bounds))
                 node.CopyFrom(helper.make_node("Clip", [node.input[0], *bounds], node.output, node.name))
-    if quantisers:
+    if quantizers:
         del proto.value_info[:]
 
 

@@ -12,7 +12,7 @@ from runner.results.model import Tensor
 
 OLDEST_OPSET = 7  # ONNX Runtime has no kernels for older ones.
 PER_CHANNEL_OPSET, ITS_IR_VERSION = 13, 7
-MOST_CALL_DEPTH, MOST_CALLS = 100, 200_000
+MAX_CALL_DEPTH, MAX_CALLS = 100, 200_000
 _END = "\x1f"  # Marks where our name ends and the suffix that the inliner adds begins.
 
 
@@ -52,7 +52,7 @@ def inline_functions(model: onnx.ModelProto) -> list[str]:
         for call in nodes:
             if (function := functions.get((call.domain, call.op_type, call.overload))) is None:
                 continue
-            if depth > MOST_CALL_DEPTH or len(copies) > MOST_CALLS:
+            if depth > MAX_CALL_DEPTH or len(copies) > MAX_CALLS:
                 raise InputError(
                     f'the function "{function.name}" calls itself, or expands without end. Export the model again.'
                 )

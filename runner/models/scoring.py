@@ -16,7 +16,7 @@ from runner.probe.arrays import TOP, top_classes, write_arrays
 from runner.results.correctness import Accuracy, Flip
 
 CHUNK_BYTES, CHUNK_SAMPLES = 16_000_000, 2000
-MOST_FLIPS = 100
+MAX_FLIPS = 100
 NO_CLASS = -1
 MIN_SHIFTED_CLASSES = 3
 """With fewer, a model that is simply wrong could look like one that counts from another number."""
@@ -113,7 +113,7 @@ class Scoring:
                 if right[at] != chosen[at]
             ]
             result.flipped = len(flips)
-            result.flips = sorted(flips, key=lambda flip: flip.reference != flip.label)[:MOST_FLIPS]
+            result.flips = sorted(flips, key=lambda flip: flip.reference != flip.label)[:MAX_FLIPS]
         return result
 
     def _require_same_numbering(self, chosen: list[int]) -> None:

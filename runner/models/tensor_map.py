@@ -16,7 +16,7 @@ _NCHWC = re.compile(r"(.+)_nchwc(?:_token_\d+)?")
 ALWAYS_INSERTED = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
 # Operators that optimisers add around others, and that change only layout or type.
 HELPERS = (*ALWAYS_INSERTED, "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast", "Identity")
-QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
+QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 _CLAMPS = ("Relu", "Clip")
 # Activations of the form x * f(x), which a kernel applies as one and exporters write as several nodes.
 _GATED = ("HardSwish", "QuickGelu", "Gelu", "FastGelu")
@@ -34,7 +34,7 @@ def namesake(kernel: Node, source: Graph) -> Node | None:
     node = source.by_name.get(kernel.name) or source.by_name.get(name)
     if node is None and kernel.op == "QLinearConv" and len(kernel.inputs) > 3:  # Version 1.15 gives it a new name.
         readers = source.consumers.get(kernel.inputs[3], [])
-        readers = [n for r in readers for n in (source.consumers.get(r.outputs[0], []) if r.op in QUANTISERS else [r])]
+        readers = [n for r in readers for n in (source.consumers.get(r.outputs[0], []) if r.op in QUANTIZERS else [r])]
         node = readers[0] if len(readers) == 1 else None
     return node if node and base_op(node.op) == base_op(kernel.op) else None
 
@@ -91,7 +91,7 @@ class _Mapper:
             before = reader.outputs[0]
             if reader.op == "DequantizeLinear" and (after := self._next(before, (base_op(kernel.op),))) != before:
                 return [self._next(after, ("QuantizeLinear",))]
-        if kernel.op in QUANTISERS or kernel.op.startswith("Nhwc"):
+        if kernel.op in QUANTIZERS or kernel.op.startswith("Nhwc"):
             return [self._next(first, (base_op(kernel.op),))]
         if kernel.op in ALWAYS_INSERTED and not _only_copies(kernel):
             return [self._next(first, ("Transpose",))]

@@ -12,11 +12,11 @@ import onnx
 
 from runner.models.graph import Graph, Node, read_graph
 from runner.models.rewriting import separate_scopes
-from runner.models.tensor_map import HELPERS, NO_OPS, QUANTISERS, base_op, map_tensors, namesake
+from runner.models.tensor_map import HELPERS, NO_OPS, QUANTIZERS, base_op, map_tensors, namesake
 
 Removal = Literal["constant", "no-op", "duplicate", "unused"]
 # Kernels whose tensors in between are unknown all name the nodes they share. Past this many, that says nothing.
-MOST_SHARED = 8
+MAX_SHARED = 8
 _CAN_TRANSPOSE = ("Transpose", "ReorderInput", "ReorderOutput", "FusedMatMul", "Gemm", "FusedGemm")
 
 
@@ -123,7 +123,7 @@ class _Tracer:
             # What is left was fused into a kernel that kept its name, or else done by the helpers.
             workers = [kernel for kernel in shares if not _is_helper(kernel)][-1:] or helpers[-1:] or group[-1:]
         shares |= {kernel: [] for kernel in helpers}
-        if len(workers) == 1 or len(left) <= MOST_SHARED:
+        if len(workers) == 1 or len(left) <= MAX_SHARED:
             for kernel in workers:
                 if together := [*shares.get(kernel, []), *left]:
                     shares[kernel] = sorted(together, key=lambda node: node.index)
@@ -136,7 +136,7 @@ class _Tracer:
         """
         for kernel in [kernel for kernel, nodes in covers.items() if kernel.op == "Transpose" and not nodes]:
             above = self.optimised.producer.get(kernel.inputs[0])
-            for _ in range(MOST_SHARED):
+            for _ in range(MAX_SHARED):
                 if above is None or above.op in _CAN_TRANSPOSE or not above.inputs:
                     break
                 if passed := [node for node in covers.get(above, []) if node.op == "Transpose"]:
@@ -170,11 +170,11 @@ def main_node(kernel: Node, nodes: list[Node]) -> Node:
     """The covered node that a layer is called after: the one whose operation the kernel is."""
     op = base_op(kernel.op)
     heavy = ("Conv", "MatMul", "Gemm")
-    return min(nodes, key=lambda n: (n.op != op, not n.op.startswith(heavy), n.op in (*HELPERS, *QUANTISERS)))
+    return min(nodes, key=lambda n: (n.op != op, not n.op.startswith(heavy), n.op in (*HELPERS, *QUANTIZERS)))
 
 
 def _is_helper(kernel: Node) -> bool:
-    return kernel.op in HELPERS or kernel.op in QUANTISERS
+    return kernel.op in HELPERS or kernel.op in QUANTIZERS
 
 
 def _value_numbers(graph: Graph) -> dict[str, int]:

@@ -25,7 +25,7 @@ from runner.probe.host import agent, shelf, trees
 from runner.probe.host.rooms import PROBE
 from runner.probe.protocol import MARK, launcher
 
-MOST_PAUSE_SECONDS = 15
+MAX_PAUSE_SECONDS = 15
 
 
 class SshHost:
@@ -178,7 +178,7 @@ def _connect(visit: Visit) -> Link:
             if time.monotonic() >= until:
                 raise
         visit.progress(f"{visit.partition.host} does not answer; trying again")
-        again, pause = min(until, time.monotonic() + pause), min(2 * pause, MOST_PAUSE_SECONDS)
+        again, pause = min(until, time.monotonic() + pause), min(2 * pause, MAX_PAUSE_SECONDS)
         while time.monotonic() < again:
             visit.check()
             time.sleep(POLL_SECONDS)

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
-MOST_PRINTED = 4_000_000
+MAX_PRINTED = 4_000_000
 
 
 def tool_files(folder: str) -> list[object]:
@@ -32,5 +32,5 @@ def capturing(stream: int = 1) -> Iterator[list[str]]:
             os.dup2(log, stream)
             os.close(log)
             file.seek(0)
-            printed.append(file.read(MOST_PRINTED).decode(errors="replace"))
+            printed.append(file.read(MAX_PRINTED).decode(errors="replace"))
             print(printed[0], end="", flush=True)

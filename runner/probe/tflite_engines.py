@@ -1,4 +1,4 @@
-"""LiteRT and TFLite Micro behind the same calls. Real values are quantised on the way in, and back on the way out."""
+"""LiteRT and TFLite Micro behind the same calls. Real values are quantized on the way in, and back on the way out."""
 
 import contextlib
 import importlib
@@ -12,7 +12,7 @@ from .protocol import RefusalError
 
 XNNPACK, BUILTIN, REFERENCE = "xnnpack", "builtin", "reference"
 KERNELS = {XNNPACK: "AUTO", BUILTIN: "BUILTIN_WITHOUT_DEFAULT_DELEGATES", REFERENCE: "BUILTIN_REF"}
-MOST_ARENA_BYTES = 256_000_000
+MAX_ARENA_BYTES = 256_000_000
 # A board's vendor builds its delegate against the first.
 _PACKAGES = ("tflite_runtime", "ai_edge_litert")
 
@@ -44,7 +44,7 @@ class Engine:
 
         for at, (entry, value) in enumerate(zip(self.inputs, values, strict=True)):
             value = numpy.zeros(entry["shape"], entry["dtype"]) if value is None else value
-            if (found := _quantisation(entry)) and value.dtype.kind == "f":
+            if (found := _quantization(entry)) and value.dtype.kind == "f":
                 ends = numpy.iinfo(entry["dtype"])
                 value = numpy.clip(numpy.rint(value / found[0]) + found[1], ends.min, ends.max)
             self._set(at, numpy.array(value, entry["dtype"], order="C"))
@@ -56,7 +56,7 @@ class Engine:
         self.invoke()
         found = {}
         for entry, value in self._get():
-            scale = _quantisation(entry)
+            scale = _quantization(entry)
             found[entry["name"]] = (value.astype("float32") - scale[1]) * scale[0] if scale else value
         return found
 
@@ -150,7 +150,7 @@ class Micro(Engine):
         self.versions = {"tflite-micro": version}
         try:
             with capturing(2) as printed:
-                self._interpreter = runtime.Interpreter.from_bytes(content, arena_size=MOST_ARENA_BYTES)
+                self._interpreter = runtime.Interpreter.from_bytes(content, arena_size=MAX_ARENA_BYTES)
         except RuntimeError as error:
             raise RefusalError(_first_line(printed[0]) or str(error)) from None
         graph = runtime.schema_fb.Model.GetRootAsModel(content, 0).Subgraphs(0)
@@ -185,7 +185,7 @@ def _delegate(module: Any, library: str, options: dict[str, str] | None) -> Any:
         raise RefusalError(f'the delegate {library} cannot be loaded ({error}). It may need "mounts".') from None
 
 
-def _quantisation(entry: dict[str, Any]) -> tuple[float, int] | None:
+def _quantization(entry: dict[str, Any]) -> tuple[float, int] | None:
     found = entry["quantization_parameters"]
     is_one = len(found["scales"]) == 1 and found["scales"][0] and "int" in entry["dtype"].__name__
     return (float(found["scales"][0]), int(found["zero_points"][0])) if is_one else None

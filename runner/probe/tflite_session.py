@@ -14,7 +14,7 @@ from .protocol import RefusalError
 from .session import Session
 from .tflite_engines import BUILTIN, Engine, LiteRt, Micro, import_litert, import_micro
 
-MOST_TIMES = 30
+MAX_TIMES = 30
 
 
 class TfliteSession(Session):
@@ -34,7 +34,7 @@ class TfliteSession(Session):
         self._slices: dict[str, tuple[Engine, list[Any], list[float]]] | None = None
 
     def finish(self, feeds: str = "", outputs: str | None = None) -> dict[str, Any]:
-        peak, step = peak_memory(), max(1, len(self._timed) // MOST_TIMES)
+        peak, step = peak_memory(), max(1, len(self._timed) // MAX_TIMES)
         if outputs:
             results = enumerate(self._engine.outputs([*feed.values()]) for feed in read_feeds(self._numpy, feeds))
             found = {f"{at} {name}": value for at, values in results for name, value in values.items()}

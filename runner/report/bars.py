@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from runner.report import families, units, wording
 from runner.results.benchmark import Benchmark
 
-MOST_BARS = 12
-MOST_STEPS = 10
+MAX_BARS = 12
+MAX_STEPS = 10
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def waterfall(benchmark: Benchmark) -> list[Bar]:
     order = {layer.id: number for number, layer in enumerate(benchmark.layers, start=1)}
     steps = [
         Bar(x.id, families.of_op(x.op), 0, x.delta_seconds, "", order[x.id] if x.head_layers else None)
-        for x in comparison.layers[:MOST_STEPS]
+        for x in comparison.layers[:MAX_STEPS]
     ]
     steps.append(Bar("everything else", "other", 0, head - base - sum(step.length for step in steps), ""))
     ends = list(itertools.accumulate((step.length for step in steps), initial=base))
@@ -68,7 +68,7 @@ def waterfall(benchmark: Benchmark) -> list[Bar]:
 
 def _slowest(benchmark: Benchmark, bars: list[Bar]) -> list[Bar]:
     total = wording.layer_seconds(benchmark) or 1.0
-    slowest = sorted(bars, key=lambda bar: -bar.length)[:MOST_BARS]
+    slowest = sorted(bars, key=lambda bar: -bar.length)[:MAX_BARS]
     return _scaled([replace(x, text=f"{units.seconds(x.length)} · {units.percent(x.length / total)}") for x in slowest])
 
 

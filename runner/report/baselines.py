@@ -8,7 +8,7 @@ from runner.results.benchmark import Benchmark
 from runner.results.comparison import BaselineRatio
 from runner.results.run import JobResult
 
-_LEAST_SPAN = math.log(1.1)
+_MIN_SPAN = math.log(1.1)
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Table:
         self.name, self.rows = name, rows
         self.baselines = [row for row in rows if row.benchmark.is_baseline]
         logs = [math.log(each.ratio) for row in rows for each in row.benchmark.baselines if each.ratio]
-        margin = max(_LEAST_SPAN, 0.15 * (max([0, *logs]) - min([0, *logs])))
+        margin = max(_MIN_SPAN, 0.15 * (max([0, *logs]) - min([0, *logs])))
         self._low, self._high = min([0, *logs]) - margin, max([0, *logs]) + margin
 
     def place(self, ratio: float) -> str:

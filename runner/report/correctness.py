@@ -9,12 +9,12 @@ from runner.report import units
 from runner.results.benchmark import Benchmark
 from runner.results.correctness import DIVERGED, EXACT, NO_MATCH, Accuracy, Output, ReferenceKind
 
-MOST_CLASSES = 20
-MOST_PAIRS = 20
+MAX_CLASSES = 20
+MAX_PAIRS = 20
 REFERENCES: dict[ReferenceKind, str] = {
     "source": "the model in float",
     "given": "the reference model",
-    "dequantised": "the model without its rounding of activations",
+    "dequantized": "the model without its rounding of activations",
     "widened": "the model in float32",
     "integer": "the same integer model",
 }
@@ -57,7 +57,7 @@ def summary(benchmark: Benchmark) -> list[str]:
             sentences.append(
                 f"Outputs against {REFERENCES[agreement.reference]}{over}: {decibels(agreement.sqnr)}.{weak}"
             )
-        if agreement.reference in ("dequantised", "integer"):
+        if agreement.reference in ("dequantized", "integer"):
             sentences.append(
                 'That hides what its weights lost, and clipping at zero; name the float model with "reference".'
             )
@@ -94,7 +94,7 @@ def where(benchmark: Benchmark, quote: Callable[[str], str] = str) -> list[str]:
     elif found.saturated:
         sentences.append(
             f"Integer sums overflow on this CPU, which lacks VNNI, in {listed(map(quote, found.saturated), 3)}. "
-            f"Quantise with {quote('reduce_range')}, or run with the slower {quote('session.x64quantprecision: 1')}."
+            f"Quantize with {quote('reduce_range')}, or run with the slower {quote('session.x64quantprecision: 1')}."
         )
     elif found.exclude and benchmark.quantization:
         names = json.dumps(found.exclude, ensure_ascii=False)
@@ -124,11 +124,11 @@ def matrix(found: Accuracy) -> tuple[list[int], Counter[tuple[int, int]]] | None
     """Its classes and their counts; None if there are too many to show."""
     classes = sorted({number for label, given, _ in found.confusion for number in (label, given)})
     counts = Counter({(label, given): count for label, given, count in found.confusion})
-    return (classes, counts) if len(classes) <= MOST_CLASSES else None
+    return (classes, counts) if len(classes) <= MAX_CLASSES else None
 
 
 def most_confused(found: Accuracy) -> list[tuple[int, int, int]]:
-    return sorted((cell for cell in found.confusion if cell[0] != cell[1]), key=lambda cell: -cell[2])[:MOST_PAIRS]
+    return sorted((cell for cell in found.confusion if cell[0] != cell[1]), key=lambda cell: -cell[2])[:MAX_PAIRS]
 
 
 def _about_agreement(benchmark: Benchmark) -> str | None:

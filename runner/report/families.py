@@ -9,7 +9,7 @@ _FAMILIES = (
     ("attention", "Attention, recurrent", r"Attention|LSTM|GRU|RNN"),
     ("conv", "Convolution", r"Conv(?!ert)"),
     ("matmul", "Matrix product", r"MatMul|Gemm|Einsum|FullyConnected|Matmul"),
-    ("convert", "Cast, quantise", r"^Cast|[Qq]uantize(Linear|r?$)"),
+    ("convert", "Cast, quantize", r"^Cast|[Qq]uantize(Linear|r?$)"),
     ("norm", "Normalisation", r"Norm|LRN|Softmax"),
     ("pool", "Pooling, reduction", r"Pool|^Mean$|^Reduce|^Arg|TopK|Resize|Upsample"),
     (

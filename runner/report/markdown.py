@@ -14,9 +14,9 @@ from runner.results.profile import FunctionChange
 from runner.results.record import UNFINISHED
 from runner.results.run import Event, JobResult
 
-MOST_BYTES = 60_000
+MAX_BYTES = 60_000
 """GitHub refuses 65,536 characters; the other forges take more."""
-MOST_EXPLAINED, MOST_LAYERS, MOST_ROWS, MOST_IN_CHAT = 10, 5, 50, 5
+MAX_EXPLAINED, MAX_LAYERS, MAX_ROWS, MAX_IN_CHAT = 10, 5, 50, 5
 _JOINER = "\u2060"
 _LOOKALIKES = str.maketrans({"`": "\u02cb", "|": "\u2223"})
 
@@ -34,7 +34,7 @@ def text(words: str, most: int = 400) -> str:
 def comment(jobs: Sequence[JobResult], link: str | None) -> str:
     """The verdict first, then the layers that explain it, then the link."""
     footer, left_out = _footer(jobs, link), "The rest is in the report."
-    room, kept = MOST_BYTES - len(f"{footer}{left_out}".encode()) - 4, []
+    room, kept = MAX_BYTES - len(f"{footer}{left_out}".encode()) - 4, []
     for block in _blocks(jobs):
         room -= len(block.encode()) + 2
         if room < 0:
@@ -53,16 +53,16 @@ def notice(job: JobResult, event: Event, link: str | None) -> str:
     where = f"{name(event.repository)}, {name(event.ref_name)} at {event.commit.sha[:10]}"
     lines = [f"Regression in {where}: {name(wording.commit_title(event))}"]
     found = [benchmark for benchmark in job.benchmarks if summary.is_regression(benchmark)]
-    for benchmark in found[:MOST_IN_CHAT]:
+    for benchmark in found[:MAX_IN_CHAT]:
         creep = f" {verdicts.creep(benchmark.creep)}" if benchmark.creep else ""
         lines.append(f"• {summary.sentence(benchmark, job.partition, name)}{creep}")
-    if len(found) > MOST_IN_CHAT:
-        lines.append(f"• and {len(found) - MOST_IN_CHAT} more")
+    if len(found) > MAX_IN_CHAT:
+        lines.append(f"• and {len(found) - MAX_IN_CHAT} more")
     return "\n".join([*lines, *([f"<{_for_chat(_address(link))}|Report>"] if link else [])])
 
 
 def _blocks(jobs: Sequence[JobResult]) -> Iterator[str]:
-    explained = summary.notable(jobs)[:MOST_EXPLAINED]
+    explained = summary.notable(jobs)[:MAX_EXPLAINED]
     blocking = sum(benchmark.is_blocked for _, benchmark in explained)
     broken = [job for job in jobs if job.error]
     for job, benchmark in explained[:blocking]:
@@ -75,13 +75,13 @@ def _blocks(jobs: Sequence[JobResult]) -> Iterator[str]:
     if not explained and not broken:
         yield _calm(jobs, finished=not unfinished)
     if unfinished:
-        yield "\n".join(f"- {_title(job)}: {wording.STATUS[job.status]}" for job in unfinished[:MOST_ROWS])
+        yield "\n".join(f"- {_title(job)}: {wording.STATUS[job.status]}" for job in unfinished[:MAX_ROWS])
     shown = {id(benchmark) for _, benchmark in explained}
     if rest := [(job, each) for job in jobs for each in job.benchmarks if id(each) not in shown]:
-        rows = (_row(job, benchmark) for job, benchmark in rest[:MOST_ROWS])
+        rows = (_row(job, benchmark) for job, benchmark in rest[:MAX_ROWS])
         yield _table(("Benchmark", "Partition", "Time>", "Change>", "Verdict"), rows)
-    if len(rest) > MOST_ROWS:
-        yield f"{units.count(len(rest) - MOST_ROWS, 'more benchmark')} in the report."
+    if len(rest) > MAX_ROWS:
+        yield f"{units.count(len(rest) - MAX_ROWS, 'more benchmark')} in the report."
     reasons = (each.unpaired.detail for _, each in rest if each.unpaired and each.unpaired.detail)
     for reason in list(dict.fromkeys(map(wording.first_line, reasons)))[:3]:
         yield text(f"Where there is no verdict, that is because {reason.rstrip('.')}.")
@@ -118,8 +118,8 @@ def _explained(job: JobResult, benchmark: Benchmark) -> str:
         for change in changes
         if change.blamed
     ]:
-        parts.append(_table(("Layer", "Change", "Base>", "Head>", "Difference>"), rows[:MOST_LAYERS]))
-    if grown := metrics.grown(benchmark)[:MOST_LAYERS]:
+        parts.append(_table(("Layer", "Change", "Base>", "Head>", "Difference>"), rows[:MAX_LAYERS]))
+    if grown := metrics.grown(benchmark)[:MAX_LAYERS]:
         parts.append(_table(("Function", "In", "Base>", "Head>", "Difference>"), map(_function_row, grown)))
     return "\n\n".join(filter(None, parts))
 

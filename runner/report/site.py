@@ -27,7 +27,7 @@ COMMITS_PER_LIST = 100
 DEPTHS_PER_PART = 100
 LOG_EXCERPT_BYTES = 20_000
 REPORT_FILES = ("index.html", "result.json", "result.txt", "result-1.csv", "result-1.trace.json")
-"""What `write_profile("index", ...)` may write, besides a quantised model."""
+"""What `write_profile("index", ...)` may write, besides a quantized model."""
 
 
 def page_of(run: Run) -> str:
@@ -68,7 +68,7 @@ class Site:
     def __init__(
         self, root: Path, blob_of: Callable[[str], Path | None] | None = None, *, stored: bool = False
     ) -> None:
-        """With `blob_of`, which finds a file by its hash, quantised models can be downloaded; with `stored`, all."""
+        """With `blob_of`, which finds a file by its hash, quantized models can be downloaded; with `stored`, all."""
         self._root, self._blob_of, self._stored = root, blob_of, stored
 
     def write_assets(self) -> None:

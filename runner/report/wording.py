@@ -28,8 +28,8 @@ _FINDINGS: dict[FindingKind, str] = {
     "layout": "Layout conversions take {stake} in {layers}. The operators beside them want another layout; "
     "fewer Transposes and, for convolutions, channel counts that are multiples of 16 avoid many.",
     "cast": "Casts take {stake} in {layers}. Store the model in the type that this hardware computes in.",
-    "quantise": "Quantising and dequantising take {stake} in {layers}. The operators between them run in float; "
-    "quantise those too, or leave their neighbours in float.",
+    "quantise": "Quantizing and dequantizing take {stake} in {layers}. The operators between them run in float; "
+    "quantize those too, or leave their neighbours in float.",
     "copy": "Copies to and from the device take {stake} in {layers}. Each node left on the CPU needs them.",
     "fallback": "What fell back to the CPU takes {stake} in {layers}. The provider does not support these "
     "operators, or not with these shapes or types.",

@@ -152,8 +152,8 @@ class Benchmark(Record, kw_only=True):
     @property
     def settings(self) -> dict[str, str]:
         """Every option that it ran with, by its key in a workflow."""
-        quantised = self.quantization.options if self.quantization else {}
-        sections = {"options": self.options, "quantize": quantised}
+        quantized = self.quantization.options if self.quantization else {}
+        sections = {"options": self.options, "quantize": quantized}
         return {f"{section}.{key}": value for section, keys in sections.items() for key, value in keys.items()}
 
     @property

@@ -12,7 +12,7 @@ ROUNDING = 60.0
 DIVERGED = 20.0
 """Below this, the error is over a tenth of the signal."""
 
-ReferenceKind = Literal["source", "given", "dequantised", "widened", "integer"]
+ReferenceKind = Literal["source", "given", "dequantized", "widened", "integer"]
 """The model itself; the one that `reference` names; or the model without its rounding of activations, with float32 for
 its float16, or with integer operators that have no float form."""
 
@@ -57,7 +57,7 @@ class Divergence(Record, kw_only=True):
     exclude: list[str]
     """The source nodes to leave in float, to be rid of the worst of it. Empty if the result is good."""
     miscalibrated: bool = False
-    """The inputs themselves do not fit the range that they are quantised to."""
+    """The inputs themselves do not fit the range that they are quantized to."""
     saturated: list[str] = []
     """The layers whose integer sums overflow on this CPU, the worst first."""
 
@@ -133,7 +133,7 @@ class Quantization(Record, kw_only=True):
     options: dict[str, str]
     """All that were used, defaults included; `calibration` is a hash of that data."""
     file: StoredFile | None = None
-    """The model that was measured. None if the provider quantised it."""
+    """The model that was measured. None if the provider quantized it."""
 
 
 class OutputChange(Record, kw_only=True):
@@ -147,7 +147,7 @@ class OutputChange(Record, kw_only=True):
     """The share of values that differ, in the worst output of indices or text."""
     reason: str | None = None
     weights_changed: bool | None = None
-    """Whether head has a weight that base lacks, or is quantised otherwise. Only found out if the outputs differ."""
+    """Whether head has a weight that base lacks, or is quantized otherwise. Only found out if the outputs differ."""
     base_non_finite: NonFinite | None = None
     base_agreement: Agreement | None = None
     """Only found out if head's outputs are far from the base's or from the reference's."""

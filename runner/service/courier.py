@@ -18,7 +18,7 @@ from runner.service.tasks import Problems
 from runner.store.outbox import Letter
 from runner.store.store import Store
 
-MOST_WAIT_SECONDS = 300
+MAX_WAIT_SECONDS = 300
 GIVE_UP_SECONDS = 7 * 86400
 """For a forge that answers, and keeps refusing. An outage is waited out however long it lasts."""
 
@@ -98,4 +98,4 @@ def _next_try(letter: Letter, error: DaisyError) -> float | None:
     is_old = time.time() - letter.written > GIVE_UP_SECONDS
     if isinstance(error, ForgeError) and (error.is_final or (is_old and not error.is_outage)):
         return None
-    return time.time() + min(2.0 ** min(letter.attempts, 20), MOST_WAIT_SECONDS)
+    return time.time() + min(2.0 ** min(letter.attempts, 20), MAX_WAIT_SECONDS)

@@ -30,7 +30,7 @@ class OutputFolder:
         self._target.reserve(written, [*REPORT_FILES, *asset_files()])
 
     def receive(self, report: Path, inputs: Iterable[str]) -> None:
-        """Replace the earlier report. A file of it stays if it is among the `inputs`, as a quantised model may be."""
+        """Replace the earlier report. A file of it stays if it is among the `inputs`, as a quantized model may be."""
         used = {Path(path).resolve() for path in inputs}
         self._target.copy(report, [name for name in self._target.written() if (self.folder / name).resolve() in used])
 
@@ -38,7 +38,7 @@ class OutputFolder:
 def _unmarked_report(folder: Path) -> Written:
     """Find the files of a report by version 0.1.0, which left no mark.
 
-    They are those that its page links to and that were last modified as its job ended, and the quantised models, whose
+    They are those that its page links to and that were last modified as its job ended, and the quantized models, whose
     folders are named after their content.
     """
     try:

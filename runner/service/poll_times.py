@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-LEAST_GAP_SECONDS = 0.5
-LEAST_GAP_WHILE_TIMING_SECONDS = 3.0
+MIN_GAP_SECONDS = 0.5
+MIN_GAP_WHILE_TIMING_SECONDS = 3.0
 FOLLOW_UP_SECONDS = (2.0, 5.0, 15.0)
 """A forge may send its webhook before its refs and its API show the change."""
 
@@ -37,9 +37,9 @@ class PollTimes:
         times = self._of(name)
         gap = min([self._interval, *times.follow_ups[:1]])
         if times.asked:
-            gap = min(gap, LEAST_GAP_SECONDS)
+            gap = min(gap, MIN_GAP_SECONDS)
         if timing:
-            gap = max(gap, LEAST_GAP_WHILE_TIMING_SECONDS)
+            gap = max(gap, MIN_GAP_WHILE_TIMING_SECONDS)
         return times.started + gap - self._clock()
 
     def start(self, name: str) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Protocol
 
 PREEMPTED = 1.05
-LEAST_CLEAN_SHARE = 0.25
-LEAST_UNDISTURBED = 32
+MIN_CLEAN_SHARE = 0.25
+MIN_UNDISTURBED = 32
 
 
 class Timed(Protocol):
@@ -32,7 +32,7 @@ def clean_figure(base: Sequence[Timed], head: Sequence[Timed], *, head_led: bool
     pairs = list(zip(base, head, strict=True))
     pairs += zip(base, head[1:], strict=False) if head_led else zip(base[1:], head, strict=False)
     clean = [pair for pair in pairs if not any(map(_waited, pair))]
-    if len(clean) >= LEAST_CLEAN_SHARE * len(pairs):
+    if len(clean) >= MIN_CLEAN_SHARE * len(pairs):
         return _centre(_log_ratios([(b.seconds, h.seconds) for b, h in clean]))
     by_cpu = _centre(_log_ratios([(b.cpu_seconds or 0, h.cpu_seconds or 0) for b, h in pairs]))
     return by_cpu if math.isfinite(by_cpu) else raw_figure(base, head)
@@ -48,7 +48,7 @@ def undisturbed_figures(base: Sequence[Timed], head: Sequence[Timed]) -> list[fl
     lean = [_waited(h) - _waited(b) for b, h in pairs]
     clean = [(b.seconds, h.seconds) for b, h in pairs if not (_waited(b) or _waited(h))]
     lopsided = abs(sum(lean)) > 2 * math.sqrt(sum(map(abs, lean)))
-    return [] if lopsided or len(clean) < max(LEAST_UNDISTURBED, LEAST_CLEAN_SHARE * len(pairs)) else _log_ratios(clean)
+    return [] if lopsided or len(clean) < max(MIN_UNDISTURBED, MIN_CLEAN_SHARE * len(pairs)) else _log_ratios(clean)
 
 
 def _waited(sample: Timed) -> bool:

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from runner.results.comparison import Creep
 from runner.results.history import Point
 
-LEVEL_POINTS, LEAST_LEVEL_POINTS = 5, 3
+LEVEL_POINTS, MIN_LEVEL_POINTS = 5, 3
 STEP_ERRORS, JUMP_ERRORS = 5, 4
 _JUMP_THRESHOLDS = 1.5  # Or noise would turn one commit of a creep into a step.
-CREEP_COMMITS, LEAST_CREEP_COMMITS = 30, 3
+CREEP_COMMITS, MIN_CREEP_COMMITS = 30, 3
 CREEP_ERRORS = 3
 # Two jobs on equal work differ by about this much, however many rounds they take.
-LEAST_ERROR = 0.003
+MIN_ERROR = 0.003
 # For normal noise, the median absolute difference of two values is 0.954 standard deviations.
 _DIFFERENCE_TO_DEVIATION = 1 / 0.954
 
@@ -60,10 +60,10 @@ class Trend:
         """The clearest gradual slowdown that reaches to the last point."""
         steps, last = self.steps(), len(self.points) - 1
         best, found = math.log1p(self.threshold), None
-        for count in range(LEAST_CREEP_COMMITS, min(CREEP_COMMITS, last) + 1):
+        for count in range(MIN_CREEP_COMMITS, min(CREEP_COMMITS, last) + 1):
             links = [at for at in range(last - count + 1, last + 1) if steps.get(at, 1) <= 1]
             changes = [self._change(at) for at in links]
-            if len(links) < LEAST_CREEP_COMMITS or sum(changes) - max(changes) < 2 * math.log1p(self.threshold):
+            if len(links) < MIN_CREEP_COMMITS or sum(changes) - max(changes) < 2 * math.log1p(self.threshold):
                 continue
             least = sum(changes) - CREEP_ERRORS * self._error_of_sum(links, statistics.stdev(changes))
             if least > best + 1e-9:
@@ -73,7 +73,7 @@ class Trend:
 
     def still_creeping(self) -> bool:
         count = len(self.points)
-        return sum(self._change(at) for at in range(max(1, count - LEAST_CREEP_COMMITS), count)) > 0
+        return sum(self._change(at) for at in range(max(1, count - MIN_CREEP_COMMITS), count)) > 0
 
     def _paired(self, at: int) -> float | None:
         """The log ratio to its base, unless that lies before the previous point and so counts a change twice."""
@@ -92,14 +92,14 @@ class Trend:
         for paired, row in itertools.groupby(links, key=lambda at: self._paired(at) is not None):
             errors = [self.points[at].error for at in row] if paired else [None]
             known = [deviation if error is None else error for error in errors if error != 0]
-            variance += sum(max(error, LEAST_ERROR) ** 2 for error in known)
+            variance += sum(max(error, MIN_ERROR) ** 2 for error in known)
         return math.sqrt(variance)
 
     def _is_undone(self, at: int) -> bool:
         change = self._paired(at)
         if not change or self.points[at].verdict not in ("slower", "faster"):
             return False
-        error = math.hypot(*(point.error or LEAST_ERROR for point in self.points[at : at + 2]))
+        error = math.hypot(*(point.error or MIN_ERROR for point in self.points[at : at + 2]))
         return abs(change + self._change(at + 1)) < min(self.threshold + CREEP_ERRORS * error, abs(change) / 2)
 
     def _refuted(self, at: int, change: float) -> bool:
@@ -117,11 +117,11 @@ class Trend:
 
 def _level_shifts(logs: list[float], threshold: float) -> list[tuple[int, float]]:
     """Where the median of a few points jumps, at once, and by much more than neighbours differ."""
-    if len(logs) < 2 * LEAST_LEVEL_POINTS:
+    if len(logs) < 2 * MIN_LEVEL_POINTS:
         return []
     noise = _DIFFERENCE_TO_DEVIATION * statistics.median(abs(b - a) for a, b in itertools.pairwise(logs))
     shifts = []
-    for at in range(LEAST_LEVEL_POINTS, len(logs) - LEAST_LEVEL_POINTS + 1):
+    for at in range(MIN_LEVEL_POINTS, len(logs) - MIN_LEVEL_POINTS + 1):
         before, after = logs[max(0, at - LEVEL_POINTS) : at], logs[at : at + LEVEL_POINTS]
         low = statistics.median(before)
         change = statistics.median(after) - low

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from runner.results.comparison import Verdict
 
 ALPHA = 0.01
-LEAST_ROUNDS = 4
+MIN_ROUNDS = 4
 TRIMMED_SHARE = 0.25
 TRIM_FROM_ROUNDS = 8
 # A machine that needs many rounds switches between speeds. Most pairs then straddle a switch, and the rest are sharp.
@@ -65,7 +65,7 @@ def judge(log_ratios: Sequence[float], threshold: float, *, comparisons: int = 1
     if abs(found.centre) > 500:
         return Judgement("inconclusive")
     ratio = math.exp(found.centre)
-    if count < LEAST_ROUNDS:
+    if count < MIN_ROUNDS:
         return Judgement("inconclusive", ratio, error=found.error if count > 1 else None)
     alpha = ALPHA * math.sqrt(min(1.0, _EARLY_ROUNDS / count)) if repeated else ALPHA
     margin = found.margin(alpha)
@@ -90,7 +90,7 @@ def judge_count(ratio: float, threshold: float) -> Judgement:
 
 def judge_differences(differences: Sequence[float], least: float, comparisons: int) -> Judgement:
     """For what has no ratio, such as a number of errors that was zero. `least` is the difference that counts."""
-    if len(differences) < LEAST_ROUNDS or max(map(abs, differences)) > 1e100:
+    if len(differences) < MIN_ROUNDS or max(map(abs, differences)) > 1e100:
         return Judgement("inconclusive")
     found = estimate(differences)
     size = abs(found.centre)

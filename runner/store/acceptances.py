@@ -8,7 +8,7 @@ from runner.results.run import JobResult
 from runner.store.damage import REBUILT_BY, json_field
 from runner.store.database import Database
 
-MOST_RECENT = 50
+MAX_RECENT = 50
 _KEY = "repository, workflow, partition, benchmark, gate"
 _ROW = f"acceptances ({_KEY}, sha, record) VALUES (?, ?, ?, ?, ?, ?, ?)"
 
@@ -50,7 +50,7 @@ class Acceptances:
     def recent(self, key: Key) -> list[tuple[str, Gate]]:
         """Each with the commit that it holds for, newest first."""
         statement = f"SELECT sha, record FROM acceptances WHERE ({_KEY}) = (?, ?, ?, ?, ?) ORDER BY rowid DESC LIMIT ?"
-        rows = self._database.query(statement, *key, MOST_RECENT)
+        rows = self._database.query(statement, *key, MAX_RECENT)
         return [(sha, gate) for sha, record in rows if (gate := self._gate(key.benchmark, sha, record))]
 
     def damaged(self) -> list[int]:

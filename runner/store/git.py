@@ -19,7 +19,7 @@ from runner.results.run import Commit
 # Set when we are called from a hook; they would point every command at the hook's repository.
 _INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_QUARANTINE_PATH")
 _SETTINGS = {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"}
-MOST_MESSAGE_CHARACTERS = 4000
+MAX_MESSAGE_CHARACTERS = 4000
 # Ends git and its helpers when standard input closes, as it does if we are killed. Told to stop, git removes its locks.
 _WITH_LIFELINE = (
     'exec 3<&0 </dev/null; { read -r _ <&3; kill -s TERM 0; } >/dev/null 2>&1 & "$@" 3<&-; status=$?; '
@@ -83,7 +83,7 @@ class Git:
             return None
         fields = self.text("log", "-1", "--no-show-signature", "--format=%an%x00%ct%x00%B", sha, "--")
         author, time, message = fields.split("\0", 2)
-        message = message.strip()[:MOST_MESSAGE_CHARACTERS]
+        message = message.strip()[:MAX_MESSAGE_CHARACTERS]
         return Commit(sha=sha, author=author, time=float(time or 0), message=message)
 
     def with_depth(self, commit: Commit) -> Commit:

@@ -12,9 +12,9 @@ from runner.store.lease import is_held
 from runner.store.repositories import Repositories
 from runner.store.runs import Runs
 
-MOST_STARTS = 10
+MAX_STARTS = 10
 GIVEN_UP = (
-    f"It was cut off {MOST_STARTS} times, so it may itself be what ends the runner, as by using up the memory or the "
+    f"It was cut off {MAX_STARTS} times, so it may itself be what ends the runner, as by using up the memory or the "
     'disk. Look at the machine, then "daisy runs retry".'
 )
 
@@ -60,7 +60,7 @@ class Queue:
                 run, reason = self._runs.get(run_id), self.why_cancelled(run_id)
                 if reason or not run.info.event.is_watched:
                     self._end(run, position, "cancelled", reason or "The program that ran it was ended.")
-                elif self._starts(run_id, position) >= MOST_STARTS:
+                elif self._starts(run_id, position) >= MAX_STARTS:
                     self._end(run, position, "failed", GIVEN_UP)
                 else:
                     statement = "UPDATE jobs SET status = 'queued', lease = NULL WHERE run = ? AND position = ?"

@@ -18,7 +18,7 @@ from runner.store.database import Database
 from runner.store.history import History
 from runner.store.results import Results
 
-MOST_HEADLINES = 3
+MAX_HEADLINES = 3
 RECENT_RUNS = 500
 """How many of a ref's runs are searched for its tip, where no poll has told it."""
 _RUN_ANEW = "Push again to measure its commit, or restore the database from a backup."
@@ -326,7 +326,7 @@ def _headlines(result: JobResult) -> list[Headline]:
             ratio = benchmark.comparison.ratio if benchmark.comparison else None
             seconds = benchmark.latency.median
             headlines.append(Headline(benchmark.name, seconds, benchmark.verdict, ratio, benchmark.is_estimated))
-    return sorted(headlines, key=lambda headline: headline.verdict not in ("slower", "faster"))[:MOST_HEADLINES]
+    return sorted(headlines, key=lambda headline: headline.verdict not in ("slower", "faster"))[:MAX_HEADLINES]
 
 
 def _blocked(benchmark: Benchmark) -> str:

@@ -11,7 +11,7 @@ from runner.locks import locked
 from runner.masking import SHORTEST
 from runner.results.record import to_json
 
-MOST_BYTES = 48_000
+MAX_BYTES = 48_000
 VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _OURS = re.compile(r"DAISY_.*|CI|PATH|HOME|TMPDIR|LANG")
 
@@ -45,8 +45,8 @@ class Secrets:
                 f"The value has fewer than {SHORTEST} characters, so it cannot be masked. If it is no secret, put it "
                 'into "env" in the workflow or the partition.'
             )
-        if "\0" in value or as_text(value) != value or len(value.encode()) > MOST_BYTES:
-            raise InputError(f"The value must be text of at most {MOST_BYTES:,} bytes. Encode a binary file as base64.")
+        if "\0" in value or as_text(value) != value or len(value.encode()) > MAX_BYTES:
+            raise InputError(f"The value must be text of at most {MAX_BYTES:,} bytes. Encode a binary file as base64.")
         with locked(self._lock, shared=False):
             self._save(self.all() | {name: value})
 

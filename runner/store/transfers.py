@@ -10,7 +10,7 @@ from runner.errors import DamagedError, InputError, NotFoundError, listed
 from runner.files import as_text, sha256_of
 from runner.results.model import StoredFile
 
-MOST_NAME_BYTES, MOST_PATH_BYTES = 255, 1024
+MAX_NAME_BYTES, MAX_PATH_BYTES = 255, 1024
 
 
 class Transfers(abc.ABC):
@@ -104,8 +104,8 @@ def clean(path: str) -> str:
         raise InputError(f'"{path}" is outside the storage. Give a path such as models/a.onnx or /data/a.onnx.')
     if re.search(r"[\x00-\x1f\x7f]", path):
         raise InputError(f"{path!r} has a control character in its name. Rename it.")
-    if len(path.encode()) > MOST_PATH_BYTES or any(len(part.encode()) > MOST_NAME_BYTES for part in inside.parts):
+    if len(path.encode()) > MAX_PATH_BYTES or any(len(part.encode()) > MAX_NAME_BYTES for part in inside.parts):
         raise InputError(
-            f"{path[:60]}… is too long. A name may have {MOST_NAME_BYTES} bytes, and a path {MOST_PATH_BYTES}."
+            f"{path[:60]}… is too long. A name may have {MAX_NAME_BYTES} bytes, and a path {MAX_PATH_BYTES}."
         )
     return "/".join(inside.parts).strip("/")

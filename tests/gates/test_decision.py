@@ -152,7 +152,7 @@ PASSING = [
     ({}, {"comparison": outputs(3.0, base_agreement=agreement(3.0))}, "is unchanged"),
     ({}, {"comparison": outputs(5.0, True, base_agreement=agreement(14.0)), "agreement": agreement(12.0)}, "unchanged"),
     ({}, {"unpaired": NEW, "agreement": agreement(2.0, generated=True), "quantization": INT8}, "takes"),
-    ({}, {"unpaired": NEW, "agreement": agreement(2.0, generated=True, reference="dequantised")}, "takes"),
+    ({}, {"unpaired": NEW, "agreement": agreement(2.0, generated=True, reference="dequantized")}, "takes"),
     ({}, {"unpaired": NEW, "agreement": agreement(-100.0, unequal=1, values=100)}, "takes"),
     ({"limits": {"sqnr": {"min": "3dB"}}}, {"unpaired": NEW, "agreement": agreement(4.0)}, "takes"),
     (LABELLED, scored(60, 45), "is unchanged"),
@@ -185,7 +185,7 @@ def test_a_float_model_with_no_base_has_no_drop_in_accuracy_rather_than_one_of_z
     assert (gate.value, gate.doubt, gate.tripped) == (None, "uncompared", False)
 
 
-def test_with_no_base_a_float_variant_is_only_the_reference_of_its_quantised_sibling():
+def test_with_no_base_a_float_variant_is_only_the_reference_of_its_quantized_sibling():
     both = {"variant_of": "b", "unpaired": NOT_ASKED, "accuracy": accuracy(900), "agreement": agreement(200.0)}
     results = [records.benchmark(name="float", **both), records.benchmark(name="int8", quantization=INT8, **both)]
     decide(results, dict.fromkeys(("float", "int8"), benchmark_from("b", {"model": "m.onnx"} | DROP)))

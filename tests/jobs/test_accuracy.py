@@ -5,7 +5,7 @@ import onnx
 import pytest
 from PIL import Image
 
-from tests.support import graphs, needs, quantised
+from tests.support import graphs, needs, quantized
 
 ONCE = ("--measurements", 1)
 
@@ -174,8 +174,8 @@ def test_limits_on_correctness_block_a_pull_request_and_are_in_its_comment(daisy
 
 def test_a_board_is_scored_and_looked_into_with_its_own_old_runtime(daisy, tmp_path, sshd):
     daisy.partitions(board=sshd.partition())
-    onnx.save(quantised.resnet(), tmp_path / "m.onnx")
-    np.save(tmp_path / "x.npy", quantised.images())
+    onnx.save(quantized.resnet(), tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", quantized.images())
     np.save(tmp_path / "y.npy", np.arange(40) % 10)
     result = daisy.json("profile", "m.onnx", "--inputs", "x.npy", "--labels", "y.npy", "--quantize", "int8", *ONCE)
     assert result["versions"]["onnxruntime"].startswith("1.15")

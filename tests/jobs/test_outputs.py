@@ -60,7 +60,7 @@ def test_retrained_weights_are_judged_on_the_same_samples(daisy, tmp_path, swapp
 
 
 @pytest.mark.parametrize(("scale", "status"), [(1e-3, 1), (1, 0)])
-def test_profile_fails_for_a_model_that_its_own_quantising_broke(daisy, tmp_path, scale, status):
+def test_profile_fails_for_a_model_that_its_own_quantizing_broke(daisy, tmp_path, scale, status):
     samples = np.random.default_rng(1).normal(size=(64, 10)).astype("f4")
     np.save(tmp_path / "x.npy", samples)
     np.save(tmp_path / "calibration.npy", scale * samples)

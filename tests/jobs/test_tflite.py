@@ -76,7 +76,7 @@ def test_a_model_that_cannot_run_still_has_its_table(daisy):
     assert "from the file alone" in Path(found["report"]).read_text()
 
 
-def test_real_values_integers_and_images_all_reach_a_quantised_input(daisy, project):
+def test_real_values_integers_and_images_all_reach_a_quantized_input(daisy, project):
     project.write("m.tflite", tflite.brightest())
     labels = np.arange(6) % 3
     real = np.broadcast_to(0.2 + 0.3 * np.eye(3)[labels][:, None, None], (6, 8, 8, 3))

@@ -117,7 +117,7 @@ def test_einsum(equation, shapes, macs):
 
 
 U8, S8, MS = "uint8", "int8", {"domain": "com.microsoft"}
-QUANTISED = [[], (U8, [])]
+QUANTIZED = [[], (U8, [])]
 
 
 @pytest.mark.parametrize(
@@ -133,12 +133,12 @@ QUANTISED = [[], (U8, [])]
         ),
         (one_node("ConvInteger", [(U8, [1, 3, 5, 5]), (U8, [4, 3, 3, 3])], (1,)), 9 * 108, "int8"),
         (
-            one_node("QLinearConv", [(U8, [1, 3, 6, 5]), *QUANTISED, (U8, [4, 3, 3, 3]), *QUANTISED * 2], range(1, 8)),
+            one_node("QLinearConv", [(U8, [1, 3, 6, 5]), *QUANTIZED, (U8, [4, 3, 3, 3]), *QUANTIZED * 2], range(1, 8)),
             12 * 108,
             "int8",
         ),
         (one_node("MatMulInteger", [(U8, [2, 3]), (S8, [3, 4])], (1,)), 24, "int8"),
-        (one_node("QLinearMatMul", [(U8, [2, 3]), *QUANTISED, (U8, [3, 4]), *QUANTISED * 2], range(1, 8)), 24, "int8"),
+        (one_node("QLinearMatMul", [(U8, [2, 3]), *QUANTIZED, (U8, [3, 4]), *QUANTIZED * 2], range(1, 8)), 24, "int8"),
         (one_node("FusedMatMul", [[2, 5, 3], [2, 5, 4]], transA=1, **MS), 120, "float32"),
         (
             one_node("MatMulNBits", [[2, 32], (U8, [4, 1, 16]), [4]], (1, 2), K=32, N=4, bits=4, block_size=32, **MS),
@@ -151,7 +151,7 @@ QUANTISED = [[], (U8, [])]
     ],
     ids=lambda value: value.graph.node[0].op_type if isinstance(value, onnx.ModelProto) else "",
 )
-def test_recurrent_attention_and_quantised_forms(proto, macs, precision, tmp_path):
+def test_recurrent_attention_and_quantized_forms(proto, macs, precision, tmp_path):
     explanation = graphs.explain(proto, tmp_path)
     assert counted(explanation) == macs
     assert [layer.precision for layer in explanation.layers if layer.macs] == [precision]

@@ -30,7 +30,7 @@ def test_the_verdict_comes_first_then_the_layers_then_the_link():
     result = job(benchmark(layer("a", 0.01), name="calm"), slower("net", "conv1"))
     lines = markdown.comment([result], "https://example.com/a(1).html").splitlines()
     assert lines[0].startswith("**`net` is 10.0% slower on `tansy` (+9.0% to +11.0%); the reshaped layer `conv1`")
-    assert lines.count("| `conv1` | reshaped | 1.00 ms | 2.00 ms | +1.00 ms |") == markdown.MOST_LAYERS
+    assert lines.count("| `conv1` | reshaped | 1.00 ms | 2.00 ms | +1.00 ms |") == markdown.MAX_LAYERS
     assert lines[-1].startswith("[Full report](https://example.com/a%281%29.html)")
     assert summary.status_line(result).startswith("net is 10.0% slower")
 
@@ -58,5 +58,5 @@ def test_a_comment_fits_however_much_there_is_to_say():
     name = "🐌" * 5000
     jobs = [job(*(slower(name, name) for _ in range(30)), partition=name, error=name) for _ in range(40)]
     text = markdown.comment(jobs, "https://example.com")
-    assert len(text.encode()) <= markdown.MOST_BYTES
+    assert len(text.encode()) <= markdown.MAX_BYTES
     assert "[Full report]" in text

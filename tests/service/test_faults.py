@@ -11,7 +11,7 @@ import pytest
 
 from runner.config.home import Home
 from runner.store.lease import Lease
-from runner.store.queue import MOST_STARTS
+from runner.store.queue import MAX_STARTS
 from runner.store.store import Store
 from tests.support import needs
 from tests.support.driving import wait_until
@@ -108,7 +108,7 @@ def test_a_job_that_always_ends_the_runner_is_given_up(daisy, watched):
     daisy.watch()
     daisy("runs", "retry", 1)
     with Store(Home(daisy.home)) as store:
-        for _ in range(MOST_STARTS):
+        for _ in range(MAX_STARTS):
             lease = Lease(store.home.locks)
             assert store.queue.claim(lease.token, lambda name: (name, 1))
             lease.close()

@@ -209,7 +209,7 @@ def test_temporal_is_reached_with_a_client_certificate_and_an_api_key(daisy, tem
             assert "Temporal does not answer" in daisy.json("partitions")["partitions"][0]["error"]
 
 
-def test_a_model_that_a_worker_quantised_can_be_downloaded_but_not_by_the_public(daisy, project, service, hire):
+def test_a_model_that_a_worker_quantized_can_be_downloaded_but_not_by_the_public(daisy, project, service, hire):
     hire("pi")
     project.write("m.onnx", graphs.small_cnn().SerializeToString())
     project.workflow({"cnn": {"model": "m.onnx", "quantize": "int8"}})

@@ -160,7 +160,7 @@ def test_made_models_go_with_their_copies_and_their_links(daisy, project):
     shutil.rmtree(daisy.home / "www")  # It is the user's, and is brought up to date by the next run.
     assert (offered(), list(daisy.home.rglob(f"*{made}*")), list(daisy.home.glob("made/*"))) == ([], [], [])
     assert broken_links(daisy.home) == []
-    assert "net: quantising" in daisy("run", project.path).stderr
+    assert "net: quantizing" in daisy("run", project.path).stderr
 
 
 def test_results_are_removed_only_with_retention(daisy, ledger):

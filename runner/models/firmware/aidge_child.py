@@ -41,7 +41,7 @@ def main(folder: Path) -> None:
     graph.set_mandatory_inputs_first()
     _bind(graph, samples[0])
     if asked["int8"]:
-        _quantise(graph, np.load(folder / "calibration.npy"))
+        _quantize(graph, np.load(folder / "calibration.npy"))
         samples = np.clip(np.rint(samples * 127), -127, 127).astype(np.int8)
         scheduler = core.SequentialScheduler(graph)
         np.save(folder / "simulated.npy", [export_utils.propagate(scheduler, [_tensor(each)]) for each in samples])
@@ -61,7 +61,7 @@ def _bind(graph: Any, sample: Any) -> None:
     graph.forward_dims([list(sample.shape)], allow_data_dependency=True)
 
 
-def _quantise(graph: Any, calibration: Any) -> None:
+def _quantize(graph: Any, calibration: Any) -> None:
     quantization.auto_assign_node_precision(graph, core.dtype.int8, core.dtype.int8, core.dtype.int32)
     quantization.quantize_network(graph, list(map(_tensor, calibration)), single_shift=True)
     graph.set_backend("cpu")

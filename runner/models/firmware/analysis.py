@@ -10,7 +10,7 @@ from runner.errors import DaisyError, one_line
 from runner.files import remove_tree
 from runner.models.analysis import Analysis
 from runner.models.closeness import sqnr
-from runner.models.exchange import CHECKED_FILE, QUANTISED_FILE
+from runner.models.exchange import CHECKED_FILE, QUANTIZED_FILE
 from runner.models.firmware import aidge, emx
 from runner.models.firmware.exchange import Choices, Export, Port
 from runner.models.generating import Array
@@ -21,7 +21,7 @@ from runner.probe.arrays import read_feeds, top_classes, write_arrays
 from runner.results.correctness import DIVERGED, ROUNDING
 from runner.results.model import CPU, Tensor
 
-LEAST_INT8_SQNR = 10.0
+MIN_INT8_SQNR = 10.0
 """An int8 model with a lower SQNR has lost what it computed."""
 _TINY = 1e-30
 _LOG_SLACK_DB = 20.0
@@ -30,12 +30,12 @@ _INTEGER = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 
 
 class FirmwareAnalysis(Analysis):
-    _quantised: Path | None = None
+    _quantized: Path | None = None
     _ports: list[Tensor]
 
     def measure_instead(self, folder: str) -> None:
         super().measure_instead(folder)
-        self._quantised = Path(folder, QUANTISED_FILE)
+        self._quantized = Path(folder, QUANTIZED_FILE)
 
     def export_with_aidge(self, choices: object, calibration: tuple[str | None, dict[str, str], int] | None) -> Export:
         """Both exports leave their sources in the folder "export/code"."""
@@ -51,7 +51,7 @@ class FirmwareAnalysis(Analysis):
             # Its outputs have a scale that it does not tell.
             real, steps = np.array([self._host(feed)[0] for feed in tuning]), simulated[len(feeds) :].astype(float)
             self._export.outputs[0].scale = scale = float((real * steps).sum() / max((steps * steps).sum(), 1))
-            if scale <= 0 or (found := sqnr(real, steps * scale)) < LEAST_INT8_SQNR:
+            if scale <= 0 or (found := sqnr(real, steps * scale)) < MIN_INT8_SQNR:
                 raise DaisyError(f"its int8 model is too far from the float one ({found if scale > 0 else 0:.1f} dB)")
             self._expected, self._least = [[each * scale] for each in simulated[: len(feeds)]], DIVERGED
         return self._export
@@ -97,7 +97,7 @@ class FirmwareAnalysis(Analysis):
         self._folder = folder = self._place / "export"
         remove_tree(folder)
         folder.mkdir()
-        model = onnx.load(self._quantised) if self._quantised else self._whole()
+        model = onnx.load(self._quantized) if self._quantized else self._whole()
         onnx.save(self._fixed(modernised(model, upgrade=True)), folder / "whole.onnx")
         self._session, feeds = open_plainly(folder / "whole.onnx"), self._feeds()
         self._expected = list(map(self._host, feeds))

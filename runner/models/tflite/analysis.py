@@ -36,7 +36,7 @@ from runner.probe.protocol import RefusalError
 from runner.probe.tflite_engines import BUILTIN, LiteRt
 from runner.results.model import Tensor
 
-MOST_CLIPPED = 0.05
+MAX_CLIPPED = 0.05
 
 
 class TfliteAnalysis(Analysing):
@@ -62,7 +62,7 @@ class TfliteAnalysis(Analysing):
         self.checking = Checking(Reference(flat, flat), Graph(), self._place / CHECKED_FILE)
         if (clipped := self._clipped()) is not None:
             notes = [note for note in notes if "were not scaled" not in note]
-            if clipped > MOST_CLIPPED:
+            if clipped > MAX_CLIPPED:
                 notes.append(f"{clipped:.0%} of the inputs' values are outside the range that the model can take.")
         return Prepared(self._model, notes + more, self._write_checked(self._feed))
 
@@ -117,7 +117,7 @@ class TfliteAnalysis(Analysing):
                 raise InputError(f'it cannot take those "shapes" ({one_line(str(error), 300)}).') from None
 
     def _declared(self) -> list[Declared]:
-        """A quantised input takes its own integers as they are. Anything else is real values, which are quantised."""
+        """A quantized input takes its own integers as they are. Anything else is real values, which are quantized."""
         flat, recipe = self._flat, self._recipe
         types = {flat.name(at): flat.typed(at) for at in flat.inputs}
         for name, typed in types.items():
@@ -128,24 +128,24 @@ class TfliteAnalysis(Analysing):
             kinds = (onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtypes.get(n, t.dtype))) for n, t in types.items())
             return [Declared(name, kind, [*types[name].shape]) for name, kind in zip(types, kinds, strict=True)]
 
-        quantised = {flat.name(at): found for at in flat.inputs if (found := flat.quantisation(at))}
-        if recipe is None or not quantised:
+        quantized = {flat.name(at): found for at in flat.inputs if (found := flat.quantization(at))}
+        if recipe is None or not quantized:
             return declare({})
         if not next(iter(self._files.values())).lower().endswith(IMAGE_SUFFIXES):
             given = read_inputs(self._files, declare({}), [])
-            return declare({n: "float32" for n in quantised if n in given and given[n].dtype.name != types[n].dtype})
+            return declare({n: "float32" for n in quantized if n in given and given[n].dtype.name != types[n].dtype})
         if recipe.scale is None and not (recipe.mean or recipe.std):  # The pixels fill the input's range.
-            name, (scale, zero) = next(iter(quantised.items()))
+            name, (scale, zero) = next(iter(quantized.items()))
             ends = np.iinfo(types[name].dtype)
             step = scale * (int(ends.max) - int(ends.min)) / 255
             self._recipe = msgspec.structs.replace(recipe, scale=step, mean=[(zero - int(ends.min)) * scale])
-        return declare(dict.fromkeys(quantised, "float32"))
+        return declare(dict.fromkeys(quantized, "float32"))
 
     def _clipped(self) -> float | None:
-        """The largest share of an input's real values that its integers cannot hold; None if none is quantised."""
+        """The largest share of an input's real values that its integers cannot hold; None if none is quantized."""
         shares = []
         for at, values in zip(self._flat.inputs, self._feed.values(), strict=True):
-            if values.dtype.kind == "f" and (found := self._flat.quantisation(at)):
+            if values.dtype.kind == "f" and (found := self._flat.quantization(at)):
                 steps, ends = values / found[0] + found[1], np.iinfo(self._flat.typed(at).dtype)
                 shares.append(float(np.mean((steps < ends.min - 1) | (steps > ends.max + 1))))
         return max(shares, default=None)

@@ -75,7 +75,7 @@ class Flatbuffer:
     def stored_bytes(self, tensor: int) -> int:
         return len(self.stored(tensor))
 
-    def quantisation(self, tensor: int) -> tuple[float, int] | None:
+    def quantization(self, tensor: int) -> tuple[float, int] | None:
         """Its scale and zero point, if it has one of each."""
         found = self.tensors[tensor].quantization
         if found is None or found.scale is None or len(found.scale) != 1 or "int" not in self.typed(tensor).dtype:

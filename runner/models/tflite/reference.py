@@ -17,7 +17,7 @@ class Reference:
 
     def __init__(self, flat: Flatbuffer, measured: Flatbuffer) -> None:
         self._flat, self._measured = flat, measured
-        is_integer = any(flat.quantisation(at) for at in flat.producers)
+        is_integer = any(flat.quantization(at) for at in flat.producers)
         self.kind: ReferenceKind = "integer" if is_integer else "source" if flat is measured else "given"
 
     def outputs(self, feed: Feed) -> Feed:
@@ -26,7 +26,7 @@ class Reference:
             raise DaisyError(f"it takes {len(self._flat.inputs)} inputs, and the model {len(feed)}.")
         values = list(feed.values())
         for at, tensor in enumerate(self._measured.inputs):
-            if values[at].dtype.kind != "f" and (found := self._measured.quantisation(tensor)):
+            if values[at].dtype.kind != "f" and (found := self._measured.quantization(tensor)):
                 values[at] = (values[at].astype(np.float32) - found[1]) * found[0]
         try:
             return self._engine.outputs(values)

@@ -13,11 +13,11 @@ from runner.deadline import Deadline
 from runner.errors import DaisyError, InputError, UnreachableError, one_line
 
 END = "DAISY END"
-REQUEST_SECONDS, MOST_PAUSE_SECONDS, MOST_FAILURES = 30, 2.0, 3
+REQUEST_SECONDS, MAX_PAUSE_SECONDS, MAX_FAILURES = 30, 2.0, 3
 
 
 class FarmBoard:
-    patience = 2 * MOST_PAUSE_SECONDS
+    patience = 2 * MAX_PAUSE_SECONDS
 
     def __init__(self, farm: Farm, board: str, firmware: Path, deadline: Deadline) -> None:
         """It waits until the farm has a board free, and that has printed something."""
@@ -47,7 +47,7 @@ class FarmBoard:
 
     def receive(self) -> bytes:
         time.sleep(self._pause)
-        self._pause = min(MOST_PAUSE_SECONDS, 1.5 * self._pause)
+        self._pause = min(MAX_PAUSE_SECONDS, 1.5 * self._pause)
         state = self._ask("GET", self._job, None)
         output = str(self._ask("GET", f"{self._job}/output", None).get("output") or "")
         new, self._seen = output[self._seen :], len(output)
@@ -63,7 +63,7 @@ class FarmBoard:
 
     def _ask(self, method: str, path: str, field: str | None, **content: Any) -> Any:
         """Only what changes nothing is tried again."""
-        for _ in range(MOST_FAILURES if method == "GET" else 1):
+        for _ in range(MAX_FAILURES if method == "GET" else 1):
             try:
                 reply = self._client.request(method, path, **content)
                 if reply.status_code in (401, 403):

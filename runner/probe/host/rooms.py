@@ -15,7 +15,7 @@ STUCK = ".stuck"
 # Large stored files are mounted one by one instead of copied. Hard links would be cheaper still, but onnx
 # refuses external data that has more than one.
 MOUNT_FROM_BYTES = 4_000_000
-MOST_MOUNTS = 200
+MAX_MOUNTS = 200
 
 
 def lay_out(folder: str) -> None:
@@ -32,7 +32,7 @@ def fill_data(folder: str, sources: dict[str, str], programs: list[str], may_mou
     """Copy the stored files into `folder`. Those that are returned are only placeholders, to be mounted over."""
     executable = set(programs)
     sizes = {name: os.path.getsize(source) for name, source in sources.items() if may_mount and name not in executable}
-    largest = sorted(sizes, key=lambda name: -sizes[name])[:MOST_MOUNTS]
+    largest = sorted(sizes, key=lambda name: -sizes[name])[:MAX_MOUNTS]
     mounted = {name for name in largest if sizes[name] >= MOUNT_FROM_BYTES}
     os.mkdir(folder)
     for name, source in sources.items():

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from ..protocol import MARK, RefusalError
 from .checksums import CHUNK_BYTES, digest
 
-MOST_LINKS = 40
+MAX_LINKS = 40
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 Roots = dict[str, str]
@@ -30,7 +30,7 @@ def host_path(path: str, roots: Roots) -> Path:
         on_host = _mapped(current, roots)
         if on_host is not None and str(current) not in roots and on_host.is_symlink():
             links += 1
-            if links > MOST_LINKS:
+            if links > MAX_LINKS:
                 raise RefusalError(f"{path} is a loop of symbolic links. Point it at a real file.", bad_input=True)
             pending += reversed((current.parent / os.readlink(on_host)).parts[1:])
             current = PurePosixPath("/")

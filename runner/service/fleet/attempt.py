@@ -29,7 +29,7 @@ from runner.store.blobs import Blobs
 from runner.store.checkout import ShelvedTree
 
 NEWS_SECONDS = 2
-MOST_LOG_BYTES = 1_000_000
+MAX_LOG_BYTES = 1_000_000
 PATIENCE_SECONDS = 600
 """With a service that does not answer."""
 
@@ -110,7 +110,7 @@ class Attempt:
         return execute(order.job, context)
 
     def _send_models(self, result: JobResult) -> None:
-        """Those that were quantised here, so that the report can offer them."""
+        """Those that were quantized here, so that the report can offer them."""
         service, blobs = self._place.service, Blobs(self._place.home.blobs)
         for file in (each.quantization.file for each in result.benchmarks if each.quantization):
             blob = blobs.find(file.sha256) if file else None
@@ -146,11 +146,11 @@ class Attempt:
         """Returns whether more of the log is waiting."""
         with self._log.open("rb") as log:
             start = log.seek(self._log_sent if self._log_sent <= self._log.stat().st_size else 0)
-            new = log.read(MOST_LOG_BYTES)
+            new = log.read(MAX_LOG_BYTES)
         news = News(worker=self._place.name, attempt=self._number, progress=self._progress, log_from=start, log=new)
         answer = self._place.service.ask("POST", f"{self._path}/news", Answer, content=to_json(news), timeout=20)
         self._log_sent, self._cancelled = start + len(new), answer.cancelled
-        return len(new) == MOST_LOG_BYTES
+        return len(new) == MAX_LOG_BYTES
 
     def _patiently(self, work: Callable[[], T]) -> T:
         until = time.monotonic() + PATIENCE_SECONDS

@@ -22,7 +22,7 @@ ACTIVITY = "daisy-job"
 ANSWER = timedelta(seconds=10)
 POLL_SECONDS = 75
 """An idle worker asks again every minute."""
-MOST_JOB_TIME = timedelta(days=30)
+MAX_JOB_TIME = timedelta(days=30)
 """Temporal needs some limit. The job's own timeout is the real one."""
 _REFUSALS = (RPCStatusCode.NOT_FOUND, RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
 
@@ -45,7 +45,7 @@ class JobWorkflow:
             errand.ticket,
             task_queue=errand.queue,
             schedule_to_start_timeout=timedelta(seconds=errand.wait_seconds),
-            start_to_close_timeout=MOST_JOB_TIME,
+            start_to_close_timeout=MAX_JOB_TIME,
             heartbeat_timeout=timedelta(seconds=errand.heartbeat_seconds),
             retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=30), maximum_attempts=errand.attempts),
         )

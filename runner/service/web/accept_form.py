@@ -14,7 +14,7 @@ from runner.service.accepting import accept
 from runner.service.web import bodies
 from runner.service.web.context import Context
 
-MOST_BYTES = 16_384
+MAX_BYTES = 16_384
 NO_NAME = "a signed-in user"
 
 
@@ -26,7 +26,7 @@ class AcceptForm:
         """A GET changes nothing. It comes from a browser that had to sign in again, and leads back to the form."""
         run_id = request.path_params["run"]
         if request.method == "POST":
-            fields = await bodies.form(request, MOST_BYTES)
+            fields = await bodies.form(request, MAX_BYTES)
             proof = request.state.form_proof
             if proof and not hmac.compare_digest(fields.get("proof", "").encode(), proof.encode()):
                 raise HTTPException(403, "This form did not come from the commit's page. Load that page again.")

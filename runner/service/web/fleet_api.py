@@ -21,9 +21,9 @@ from runner.service.web import bodies
 from runner.service.web.context import Context
 from runner.service.web.replies import document
 
-MOST_BYTES = 200_000_000
-MOST_LOG_BYTES = 1_000_000_000
-MOST_MODEL_BYTES = 2**31
+MAX_BYTES = 200_000_000
+MAX_LOG_BYTES = 1_000_000_000
+MAX_MODEL_BYTES = 2**31
 
 T = TypeVar("T")
 
@@ -66,7 +66,7 @@ class FleetApi:
     async def _news(self, request: Request) -> Response:
         with self._ticket(request) as ticket:
             news = await _body(request, News)
-            if not (news.attempt > 0 and 0 <= news.log_from <= MOST_LOG_BYTES):
+            if not (news.attempt > 0 and 0 <= news.log_from <= MAX_LOG_BYTES):
                 raise HTTPException(400, "The attempt or the place in the log is out of range.")
             await anyio.to_thread.run_sync(ticket.take_news, news)
             return document(Answer(ticket.why_cancelled()))
@@ -76,7 +76,7 @@ class FleetApi:
         blobs, sha256 = self._context.store.blobs, request.path_params["sha256"]
         with self._ticket(request):
             if request.method == "PUT":
-                body = bodies.Body(bodies.chunks(request, MOST_MODEL_BYTES), lambda _: None)
+                body = bodies.Body(bodies.chunks(request, MAX_MODEL_BYTES), lambda _: None)
                 await anyio.to_thread.run_sync(blobs.add, body)
             return document(await anyio.to_thread.run_sync(blobs.find, sha256) is not None)
 
@@ -101,6 +101,6 @@ class FleetApi:
 
 async def _body(request: Request, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(await bodies.whole(request, MOST_BYTES), type=kind)
+        return msgspec.json.decode(await bodies.whole(request, MAX_BYTES), type=kind)
     except msgspec.MsgspecError as error:
         raise HTTPException(400, f"The body is not what a worker of this version sends ({error}).") from None

@@ -19,7 +19,7 @@ from runner.service.web import bodies
 from runner.service.web.context import Context
 from runner.service.web.replies import document
 
-MOST_BYTES = 25 * 2**20
+MAX_BYTES = 25 * 2**20
 """GitHub sends no more."""
 SMALL_BYTES, LARGE_AT_ONCE = 2**20, 4
 TINY_BYTES = 100_000
@@ -42,11 +42,11 @@ class Hooks:
     async def receive(self, request: Request) -> Response:
         repository, secret = self._secret_of(request.path_params["name"])
         size = bodies.declared_size(request)
-        bodies.check_size(size, MOST_BYTES)
+        bodies.check_size(size, MAX_BYTES)
         if not any(request.headers.get(name) for name in PROOFS):
             raise HTTPException(401, "The delivery has no signature. Give the webhook the repository's secret.")
         async with self._large if size is None or size > SMALL_BYTES else contextlib.nullcontext():
-            body = await bodies.whole(request, MOST_BYTES)
+            body = await bodies.whole(request, MAX_BYTES)
             read = functools.partial(forge_of(repository).read_webhook, request.headers, body, secret)
             delivery = read() if len(body) <= TINY_BYTES else await anyio.to_thread.run_sync(read)
         if delivery is None:

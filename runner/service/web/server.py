@@ -21,7 +21,7 @@ from runner.service.web.sessions import Sessions
 from runner.service.web.token import Token
 
 STOP_SECONDS = 3
-MOST_CONNECTIONS = 500
+MAX_CONNECTIONS = 500
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def serving(watcher: Watcher, host: str, port: int) -> Iterator[Server]:
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            limit_concurrency=MOST_CONNECTIONS,
+            limit_concurrency=MAX_CONNECTIONS,
         )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), name="web", daemon=True)

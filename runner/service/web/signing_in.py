@@ -11,7 +11,7 @@ from runner.service.web.context import Context
 from runner.service.web.replies import page
 from runner.service.web.sessions import SESSION_SECONDS
 
-MOST_BYTES = 8192
+MAX_BYTES = 8192
 
 
 class SigningIn:
@@ -21,7 +21,7 @@ class SigningIn:
     async def sign_in(self, request: Request) -> Response:
         """By the form, which takes the token, or by the link that `daisy serve` prints."""
         if request.method == "POST":
-            fields = await bodies.form(request, MOST_BYTES)
+            fields = await bodies.form(request, MAX_BYTES)
             wanted = fields.get("next", "")
             if self._token.is_value(fields.get("token", "")):
                 return self._start_session(request, wanted)

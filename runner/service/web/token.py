@@ -9,7 +9,7 @@ from runner.errors import InputError
 from runner.files import write_file
 from runner.locks import locked
 
-LEAST_CHARACTERS = 16
+MIN_CHARACTERS = 16
 
 
 class Token:
@@ -20,10 +20,8 @@ class Token:
         with locked(home.locks / "token.lock", shared=False):
             if not file.exists():
                 write_file(file, f"{secrets.token_hex(24)}\n".encode(), durable=True, private=True)
-        if len(file.read_bytes().strip()) < LEAST_CHARACTERS:
-            raise InputError(
-                f"{file} has fewer than {LEAST_CHARACTERS} characters. Remove it, and a new token is made."
-            )
+        if len(file.read_bytes().strip()) < MIN_CHARACTERS:
+            raise InputError(f"{file} has fewer than {MIN_CHARACTERS} characters. Remove it, and a new token is made.")
 
     def is_value(self, given: str) -> bool:
         return hmac.compare_digest(given.strip().encode(errors="replace"), self._value())
@@ -37,4 +35,4 @@ class Token:
             value = self._file.read_bytes().strip()
         except OSError:
             value = b""
-        return value if len(value) >= LEAST_CHARACTERS else secrets.token_bytes()
+        return value if len(value) >= MIN_CHARACTERS else secrets.token_bytes()

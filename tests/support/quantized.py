@@ -1,4 +1,4 @@
-"""Models to quantise, quantised ones, and faults to plant in those."""
+"""Models to quantize, quantized ones, and faults to plant in those."""
 
 import logging
 import random
@@ -14,7 +14,7 @@ BGR_BYTES = ("--image", "channels=bgr", "--image", "scale=1")
 
 
 def resnet():
-    """Six convolutions, with all that a quantiser folds, drops or shares a scale across."""
+    """Six convolutions, with all that a quantizer folds, drops or shares a scale across."""
     same = "Conv<pads=[1,1,1,1]>"
     return graphs.model(
         f"""g (float[batch,3,16,16] image) => (float[batch,10] scores) {{
@@ -60,7 +60,7 @@ def photos(models, folder):
 
 
 def by_onnx_runtime(source, destination, feeds, **options):
-    """As a user would quantise it."""
+    """As a user would quantize it."""
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):

@@ -10,7 +10,7 @@ import onnx
 
 from runner.errors import DaisyError, InputError, did_you_mean
 from runner.models.graph import Graph, in_order, read_graph
-from runner.models.loading import MOST_FILE_BYTES
+from runner.models.loading import MAX_FILE_BYTES
 from runner.models.origins import Origins, find_origins
 from runner.models.reference import open_plainly
 from runner.models.rewriting import drop_unused_domains, modernised, name_nodes, separate_scopes
@@ -20,10 +20,10 @@ from runner.workflow.spec import Quantize
 
 _WITH_WEIGHTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 _DYNAMIC = ("MatMul", "Gemm", "Attention", "LSTM")  # ConvInteger is several times slower than a float Conv.
-_QUANTISED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "MatMulInteger")
+_QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "MatMulInteger")
 
 
-def quantise(
+def quantize(
     model: onnx.ModelProto, source: Graph, how: Quantize, feeds: Iterator[Feed], folder: Path, *, symmetric: bool
 ) -> tuple[onnx.ModelProto, Origins]:
     """`folder` is for files on the way."""
@@ -43,7 +43,7 @@ def quantise(
         raise
     except Exception as error:
         raise InputError(
-            f"ONNX Runtime's quantiser failed ({type(error).__name__}: {str(error)[:300]}). "
+            f"ONNX Runtime's quantizer failed ({type(error).__name__}: {str(error)[:300]}). "
             'Leave the node that it names in float with "exclude", or try another "method".'
         ) from None
     name_nodes(model)
@@ -53,14 +53,14 @@ def quantise(
 
 def _check(model: onnx.ModelProto, source: Graph, how: Quantize) -> None:
     is_half = any(constant.dtype == onnx.TensorProto.FLOAT16 for constant in source.constants.values())
-    if is_half or any(node.op in _QUANTISED for node in source.nodes):
+    if is_half or any(node.op in _QUANTIZED for node in source.nodes):
         raise InputError(
-            f'it is {"fp16" if is_half else "quantised"} already. Give the float32 model, or remove "quantize".'
+            f'it is {"fp16" if is_half else "quantized"} already. Give the float32 model, or remove "quantize".'
         )
     if how.type == "dynamic" and not any(node.op in _DYNAMIC for node in source.nodes):
-        raise InputError('"dynamic" quantises matrix products, and it has none. For convolutions, use "int8".')
-    if model.ByteSize() >= MOST_FILE_BYTES:
-        raise InputError("over 2 GB, it is too large to quantise here. Quantise it yourself, and store the result.")
+        raise InputError('"dynamic" quantizes matrix products, and it has none. For convolutions, use "int8".')
+    if model.ByteSize() >= MAX_FILE_BYTES:
+        raise InputError("over 2 GB, it is too large to quantize here. Quantize it yourself, and store the result.")
 
 
 def _excluded(patterns: list[str], source: Graph) -> set[str]:
@@ -87,7 +87,7 @@ def _folded(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
     readers = read_graph(folded.graph).consumers
     for tensor in (tensor for tensor in folded.graph.initializer if len(tensor.dims) == 2 and tensor.dims[0] == 1):
         if all(node.op == "Gemm" and tensor.name not in node.inputs[:2] for node in readers.get(tensor.name, ())):
-            del tensor.dims[0]  # The quantiser fails on a bias that is a row.
+            del tensor.dims[0]  # The quantizer fails on a bias that is a row.
     del folded.graph.value_info[:]
     return folded
 
@@ -133,7 +133,7 @@ def _convert(
 
 
 def _keep_in_float(model: onnx.ModelProto, excluded: set[str]) -> onnx.ModelProto:
-    """Between a DequantizeLinear and a QuantizeLinear, ONNX Runtime would quantise a node's weights as it loads."""
+    """Between a DequantizeLinear and a QuantizeLinear, ONNX Runtime would quantize a node's weights as it loads."""
     nodes = []
     for node in model.graph.node:
         if node.name in excluded and node.op_type in _WITH_WEIGHTS:

@@ -9,7 +9,7 @@ from runner.measure.quantization import can_saturate, for_partition
 from runner.probe.host import hardware
 from runner.results.run import Hardware
 from runner.workflow.spec import Quantize
-from tests.support import graphs, needs, quantised
+from tests.support import graphs, needs, quantized
 
 ONCE = ("--measurements", 1)
 CONVS = ("stem", "one", "two", "left", "right", "last")
@@ -17,8 +17,8 @@ CONVS = ("stem", "one", "two", "left", "right", "last")
 
 @pytest.fixture
 def resnet(project):
-    onnx.save(quantised.resnet(), project.path / "m.onnx")
-    np.save(project.path / "x.npy", quantised.images())
+    onnx.save(quantized.resnet(), project.path / "m.onnx")
+    np.save(project.path / "x.npy", quantized.images())
     return {"model": "m.onnx", "inputs": "x.npy", "shapes": {"batch": 1}}
 
 
@@ -28,8 +28,8 @@ def by_id(result):
 
 def test_squeezenet_gets_integer_kernels_and_25_db(daisy, tmp_path):
     models = needs.shared("models")
-    flags = ("--inputs", models / "kitten_224.png", *quantised.BGR_BYTES, "--quantize", "int8", *ONCE)
-    calibration = f"calibration={quantised.photos(models, tmp_path / 'photos')}"
+    flags = ("--inputs", models / "kitten_224.png", *quantized.BGR_BYTES, "--quantize", "int8", *ONCE)
+    calibration = f"calibration={quantized.photos(models, tmp_path / 'photos')}"
     result = daisy.json("profile", models / "squeezenet-opset3.onnx", *flags, "--quantize", calibration)
     assert [layer["precision"] for layer in result["layers"] if layer["macs"]] == ["int8"] * 26
     assert result["model"]["macs"] == 349_151_936
@@ -67,17 +67,17 @@ def test_variants_line_up_with_the_float_model_and_list_what_differs(daisy, proj
     onnx.checker.check_model(page.parent / link)
 
 
-def test_it_is_quantised_once_for_a_model_its_data_and_its_options(daisy, project, resnet):
-    def quantises(**keys):
+def test_it_is_quantized_once_for_a_model_its_data_and_its_options(daisy, project, resnet):
+    def quantizes(**keys):
         project.workflow({"net": resnet | {"quantize": {"type": "int8", **keys}}})
-        return "net: quantising" in daisy("run", project.path).stderr
+        return "net: quantizing" in daisy("run", project.path).stderr
 
-    assert [quantises(), quantises(), quantises(samples=4)] == [True, False, True]
+    assert [quantizes(), quantizes(), quantizes(samples=4)] == [True, False, True]
     daisy("gc")
-    assert not quantises()
+    assert not quantizes()
     project.commit()
-    np.save(project.path / "other.npy", 2 * quantised.images())
-    assert quantises(calibration="other.npy", per_channel=False)
+    np.save(project.path / "other.npy", 2 * quantized.images())
+    assert quantizes(calibration="other.npy", per_channel=False)
     comparison = daisy.job(project, "--base", "HEAD")["benchmarks"][0]["comparison"]
     differing = [each["name"] for each in comparison["differences"] if each["name"].startswith("quantize.")]
     assert sorted(differing) == ["quantize.calibration", "quantize.per_channel"]
@@ -90,7 +90,7 @@ def test_a_bad_scale_is_found_in_its_layer(daisy, project, resnet):
     cases, planted = {}, []
     for seed in range(8):
         of_weights = seed % 4 == 0
-        proto, name = quantised.with_bad_scale(daisy.home / "blobs" / made[:2] / made, seed, of_weights=of_weights)
+        proto, name = quantized.with_bad_scale(daisy.home / "blobs" / made[:2] / made, seed, of_weights=of_weights)
         onnx.save(proto, project.path / f"{seed}.onnx")
         cases[seed] = resnet | {"model": f"{seed}.onnx", "reference": "m.onnx" if of_weights else None}
         planted.append(name)
@@ -103,8 +103,8 @@ def test_saturation_is_detected_and_located(daisy, tmp_path):
     if not can_saturate(Hardware(**hardware.describe())):
         pytest.skip("this CPU's integer sums do not saturate")
     models = needs.shared("models")
-    flags = [models / "squeezenet-opset3.onnx", "--inputs", models / "kitten_224.png", *quantised.BGR_BYTES, *ONCE]
-    for option in (f"calibration={quantised.photos(models, tmp_path / 'photos')}", "reduce_range=false"):
+    flags = [models / "squeezenet-opset3.onnx", "--inputs", models / "kitten_224.png", *quantized.BGR_BYTES, *ONCE]
+    for option in (f"calibration={quantized.photos(models, tmp_path / 'photos')}", "reduce_range=false"):
         flags += ["--quantize", option]
     result = daisy.json("profile", *flags)
     first, found = next(layer for layer in result["layers"] if layer["macs"]), result["agreement"]["divergence"]
@@ -115,13 +115,13 @@ def test_saturation_is_detected_and_located(daisy, tmp_path):
     assert cured["divergence"]["saturated"] == []
 
 
-def test_a_quantised_model_is_not_its_own_reference(daisy, project, resnet):
+def test_a_quantized_model_is_not_its_own_reference(daisy, project, resnet):
     from onnxruntime.quantization import QuantFormat, QuantType
 
-    feeds = [{"image": np.abs(image[None])} for image in quantised.images()]
+    feeds = [{"image": np.abs(image[None])} for image in quantized.images()]
     for name, form in (("qdq", QuantFormat.QDQ), ("integer", QuantFormat.QOperator)):
         options = {"quant_format": form, "activation_type": QuantType.QUInt8, "reduce_range": True}
-        quantised.by_onnx_runtime(project.path / "m.onnx", project.path / f"{name}.onnx", feeds, **options)
+        quantized.by_onnx_runtime(project.path / "m.onnx", project.path / f"{name}.onnx", feeds, **options)
     project.workflow({n: resnet | {"model": f"{n}.onnx", "limits": {"sqnr": {"min": 25}}} for n in ("qdq", "integer")})
     qdq, integer = daisy.job(project, status=1)["benchmarks"]
     assert (qdq["gates"][0]["tripped"], qdq["agreement"]["divergence"]["miscalibrated"]) == (True, True)
@@ -140,7 +140,7 @@ def test_a_stored_fp16_model_is_set_against_its_float32_form(daisy):
     assert 40 < result["agreement"]["sqnr"] < 100
 
 
-def test_a_transformer_is_quantised_dynamically(daisy):
+def test_a_transformer_is_quantized_dynamically(daisy):
     result = daisy.json("profile", needs.minilm(), "--quantize", "dynamic", *ONCE)
     products = [layer for layer in result["layers"] if layer["precision"] == "int8" and layer["macs"]]
     assert len(products) == 36
