@@ -14,8 +14,8 @@ from runner.config.home import Home
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Comparison
 from runner.results.run import Base, Commit, Event, JobResult, Repository
-from runner.service.publishing import publish
-from runner.service.trends import notice_creep
+from runner.service.site.build import publish
+from runner.service.site.history import notice_creep
 from runner.store.store import Store
 from tests.support import graphs
 from tests.support.driving import Project

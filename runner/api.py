@@ -8,7 +8,7 @@ from runner.config.home import Home
 from runner.config.loading import load_settings
 from runner.errors import DaisyError, InputError
 from runner.results.benchmark import Benchmark
-from runner.service.profiling import measure_one
+from runner.usecases.profile import measure_one
 from runner.workflow.parse import benchmark_from
 from runner.workflow.spec import DEFAULT_TIMEOUT_MINUTES
 

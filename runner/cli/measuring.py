@@ -123,10 +123,10 @@ def run(
     """Run a repository's workflows now, whatever their triggers. In a CI job, beside its event's base."""
     from runner.cli.output import RunPrinter
     from runner.report import markdown
-    from runner.service.ci import detect
-    from runner.service.manual import run_now
-    from runner.service.origins import project_root
-    from runner.service.planning import Data
+    from runner.service.runs.clones import project_root
+    from runner.service.runs.planning import Data
+    from runner.usecases.ci import detect
+    from runner.usecases.run import run_now
 
     tags = flags.pairs("--tag", tag)
     ci = detect(os.environ, project_root(path))
@@ -138,7 +138,7 @@ def run(
     with open_store() as store:
         printer = RunPrinter(store, as_json, top=5)
         try:
-            run_now(printer.scheduler(), path, ref, base, Data(data), printer, ci if ref is None else None, tags)
+            run_now(printer.executor(), path, ref, base, Data(data), printer, ci if ref is None else None, tags)
         finally:
             if printer.runs:
                 printer.finish()
@@ -156,7 +156,7 @@ def _measure(
 ) -> "JobResult":
     from runner.cli.output import ProgressLine, settings_of
     from runner.config.home import Home
-    from runner.service.profiling import measure_one
+    from runner.usecases.profile import measure_one
 
     home, progress = Home.default(), ProgressLine()
     job = measure_one(

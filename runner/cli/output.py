@@ -18,7 +18,7 @@ from runner.results.run import Run
 from runner.store.store import Store
 
 if TYPE_CHECKING:
-    from runner.service.scheduler import Scheduler
+    pass
 
 REPEAT_SECONDS = 5
 
@@ -84,11 +84,11 @@ class RunPrinter:
     def aside(self, text: str) -> None:
         self.progress.say(text, "bold")
 
-    def scheduler(self) -> "Scheduler":
+    def executor(self) -> "Executor":
         """One that reports here."""
-        from runner.service.scheduler import Scheduler
+        from runner.service.runs.executor import Executor
 
-        return Scheduler(self._store, settings_of(self._store.home), self.progress, self.problem)
+        return Executor(self._store, settings_of(self._store.home), self.progress, self.problem)
 
     def finish(self, **more: object) -> None:
         self.progress.clear()

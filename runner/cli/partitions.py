@@ -66,8 +66,8 @@ def doctor(
     from runner.config.home import Home
     from runner.report.terminal import plain, say
     from runner.results.record import FORMAT
-    from runner.service.doctor import Check, Examination, check_runner
     from runner.service.partition_states import configured
+    from runner.usecases.doctor import Check, Examination, check_runner
 
     home, progress = Home.default(), ProgressLine()
     settings = settings_of(home)

@@ -29,7 +29,7 @@ def add(
     """Watch a repository. Adding it again replaces its options."""
     from runner.report.terminal import say
     from runner.results.run import Repository
-    from runner.service.admin import add_repository
+    from runner.service.runs.admin import add_repository
 
     given = Repository(
         name=name,
@@ -80,7 +80,7 @@ def remove(name: RepositoryName) -> None:
     """Stop watching a repository. Its reports and its storage are kept; its secrets and caches are not."""
     from runner.cli.output import settings_of
     from runner.report.terminal import say
-    from runner.service.admin import remove_repository
+    from runner.service.runs.admin import remove_repository
 
     with open_store() as store:
         if not remove_repository(store, settings_of(store.home), name):

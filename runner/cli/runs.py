@@ -64,7 +64,7 @@ def logs(
 ) -> None:
     """Print what a run's steps printed, so far."""
     from runner.report.terminal import say
-    from runner.service.logs import read_logs
+    from runner.service.runs.logs import read_logs
 
     with open_store() as store:
         for is_heading, text in read_logs(store, run, follow=follow):
@@ -74,7 +74,7 @@ def logs(
 @app.command()
 def approve(run: RunId) -> None:
     """Let a fork's pull request run, at exactly this commit."""
-    from runner.service import admin
+    from runner.service.runs import admin
 
     with open_store() as store:
         approved = admin.approve(store, run)
@@ -91,17 +91,17 @@ def accept(
 ) -> None:
     """Let a run pass although a gate blocks it. The push of the same commit passes too."""
     from runner.report.terminal import say
-    from runner.service import accepting
+    from runner.service.runs import acceptance
 
     with open_store() as store:
-        names = accepting.accept(store, run, reason, benchmark or [], by)
+        names = acceptance.accept(store, run, reason, benchmark or [], by)
         say(f"Accepted {listed(names)}. The status of run {run} is now {store.runs.get(run).status}.")
 
 
 @app.command()
 def cancel(run: RunId) -> None:
     """Stop a run. Its finished benchmarks are kept."""
-    from runner.service import admin
+    from runner.service.runs import admin
 
     with open_store() as store:
         admin.cancel(store, run)
@@ -112,7 +112,7 @@ def cancel(run: RunId) -> None:
 def retry(run: RunId) -> None:
     """Queue a run again, with today's storage and partitions."""
     from runner.cli.output import settings_of
-    from runner.service import admin
+    from runner.service.runs import admin
 
     with open_store() as store:
         new = store.runs.get(admin.retry(store, settings_of(store.home), run))

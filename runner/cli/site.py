@@ -17,7 +17,7 @@ def build() -> None:
 
     What the database has lost of runs and histories is made again too.
     """
-    from runner.service.publishing import rebuild
+    from runner.service.site.build import rebuild
 
     with open_store(rebuild=True) as store:
         rebuild(store)
@@ -47,7 +47,7 @@ def publish(
     from runner.cli.output import settings_of
     from runner.config.settings import Publishing
     from runner.report.terminal import say
-    from runner.service.elsewhere import publish_all
+    from runner.service.site.deploy import publish_all
 
     with open_store() as store:
         configured = settings_of(store.home).publish
@@ -74,7 +74,7 @@ def gc(
     """Free disk space: stored content that nothing refers to, old caches and, if asked, old runs."""
     from runner.cli.output import print_json, settings_of
     from runner.report import units
-    from runner.service.collecting import collect
+    from runner.service.runs.gc import collect
 
     with open_store() as store:
         settings = settings_of(store.home)

@@ -97,7 +97,7 @@ def _storage(name: str, server: str | None) -> Iterator["Transfers"]:
             yield store.storage(store.repositories.get(name).name)
     else:
         from runner.config.home import Home
-        from runner.service.storage_client import StorageClient
+        from runner.service.client import StorageClient
 
         with contextlib.closing(StorageClient(server, name, Home.default())) as client:
             yield client

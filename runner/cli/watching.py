@@ -26,13 +26,13 @@ def watch(
     """Poll the watched repositories and run what is new."""
     from runner.cli.output import RunPrinter
     from runner.report.terminal import say
-    from runner.service.watcher import Watcher
+    from runner.service.watch.watcher import Watcher
 
     if as_json and not once:
         raise typer.BadParameter("it prints one document at the end, so it needs --once.", param_hint="--json")
     with open_store() as store:
         printer = RunPrinter(store, as_json)
-        watcher = Watcher(printer.scheduler(), printer, interval)
+        watcher = Watcher(printer.executor(), printer, interval)
         _say_if_idle(store)
         if not once:
             say(f"Polling every {interval:g} s; Ctrl-C stops. Reports: {store.home.site / 'index.html'}", stderr=True)
@@ -54,15 +54,15 @@ def serve(
     """Watch, and also take webhooks and uploads and serve the site."""
     from runner.cli.output import RunPrinter
     from runner.report.terminal import say
-    from runner.service.watcher import Watcher
+    from runner.service.watch.watcher import Watcher
     from runner.service.web.server import serving
     from runner.service.web.sessions import LINK_SECONDS
 
     with contextlib.suppress(Terminated), open_store() as store:
         printer = RunPrinter(store, as_json=False)
-        watcher = Watcher(printer.scheduler(), printer, interval)
+        watcher = Watcher(printer.executor(), printer, interval)
         with serving(watcher, host, port) as server:
-            watcher.courier.own_url = url = server.url
+            watcher.notifier.own_url = url = server.url
             say(f"Serving {url}/ and polling every {interval:g} s. The token is in {store.home.token}", stderr=True)
             # A deployment's output goes to logs that others read. A container's service never listens on loopback.
             if sys.stderr.isatty() or (server.on_loopback and not _prints_to_journal()):
@@ -82,14 +82,14 @@ def demo(
 
     from runner.cli.output import RunPrinter
     from runner.report.terminal import say
-    from runner.service.demo import demo_home, play
-    from runner.service.watcher import Watcher
+    from runner.service.watch.watcher import Watcher
     from runner.store.store import Store
+    from runner.usecases.demo import demo_home, play
 
     folder = (folder or Path(tempfile.mkdtemp(prefix="daisy-demo-"))).resolve()
     with demo_home(folder) as own_home, Store(own_home) as store:
         printer = RunPrinter(store, as_json, top=3)
-        watcher = Watcher(printer.scheduler(), printer)
+        watcher = Watcher(printer.executor(), printer)
         play(folder, watcher, printer.aside)
         printer.finish()
         home = shlex.quote(str(store.home.root))

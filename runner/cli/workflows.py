@@ -17,7 +17,7 @@ def init(path: Annotated[Path, typer.Argument(metavar="[PATH]", help="The reposi
     """Write a workflow for the models in this repository."""
     from runner.files import write_file
     from runner.report.terminal import say
-    from runner.service.origins import project_root
+    from runner.service.runs.clones import project_root
     from runner.store.checkout import working_files
     from runner.store.git import Git
     from runner.workflow.parse import FOLDER
@@ -44,7 +44,7 @@ def check(
 ) -> None:
     """Validate workflows."""
     from runner.cli.output import print_json
-    from runner.service.origins import project_root
+    from runner.service.runs.clones import project_root
     from runner.workflow.parse import FOLDER, read_workflow, workflow_paths
 
     paths = []

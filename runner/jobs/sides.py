@@ -131,7 +131,7 @@ def _check_out(place: Place, spec: SideSpec, source: Source, folder: Path, deadl
     with contextlib.ExitStack() as stack:
         if travels:
             deadline.stopwatch.stop()
-            stack.enter_context(quiet.chore(home.locks, deadline.check))
+            stack.enter_context(quiet.background_work(home.locks, deadline.check))
             deadline.stopwatch.start()
         with fetching(spec, place.job):
             return check_out(source, folder, deadline, leave_out=home.root, travels=travels)

@@ -40,7 +40,7 @@ def timing(locks: Path, while_waiting: Callable[[], object]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def chore(locks: Path, while_waiting: Callable[[], object]) -> Iterator[None]:
+def background_work(locks: Path, while_waiting: Callable[[], object]) -> Iterator[None]:
     with locked(locks / "chores.lock", shared=True):
         with locked(locks / "timing.lock", shared=False, while_waiting=while_waiting):
             pass
@@ -48,12 +48,12 @@ def chore(locks: Path, while_waiting: Callable[[], object]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def long_chore(locks: Path, cancelled: Callable[[], object]) -> Iterator[Callable[[], None]]:
+def long_background_work(locks: Path, cancelled: Callable[[], object]) -> Iterator[Callable[[], None]]:
     """A chore that may outlast a benchmark's patience. It must often call the function that it is given.
 
     That ends the block, without an error, once the chore has had its turn and a benchmark waits.
     """
-    with chore(locks, cancelled), contextlib.suppress(_TurnOverError):
+    with background_work(locks, cancelled), contextlib.suppress(_TurnOverError):
         until = time.monotonic() + TURN_SECONDS
 
         def check() -> None:

@@ -1,1 +1,1 @@
-"""Everything that outlives a job: watching, scheduling and publishing."""
+"""Everything that outlives a job: watching, running, notifying and publishing."""

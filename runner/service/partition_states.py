@@ -127,12 +127,12 @@ def _look_at_fleet(state: PartitionState, fleet: Fleet, home: Home) -> None:
     require_temporal()
     import asyncio
 
-    from runner.service.fleet import errands, temporal
+    from runner.service.fleet import temporal, temporal_client
 
     async def workers() -> list[str]:
         return await temporal.waiting_workers(await temporal.connect(fleet), fleet, state.name)
 
-    errands.silence_temporal()
+    temporal_client.silence_temporal()
     state.workers = asyncio.run(workers())
     if not is_locked(home.locks / SERVING):
         raise DaisyError(NOT_SERVING)

@@ -12,7 +12,7 @@ from runner.store.database import Database
 
 
 @dataclass(frozen=True)
-class Letter:
+class OutboxEntry:
     repository: str
     key: str
     message: Message
@@ -33,11 +33,11 @@ class Outbox:
             *(repository, key, to_json(message), time.time(), once),
         )
 
-    def due(self) -> Iterator[Letter]:
+    def due(self) -> Iterator[OutboxEntry]:
         statement = "SELECT repository, key, message, written, attempts FROM outbox WHERE due <= ?"
         for repository, key, message, *rest in self._database.query(f"{statement} ORDER BY due, written", time.time()):
             if found := self._message(repository, key, message):
-                yield Letter(repository, key, found, *rest)
+                yield OutboxEntry(repository, key, found, *rest)
             else:
                 with self._database.transaction():
                     self._database.query("DELETE FROM outbox WHERE repository = ? AND key = ?", repository, key)
@@ -51,11 +51,11 @@ class Outbox:
     def has_due(self) -> bool:
         return bool(self._database.query("SELECT 1 FROM outbox WHERE due <= ? LIMIT 1", time.time()))
 
-    def settle(self, letter: Letter, error: str | None = None, *, again_at: float | None = None) -> None:
+    def settle(self, entry: OutboxEntry, error: str | None = None, *, again_at: float | None = None) -> None:
         """It was sent; or it failed, for good or until `again_at`."""
         self._database.query(
             "UPDATE outbox SET due = ?, attempts = ?, error = ? WHERE repository = ? AND key = ?",
-            *(again_at, letter.attempts + 1 if again_at else 0, error, letter.repository, letter.key),
+            *(again_at, entry.attempts + 1 if again_at else 0, error, entry.repository, entry.key),
         )
 
     def retry_now(self) -> None:

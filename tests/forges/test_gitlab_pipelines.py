@@ -3,7 +3,7 @@
 import pytest
 
 from runner.results.comparison import Gate
-from runner.service import admin
+from runner.service.runs import admin
 from tests.support.stand_in import FORK, PROJECT
 from tests.support.watching import Watching, gated
 

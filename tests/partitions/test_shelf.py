@@ -35,7 +35,7 @@ def test_a_file_that_is_short_or_wrong_is_not_kept(tmp_path, files, spoil):
 
 def test_old_files_make_room_but_never_those_of_this_job_or_of_others(tmp_path):
     (folder := tmp_path / "shelf").mkdir()
-    stale, recent, short, new = (letter * 64 for letter in "abde")
+    stale, recent, short, new = (entry * 64 for entry in "abde")
     wanted = hashlib.sha256(b"abc").hexdigest()
     for name, days in ((stale, 40), (recent, 1), (wanted, 40), (short, 0), ("thesis.pdf", 400)):
         (folder / name).write_text("abc")

@@ -9,7 +9,7 @@ from runner.config.settings import Retention, Settings
 from runner.results.benchmark import Benchmark, FormerName
 from runner.results.comparison import Acceptance, Comparison, Gate, OtherBase
 from runner.results.run import Base, Commit
-from runner.service.collecting import collect
+from runner.service.runs.gc import collect
 from tests.support.ledger import BENCH, Ledger, timed
 
 RED, GREY, AMBER, BLUE = "#b8261e", "#6b7585", "#8a5a00", "#1d5bc4"

@@ -6,8 +6,8 @@ from runner.config.home import Home
 from runner.results.benchmark import Counts, FormerName, Metric
 from runner.results.comparison import Comparison, Gate
 from runner.results.run import Base, Commit, Event, JobResult
-from runner.service.publishing import publish
-from runner.service.trends import notice_creep
+from runner.service.site.build import publish
+from runner.service.site.history import notice_creep
 from runner.store.store import Store
 from tests.support import planting
 from tests.support.records import benchmark, layer

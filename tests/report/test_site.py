@@ -7,7 +7,7 @@ from runner.report import units
 from runner.report.site import COMMITS_PER_LIST
 from runner.report.terminal import plain
 from runner.results.run import Commit, Event
-from runner.service.publishing import publish
+from runner.service.site.build import publish
 from runner.store.store import Store
 
 

@@ -9,8 +9,8 @@ from runner.config.settings import Settings
 from runner.report.site import COMMITS_PER_LIST
 from runner.results.feedback import PullRequest
 from runner.results.run import Commit, Event
-from runner.service.publishing import publish
-from runner.service.schedules import start_due
+from runner.service.site.build import publish
+from runner.service.watch.schedules import start_due
 from tests.support.ledger import Ledger
 
 BROKEN = {"status": "failed", "error": "The build failed.", "benchmarks": []}

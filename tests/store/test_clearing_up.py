@@ -18,7 +18,7 @@ from runner.jobs.folders import job_folder
 from runner.partitions import quiet
 from runner.probe.host import caches, installs, lock, rooms
 from runner.results.run import Repository
-from runner.service.collecting import DAY, clear_up, clear_up_unless_timing, collect
+from runner.service.runs.gc import DAY, clear_up, clear_up_unless_timing, collect
 from runner.store.lease import Lease
 from runner.store.merging import trial_merge
 from runner.store.store import Store
@@ -118,7 +118,7 @@ def test_nothing_is_cleared_while_timing_and_a_long_chore_gives_way(store, monke
 
     monkeypatch.setattr(quiet, "TURN_SECONDS", 0)
     benchmark, steps = threading.Thread(target=time_something), []
-    with quiet.long_chore(locks, lambda: None) as check:
+    with quiet.long_background_work(locks, lambda: None) as check:
         check()
         steps.append("alone")
         benchmark.start()

@@ -16,11 +16,11 @@ from runner.config.home import Home
 from runner.config.settings import Settings
 from runner.errors import DamagedError
 from runner.probe.host import checksums, shelf
-from runner.service.doctor import check_runner
-from runner.service.polling import poll
+from runner.service.watch.polling import poll
 from runner.store.integrity import find_damage
 from runner.store.made import Made
 from runner.store.store import Store
+from runner.usecases.doctor import check_runner
 from tests.support.watching import REQUIRED, Watching
 
 GARBAGE = [b"\xff\x00{", '{"kind": 7}', 5]

@@ -11,9 +11,9 @@ from runner.jobs.execute import not_yet_done
 from runner.report import markdown, summary
 from runner.results.comparison import Unpaired
 from runner.results.run import Repository
-from runner.service.planning import plan_from_mirror
-from runner.service.polling import poll
-from runner.service.scheduler import Scheduler
+from runner.service.runs.executor import Executor
+from runner.service.runs.planning import plan_from_mirror
+from runner.service.watch.polling import poll
 from runner.store.git import Git
 from runner.store.store import Store
 from tests.support.simulation import Machine, Work, compare
@@ -87,9 +87,9 @@ class Team:
         def fault(text):
             raise AssertionError(text)
 
-        scheduler = Scheduler(store, settings, lambda _: None, fault, record)
+        executor = Executor(store, settings, lambda _: None, fault, record)
         while claimed := store.queue.claim("lease", lambda name: (name, 1)):
-            scheduler.work_on(*claimed, lambda info, partition: plan_from_mirror(store, settings, info, partition))
+            executor.work_on(*claimed, lambda info, partition: plan_from_mirror(store, settings, info, partition))
             results.append(store.results.of(store.runs.get(claimed[0].info.id)).jobs[claimed[1]])
         return results
 

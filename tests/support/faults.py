@@ -14,7 +14,7 @@ import httpx
 import psutil
 
 from runner.config.home import Home
-from runner.service.web.token import Token
+from runner.service.web.sessions import Token
 from runner.store.store import Store
 from tests.support.driving import free_port, wait_until
 from tests.support.serving import SECRET, signed

@@ -18,7 +18,7 @@ import threading
 from pathlib import Path
 
 SECONDS = 300
-_IMPORTED = ("cli.main", "cli.output", "service.manual", "service.profiling", "service.watcher")
+_IMPORTED = ("cli.main", "cli.output", "usecases.run", "usecases.profile", "service.watch.watcher")
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ")
 _free = threading.Lock()
 

@@ -11,9 +11,9 @@ from runner.config.settings import Settings
 from runner.report.site import badge_path, history_page
 from runner.results.history import Series
 from runner.results.run import Event, JobResult, Repository
-from runner.service.polling import poll
-from runner.service.publishing import publish, rebuild
-from runner.service.trends import notice_creep
+from runner.service.site.build import publish, rebuild
+from runner.service.site.history import notice_creep
+from runner.service.watch.polling import poll
 from runner.store.git import Git
 from runner.store.store import Store
 from tests.support.records import benchmark, layer

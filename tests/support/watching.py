@@ -9,10 +9,10 @@ from runner.forges.github import GitHub
 from runner.forges.registry import locate
 from runner.results.benchmark import Benchmark
 from runner.results.run import Base, JobResult, Repository
-from runner.service.accepting import apply_acceptances
-from runner.service.courier import Courier
-from runner.service.polling import poll
-from runner.service.tasks import Problems
+from runner.service.notify.delivery import Notifier
+from runner.service.runs.acceptance import apply_acceptances
+from runner.service.threads import Problems
+from runner.service.watch.polling import poll
 from runner.store.store import Store
 
 REQUIRED, OF_PUSH = "daisy/bench (local)", "daisy-push/bench (local)"
@@ -55,7 +55,7 @@ class Watching(contextlib.ExitStack):
         self.deliver()
 
     def deliver(self):
-        Courier(self.store, lambda: self._settings, Problems(self.problems.append)).deliver()
+        Notifier(self.store, lambda: self._settings, Problems(self.problems.append)).deliver()
 
     def result(self, kind, *benchmarks, error=None):
         """For the newest unfinished run of that kind, before it is stored."""

@@ -21,7 +21,7 @@ from runner.measure.benchmark import FAILURES, INTERRUPTED, record_failure
 from runner.partitions import quiet
 from runner.probe.host.shelf import describe_tree
 from runner.results.run import JobResult
-from runner.service.fleet import errands
+from runner.service.fleet import temporal_client
 from runner.service.fleet.messages import Order, Outcome
 from runner.service.fleet.tickets import NOT_SERVING, SERVING, Ticket
 from runner.store.checkout import ShelvedTree, check_out
@@ -65,7 +65,7 @@ def _issue(ticket: Ticket, job: JobSpec, context: JobContext) -> None:
         return replace(spec, source=ShelvedTree(entries=entries, notes=notes), data_folder=None)
 
     context.progress("checking out")
-    with quiet.chore(context.home.locks, Deadline(math.inf, "", context.cancelled).check):
+    with quiet.background_work(context.home.locks, Deadline(math.inf, "", context.cancelled).check):
         head, base = shelved(job.head, "head"), job.base and shelved(job.base, "base")
         sent = replace(job, head=head, base=base, notes=list(job.notes))
     if job.is_fork and context.secrets:
@@ -76,16 +76,18 @@ def _issue(ticket: Ticket, job: JobSpec, context: JobContext) -> None:
 
 
 def _see_through(ticket: Ticket, job: JobSpec, context: JobContext) -> JobResult:
-    errand = errands.send(context.settings.fleet or Fleet(), context.settings.partition(job.partition), ticket.id)
+    order = temporal_client.send(
+        context.settings.fleet or Fleet(), context.settings.partition(job.partition), ticket.id
+    )
     follower = _Follower(ticket, context)
     try:
         while True:
-            is_over = bool(concurrent.futures.wait([errand], LOOK_SECONDS).done)
+            is_over = bool(concurrent.futures.wait([order], LOOK_SECONDS).done)
             if outcome := follower.look():
-                concurrent.futures.wait([errand], CLOSING_SECONDS)
+                concurrent.futures.wait([order], CLOSING_SECONDS)
                 return outcome.result
             if is_over:
-                errand.result()
+                order.result()
                 raise DaisyError(
                     "The worker that took the job found no such job at its service. Check every worker's --server."
                 )
@@ -103,7 +105,7 @@ def _see_through(ticket: Ticket, job: JobSpec, context: JobContext) -> JobResult
             time.sleep(POLL_SECONDS)
         raise
     finally:
-        errand.cancel()
+        order.cancel()
 
 
 class _Follower:

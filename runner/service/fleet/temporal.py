@@ -28,7 +28,7 @@ _REFUSALS = (RPCStatusCode.NOT_FOUND, RPCStatusCode.UNAUTHENTICATED, RPCStatusCo
 
 
 @dataclass
-class Errand:
+class TicketOrder:
     ticket: str
     queue: str
     heartbeat_seconds: float
@@ -39,15 +39,15 @@ class Errand:
 @workflow.defn(name="daisy-job", sandboxed=False)
 class JobWorkflow:
     @workflow.run
-    async def run(self, errand: Errand) -> None:
+    async def run(self, order: TicketOrder) -> None:
         await workflow.execute_activity(
             ACTIVITY,
-            errand.ticket,
-            task_queue=errand.queue,
-            schedule_to_start_timeout=timedelta(seconds=errand.wait_seconds),
+            order.ticket,
+            task_queue=order.queue,
+            schedule_to_start_timeout=timedelta(seconds=order.wait_seconds),
             start_to_close_timeout=MAX_JOB_TIME,
-            heartbeat_timeout=timedelta(seconds=errand.heartbeat_seconds),
-            retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=30), maximum_attempts=errand.attempts),
+            heartbeat_timeout=timedelta(seconds=order.heartbeat_seconds),
+            retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=30), maximum_attempts=order.attempts),
         )
 
 

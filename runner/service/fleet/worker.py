@@ -27,12 +27,12 @@ from runner.jobs.execute import execute
 from runner.jobs.spec import JobContext, JobSpec, SideSpec
 from runner.report import wording
 from runner.service.client import ServiceClient
-from runner.service.collecting import clear_up_unless_timing
 from runner.service.fleet import temporal
 from runner.service.fleet.attempt import Attempt, Workplace
-from runner.service.fleet.errands import silence_temporal
 from runner.service.fleet.messages import API, Welcome
+from runner.service.fleet.temporal_client import silence_temporal
 from runner.service.partition_states import state_of
+from runner.service.runs.gc import clear_up_unless_timing
 from runner.store.store import Store
 from runner.workflow.spec import Workflow
 

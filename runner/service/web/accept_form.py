@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from runner.report.site import page_of
-from runner.service.accepting import accept
+from runner.service.runs.acceptance import accept
 from runner.service.web import bodies
 from runner.service.web.context import Context
 

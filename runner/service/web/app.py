@@ -9,14 +9,13 @@ from starlette.routing import Mount, Route
 
 from runner.errors import DaisyError, InputError
 from runner.service.web.accept_form import AcceptForm
+from runner.service.web.auth import Guard, SigningIn
 from runner.service.web.bodies import Finishing
 from runner.service.web.context import Context
 from runner.service.web.fleet_api import FleetApi
-from runner.service.web.guard import Guard
 from runner.service.web.hooks import Hooks
 from runner.service.web.pages import Pages
 from runner.service.web.replies import refusal
-from runner.service.web.signing_in import SigningIn
 from runner.service.web.site_files import SiteFiles
 from runner.service.web.storage_api import StorageApi
 

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from runner.config.settings import Settings
-from runner.service.web.sessions import Sessions
-from runner.service.web.token import Token
+from runner.service.web.sessions import Sessions, Token
 from runner.store.store import Store
 
 

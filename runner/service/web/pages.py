@@ -9,7 +9,7 @@ from starlette.responses import Response
 from runner.report.badge import Badge
 from runner.report.site import badge_path, render
 from runner.results.record import UNFINISHED
-from runner.service.tips import Tips
+from runner.service.site.tips import Tips
 from runner.service.web.context import Context
 from runner.service.web.replies import document, page
 

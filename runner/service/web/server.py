@@ -13,12 +13,11 @@ from runner.addresses import is_loopback
 from runner.errors import InputError
 from runner.locks import locked
 from runner.service.fleet.tickets import SERVING
-from runner.service.publishing import publish
-from runner.service.watcher import Watcher
+from runner.service.site.build import publish
+from runner.service.watch.watcher import Watcher
 from runner.service.web.app import make_app
 from runner.service.web.context import Context
-from runner.service.web.sessions import Sessions
-from runner.service.web.token import Token
+from runner.service.web.sessions import Sessions, Token
 
 STOP_SECONDS = 3
 MAX_CONNECTIONS = 500
@@ -48,7 +47,7 @@ def serving(watcher: Watcher, host: str, port: int) -> Iterator[Server]:
             Sessions(store.home.sessions, token, time.time()),
             ask_for_poll=watcher.ask,
             is_healthy=lambda: watcher.is_healthy,
-            on_error=watcher.scheduler.on_error,
+            on_error=watcher.executor.on_error,
         )
         publish(store)
         config = uvicorn.Config(

@@ -1,0 +1,1 @@
+"""Statuses and comments for forges, and messages for the chat."""

@@ -1,0 +1,1 @@
+"""A run's life: planning its checks, executing them, accepting them and removing them."""

@@ -1,0 +1,1 @@
+"""The static site: building it from the store, and deploying it."""

@@ -1,0 +1,126 @@
+"""Keeping a site in step with the store."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from runner.config.settings import Publishing
+from runner.report.listing import Tip, by_commit
+from runner.report.redacting import without_logs
+from runner.report.site import COMMITS_PER_LIST, Site
+from runner.results.run import Repository, Run, RunResults
+from runner.service.site.history import write_all_histories, write_histories_of
+from runner.service.site.standings import without_former_names
+from runner.service.site.tips import Tips
+from runner.store.integrity import mend_index
+from runner.store.store import Store
+
+LISTED_SERIES = 200
+
+
+def own_site(store: Store) -> Site:
+    return Site(store.home.site, store.blobs.find)
+
+
+def publish(store: Store) -> None:
+    """Write the pages that show the runs that changed. The cost does not grow with the length of the history."""
+    with store.lock("site"):
+        changes = store.changes.pending("site")
+        SiteBuilder(store, own_site(store)).update(change.run for change in changes)
+        store.changes.done(changes)
+
+
+def rebuild(store: Store) -> None:
+    with store.lock("site"):
+        mend_index(store)
+        changes = store.changes.pending("site")
+        SiteBuilder(store, own_site(store)).write_all()
+        store.changes.done(changes)
+
+
+@dataclass(frozen=True)
+class SiteBuilder:
+    """The home's own site or, with a `plan`, one for elsewhere that leaves some things out."""
+
+    store: Store
+    site: Site
+    plan: Publishing | None = None
+
+    def update(self, run_ids: Iterable[int]) -> None:
+        store = self.store
+        runs = [run for run in map(store.runs.get, run_ids) if self._shows(run.info.event.repository)]
+        write_histories_of(store, self.site, runs)
+        self._write({(run.info.event.repository, store.runs.page_number(run)) for run in runs}, everything=False)
+
+    def write_all(self) -> None:
+        counts = self._page_counts()
+        for name in counts:
+            write_all_histories(self.store, self.site, name)
+        self._write({(name, n + 1) for name, count in counts.items() for n in range(count)}, everything=True)
+
+    def rewrite(self, run_ids: Iterable[int]) -> None:
+        """Write the pages of these runs again, also those that were final."""
+        runs = [run for run_id in run_ids if (run := self.store.runs.find(run_id))]
+        self._write({(run.info.event.repository, self.store.runs.page_number(run)) for run in runs}, everything=True)
+
+    def write_lists(self, names: set[str]) -> None:
+        """Write the lists of commits and the histories of these repositories again."""
+        counts = self._page_counts()
+        for name in names & counts.keys():
+            write_all_histories(self.store, self.site, name)
+        firsts = {(name, n + 1) for name in names for n in range(0, counts.get(name, 0), COMMITS_PER_LIST)}
+        self._write(firsts, everything=True)
+
+    def _write(self, pages: set[tuple[str, int]], *, everything: bool) -> None:
+        store, site = self.store, self.site
+        site.write_assets()
+        for name, number in pages:
+            if not (runs := self._on_pages(name, number, number)):
+                continue
+            for run in runs:
+                if run.replaced and (everything or not site.shows_ended(run)):
+                    site.write_replaced(self._results(run))
+            current = [self._results(run) for run in reversed(runs) if not run.replaced]
+            site.write_commit(current, [run for run in runs if run.replaced])
+        counts = self._page_counts()
+        for name, part in {(name, (number - 1) // COMMITS_PER_LIST) for name, number in pages}:
+            first = part * COMMITS_PER_LIST + 1
+            site.write_older(name, part, self._on_pages(name, first, first + COMMITS_PER_LIST - 1))
+        watched = {each.name: each for each in store.repositories.all() if self._shows(each.name)}
+        new = {name for name in watched.keys() - counts.keys() if everything or not site.has_repository(name)}
+        tips = {name: self._tips(name, watched.get(name)) for name in {*counts, *new}}
+        branches = {name: each.of_default_branch() for name, each in tips.items()}
+        for name in {name for name, _ in pages} | new:
+            count = counts.get(name, 0)
+            runs = self._on_pages(name, count - COMMITS_PER_LIST + 1, count)
+            series = without_former_names(store, name, store.history.series(name, LISTED_SERIES))
+            site.write_repository(name, runs, count, series, branches[name], tips[name].of_pull_requests(runs))
+        shown = {name: branches[name] or self._newest_commit(name, count) for name, count in counts.items()}
+        site.write_index(watched, {name: tip for name, tip in shown.items() if tip}, counts)
+
+    def _tips(self, name: str, watched: Repository | None) -> Tips:
+        return Tips(self.store, name, watched, with_tries=self.plan is None or watched is None)
+
+    def _newest_commit(self, name: str, count: int) -> Tip | None:
+        """For a repository of whose default branch nothing is known."""
+        entries = by_commit(self._on_pages(name, count, count))
+        if not entries or entries[0].is_past:
+            entries = by_commit(self._on_pages(name, count - COMMITS_PER_LIST + 1, count))
+        return Tip("", entries[0].runs[0].page, entries[0].runs) if entries else None
+
+    def _on_pages(self, name: str, first: int, last: int) -> list[Run]:
+        """What somebody only tried in a clone of a watched repository may never have been pushed, so it stays here."""
+        runs = self.store.runs.on_pages(name, first, last)
+        if self.plan is None or self.store.repositories.find(name) is None:
+            return runs
+        known = {run.page for run in runs if run.info.event.kind != "manual" or run.info.event.purpose == "backfill"}
+        return [run for run in runs if run.page in known]
+
+    def _shows(self, name: str) -> bool:
+        return self.plan is None or name in self.plan.only
+
+    def _page_counts(self) -> dict[str, int]:
+        return {name: count for name, count in self.store.runs.page_counts().items() if self._shows(name)}
+
+    def _results(self, run: Run) -> RunResults:
+        results = self.store.results.of(run)
+        return results if self.plan is None or self.plan.logs else without_logs(results)

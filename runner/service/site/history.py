@@ -1,0 +1,112 @@
+"""Each benchmark's history as its branch now is, and keeping its pages in step with the store."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable
+
+from runner.report.badge import Badge
+from runner.report.history_view import HistoryView
+from runner.report.site import DEPTHS_PER_PART, Site
+from runner.results.history import Point, Series, branch_of, entry_of, place_of, rename_of, series_of
+from runner.results.record import UNFINISHED
+from runner.results.run import JobResult, Run
+from runner.service.site.standings import Standings
+from runner.stats.trend import CREEP_COMMITS, LEVEL_POINTS, Trend
+from runner.store.store import Store
+from runner.workflow.spec import DEFAULT_THRESHOLD
+
+
+def trend_of(store: Store, series: Series, points: list[Point]) -> tuple[Trend, list[Point]]:
+    """Also returns the points that a force push took off the branch. Without a mirror, none is known to be."""
+    watched = store.repositories.find(series.repository)
+    mirror = store.mirror(watched) if watched else None
+    gone = mirror.not_on(series.branch, [point.sha for point in points]) if mirror and points else set()
+    kept = [point for point in points if point.sha not in gone]
+    threshold = next((point.threshold for point in reversed(kept) if point.threshold), DEFAULT_THRESHOLD)
+    return Trend(kept, threshold), [point for point in points if point.sha in gone]
+
+
+def notice_creep(store: Store, result: JobResult) -> None:
+    for benchmark in result.benchmarks:
+        if entry := entry_of(result, benchmark):
+            series, point = entry
+            rename = rename_of(result, benchmark)  # The index learns of it only when the result is stored.
+            until_now = series.before(rename) if rename else series
+            past = store.history.latest(until_now, CREEP_COMMITS + LEVEL_POINTS, below_depth=point.depth)
+            trend, _ = trend_of(store, series, [*past, point])
+            if trend.points and trend.points[-1] is point and trend.still_creeping():
+                benchmark.creep = trend.creep()
+
+
+LATEST_POINTS = 100
+
+
+def write_histories_of(store: Store, site: Site, runs: Iterable[Run]) -> None:
+    """Also of the benchmarks that these runs lack or have no time for, since that is news too."""
+    by_branch = defaultdict(list)
+    for run in runs:
+        if (branch := branch_of(run.info.event)) and any(job.status not in UNFINISHED for job in run.jobs):
+            by_branch[run.info.event.repository, branch].append(run)
+    for (name, branch), own in by_branch.items():
+        _BranchPages(store, site, Standings(store, name, branch)).update(own)
+
+
+def write_all_histories(store: Store, site: Site, name: str) -> None:
+    for branch in {series.branch for series in store.history.series(name)}:
+        _BranchPages(store, site, Standings(store, name, branch)).write_all()
+
+
+class _BranchPages:
+    def __init__(self, store: Store, site: Site, standings: Standings) -> None:
+        self._store, self._site, self._standings = store, site, standings
+        self._parts = functools.cache(lambda name: store.history.parts(standings.series[name], DEPTHS_PER_PART))
+        self._latest = functools.cache(self._read_latest)
+
+    def update(self, runs: list[Run]) -> None:
+        standings, changed = self._standings, self._changed_parts(runs)
+        workflows = {run.info.workflow for run in runs}
+        for address in standings.series.values():
+            series = standings.current(address)
+            standing = standings.of(series)
+            is_measured = series.workflow in workflows and (standing is None or standing.outcome != "gone")
+            is_news = standing and not self._site.has_badge(address, Badge.of(series.benchmark, standing))
+            if is_measured or is_news or series.name in changed:
+                self._site.write_history(address, *self._latest(series.name))
+            self._write_parts(address, changed.get(address.name, ()))
+
+    def write_all(self) -> None:
+        for address in self._standings.series.values():
+            self._site.write_history(address, *self._latest(self._standings.current(address).name))
+            self._write_parts(address, self._parts(address.name))
+
+    def _changed_parts(self, runs: list[Run]) -> dict[str, set[int]]:
+        """By series. Older points are on pages by their commit's depth, so a new one changes only its own."""
+        standings = self._standings
+        changed: dict[str, set[int]] = defaultdict(set)
+        for run in runs:
+            for job in self._store.results.of(run).jobs:
+                for benchmark in job.benchmarks:
+                    depths = [run.info.event.commit.depth] if series_of(job, benchmark) else []
+                    if rename_of(job, benchmark):
+                        depths += [rename.depth for each in standings.series.values() for rename in each.renames]
+                    if depths and (place := place_of(job, benchmark.name)):
+                        for series in standings.later_names(place):
+                            changed[series.name] |= {depth // DEPTHS_PER_PART for depth in depths}
+        return changed
+
+    def _read_latest(self, name: str) -> tuple[HistoryView, dict[int, Series]]:
+        series = self._standings.series[name]
+        points = self._store.history.latest(series, LATEST_POINTS + 1)
+        trend, dropped = trend_of(self._store, series, points[-LATEST_POINTS:])
+        view = HistoryView(series, trend, dropped, self._standings.of(series))
+        return view, self._parts(name) if len(points) > LATEST_POINTS else {}
+
+    def _write_parts(self, series: Series, parts: Iterable[int]) -> None:
+        """Those from before a rename stay under the name of that time."""
+        history = self._store.history
+        for part in parts:
+            if (owner := self._parts(series.name).get(part)) and owner.name == series.name:
+                first, end = part * DEPTHS_PER_PART, (part + 1) * DEPTHS_PER_PART
+                points = history.latest(series, LEVEL_POINTS, below_depth=first)  # So that a step at the edge is seen.
+                points += history.latest(series, 2 * DEPTHS_PER_PART, from_depth=first, below_depth=end)
+                self._site.write_history_part(HistoryView(series, *trend_of(self._store, series, points)), part)

@@ -1,0 +1,1 @@
+"""Noticing what is new in the watched repositories, and starting the work."""

@@ -1,0 +1,83 @@
+"""`daisy backfill`: giving a branch a history."""
+
+import re
+from collections.abc import Callable
+
+from runner.errors import InputError
+from runner.jobs.choosing import choose_base
+from runner.report import units
+from runner.results.history import Series
+from runner.results.run import Event
+from runner.service.runs.clones import Clone
+from runner.store.mirror import HEADS
+from runner.usecases.old_commits import OldCommits
+from runner.workflow.parse import WorkflowFile
+
+
+def backfill(
+    history: OldCommits, given: str, *, branch: str | None, last: int | None, again: bool, say: Callable[[str], None]
+) -> None:
+    """Each commit is paired with its first parent. Those already measured are left out, so it can be resumed."""
+    clone = history.clone
+    if "..." in given:
+        raise InputError(f'"{given}" is not a range of one branch. Write two dots, as in main~20..main.')
+    older, _, newer = given.rpartition("..")
+    tip = clone.commit(newer or "HEAD")
+    shas = history.commits_between(clone.commit(older) if older else None, tip)
+    if last:
+        shas = shas[-last:]
+    if not shas:
+        raise InputError(f'"{given}" holds no commit. The older end comes first, as in main~20..main.')
+    ref = HEADS + (branch or _branch_of(clone, newer or "HEAD"))
+    if branch and clone.git.commit(ref) and not clone.git.is_ancestor(tip.sha, ref):
+        raise InputError(f"{tip.sha[:10]} is not on {branch}, so it has no place in that branch's history.")
+    without = done = 0
+    for number, sha in enumerate(shas, start=1):
+        commit = clone.git.with_depth(clone.commit(sha))
+        event = Event(kind="manual", repository=clone.name, commit=commit, ref=ref, purpose="backfill")
+        files = history.workflows(commit)
+        wanted = [file for file in files if again or not _is_measured(history, event, file)]
+        if not files:
+            without += 1
+        elif not wanted:
+            done += 1
+        else:
+            say(f"Commit {number} of {len(shas)}: {sha[:10]}")
+            history.measure(event, choose_base(clone.git, event), wanted)
+    advice = f"--workflow-from {newer or 'HEAD'} measures them with today's"
+    if without == len(shas):
+        raise InputError(f"None of the {units.count(without, 'commit')} has a workflow; {advice}.")
+    if without:
+        say(f"Left out {units.count(without, 'commit')} with no workflow; {advice}.")
+    if done:
+        say(f"Left out {units.count(done, 'commit')} measured before; --again measures them anew.")
+
+
+def _branch_of(clone: Clone, ref: str) -> str:
+    """Of "main", "origin/main", "main~3" or "HEAD"."""
+    start = re.split(r"[~^]", ref)[0]
+    name = clone.git.maybe("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", start) or ""
+    if found := re.fullmatch(r"refs/(?:heads|remotes/[^/]+)/(.+)", name):
+        return found[1]
+    raise InputError(f'"{ref}" is not a branch. Say whose history these commits are with --branch.')
+
+
+def _is_measured(history: OldCommits, event: Event, file: WorkflowFile) -> bool:
+    """On every partition that the workflow has today, with every benchmark."""
+    if file.workflow is None:
+        return False
+    store, settings = history.executor.store, history.executor.settings
+    return all(
+        store.history.has(
+            Series(
+                repository=event.repository,
+                branch=event.ref_name,
+                workflow=file.path,
+                partition=partition,
+                benchmark=spec.name,
+            ),
+            event.commit,
+        )
+        for partition in settings.partitions_for(file.workflow.partitions)
+        for spec in file.workflow.benchmarks
+    )
