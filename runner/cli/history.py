@@ -11,6 +11,7 @@ from runner.cli.options import DataFolder, Json, open_store
 if TYPE_CHECKING:
     from runner.cli.output import RunPrinter
     from runner.store.store import Store
+    from runner.usecases.old_commits import OldCommits
 
 Repo = Annotated[str, typer.Option(metavar="NAME|PATH", help="A watched repository, or a clone.")]
 WorkflowFrom = Annotated[

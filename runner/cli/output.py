@@ -18,6 +18,8 @@ from runner.results.run import Run
 from runner.store.store import Store
 
 if TYPE_CHECKING:
+    from runner.service.runs.executor import Executor
+
     pass
 
 REPEAT_SECONDS = 5

@@ -78,7 +78,7 @@ class Home:
         return self.root / "worker-token"
 
     @property
-    def shelf(self) -> Path:
+    def file_cache(self) -> Path:
         """A worker's copies of its jobs' files."""
         return self.root / "files"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.config.home import Home
-from runner.probe.host.rooms import clear_away, end_steps
+from runner.probe.host.folders import clear_away, end_steps
 from runner.store.lease import Lease, is_held
 
 

@@ -26,9 +26,9 @@ from runner.partitions.workspace import DataFile, WorkspaceRequest
 from runner.probe.host import lock, sandbox
 from runner.results.model import StoredFile
 from runner.results.run import JobResult
+from runner.store.artifacts import ArtifactCache
 from runner.store.blobs import Blobs
 from runner.store.checkout import ShelvedTree, Source, check_out
-from runner.store.made import Made
 from runner.workflow.spec import Workflow
 
 
@@ -84,7 +84,7 @@ def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result
                 context.progress,
                 folder,
                 Peaks(context.home.peaks, partition, workspace.hardware, trusted=place.trusted),
-                Made(context.home),
+                ArtifactCache(context.home),
                 hidden=[str(context.home.root), *place.keys],
                 trusted=place.trusted,
                 open_builder=None
@@ -176,7 +176,7 @@ def data_files(spec: SideSpec, job: JobSpec, context: JobContext) -> dict[str, D
 
     def where(file: StoredFile) -> Path:
         if isinstance(spec.source, ShelvedTree):
-            return Path(spec.source.shelf, file.sha256)
+            return Path(spec.source.file_cache, file.sha256)
         return Path(spec.data_folder, file.path) if spec.data_folder else Blobs(context.home.blobs).content(file)
 
     with fetching(spec, job):

@@ -66,8 +66,8 @@ class Compiled:
                     self._collect(builder, f"{there}/{_ARTIFACTS}", printed)
 
                 tools = probe.call("tools", object, option=compiler.tools_option), builder.workspace.hardware.image
-                ingredients = sha256_of(model), sha256_of(feeds), compiler.provider, self._spec.options, tools
-                files = self._side.made.get(ingredients, self._made, compile_it, keep=builder.trusted)
+                key = sha256_of(model), sha256_of(feeds), compiler.provider, self._spec.options, tools
+                files = self._side.made.get(key, self._made, compile_it, keep=builder.trusted)
         for file in files:
             self._side.workspace.put(self._made / file.path, f"{self._remote}/{file.path}")
         self._model = place

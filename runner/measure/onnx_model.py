@@ -39,8 +39,8 @@ class OnnxModel(HostedModel):
             self.analyst.call("quantize", NoneType, how=how, symmetric=symmetric, **arguments)
 
         tools = __version__, *map(_version, ("onnx", "onnxruntime"))
-        ingredients = [file.sha256 for file in self._files], options, spec.shapes, tools
-        files = self.side.made.get(ingredients, folder, make, keep=self.side.trusted)
+        key = [file.sha256 for file in self._files], options, spec.shapes, tools
+        files = self.side.made.get(key, folder, make, keep=self.side.trusted)
         made = {file.path: file for file in files}[QUANTIZED_FILE]
         self.analyst.call("measure_instead", NoneType, folder=str(folder))
         name = f"{PurePosixPath(self.path).stem}.{how.type}.onnx"

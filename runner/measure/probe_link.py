@@ -12,7 +12,7 @@ from runner.deadline import POLL_SECONDS
 from runner.errors import DaisyError, InputError
 from runner.measure.side import Side
 from runner.partitions.running import Running
-from runner.probe.host.rooms import PROBE
+from runner.probe.host.folders import PROBE
 from runner.probe.protocol import MARK, launcher
 from runner.workflow.spec import BenchmarkSpec
 

@@ -23,7 +23,7 @@ from runner.partitions.workspace import CHECKOUT, DATA, Workspace
 from runner.probe.host.sandbox import INSTALL
 from runner.probe.host.trees import names_in
 from runner.results.benchmark import Benchmark
-from runner.store.made import Made
+from runner.store.artifacts import ArtifactCache
 from runner.workflow.environment import expand_env
 from runner.workflow.spec import MANUAL_MEASUREMENTS, BenchmarkSpec
 
@@ -54,7 +54,7 @@ class Side:
     folder: Path
     """A folder on the host for temporary files."""
     peaks: Peaks
-    made: Made
+    made: ArtifactCache
     hidden: Sequence[str]
     """The runner's home and keys."""
     trusted: bool = True

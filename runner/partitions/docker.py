@@ -11,11 +11,11 @@ from docker.types import DeviceRequest, Mount
 
 from runner.partitions.container import Container
 from runner.partitions.docker_engine import Engine
+from runner.partitions.folders import WorkspaceFolders
 from runner.partitions.host import Process, T
-from runner.partitions.room import Room
 from runner.partitions.running import run_to_end
 from runner.partitions.workspace import CACHE, SCRATCH, WorkspaceRequest
-from runner.probe.host import rooms, sandbox
+from runner.probe.host import folders, sandbox
 
 MEMORY_SHARE = 0.8
 """Of the machine's, by default: a container is outside any limit that the runner itself is under."""
@@ -28,7 +28,7 @@ _FIND_PYTHON = """for name in python3 python; do
 done; exit 1"""
 
 
-class DockerWorkspace(Room):
+class DockerWorkspace(WorkspaceFolders):
     env: Mapping[str, str]
 
     def __init__(self, request: WorkspaceRequest, image_name: str) -> None:
@@ -127,7 +127,7 @@ class DockerWorkspace(Room):
         """What was left when the engine or the machine went down: only root can hand that back."""
         with self._engine.trying("list its containers"):
             self._engine.remove_abandoned()
-        for folder in self._host.ask(rooms.stuck_folders, self._host.root):
+        for folder in self._host.ask(folders.stuck_folders, self._host.root):
             mounts = [Mount(SCRATCH, self._writable[SCRATCH], "bind"), Mount(CACHE, folder, "bind")]
             Container(self._engine, image, mounts=mounts, mem_limit=self._memory, network_mode="none").close()
-        self._host.ask(rooms.stuck_folders, self._host.root)
+        self._host.ask(folders.stuck_folders, self._host.root)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from runner.config.settings import Partition
 from runner.errors import DaisyError
+from runner.partitions.folders import WorkspaceFolders
 from runner.partitions.host import Launch, Process
-from runner.partitions.room import Room
 from runner.partitions.workspace import SCRATCH, WorkspaceRequest
 from runner.probe.host import landlock, sandbox, step_python
 from runner.resources import PACKAGE, resource_folder
@@ -27,7 +27,7 @@ def remedies(partition: Partition) -> str:
     return f'{sandbox.INSTALL}, or accept the risk with "sandbox: false" for partition {partition.name} in config.yml.'
 
 
-class NativeWorkspace(Room):
+class NativeWorkspace(WorkspaceFolders):
     env: Mapping[str, str]
 
     def __init__(self, request: WorkspaceRequest) -> None:

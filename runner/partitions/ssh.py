@@ -21,8 +21,8 @@ from runner.partitions.host import Arguments, Launch, Process, T, Visit
 from runner.partitions.process import KeptProcess
 from runner.partitions.running import Running, run_to_end
 from runner.partitions.ssh_link import Link
-from runner.probe.host import agent, shelf, trees
-from runner.probe.host.rooms import PROBE
+from runner.probe.host import agent, file_cache, trees
+from runner.probe.host.folders import PROBE
 from runner.probe.protocol import MARK, launcher
 
 MAX_PAUSE_SECONDS = 15
@@ -36,7 +36,7 @@ class SshHost:
         self._link = _connect(visit)
         self.root: str = self._link.greeting["root"]
         self._folder: str = self._link.greeting["folder"]
-        self._shelf = f"{self.root}/files"
+        self._file_cache = f"{self.root}/files"
         self._known: dict[str, Path] = {}
         """Files of the runner's by their hash, so that what went there need not come back."""
         self._sockets: dict[str, str] = {}
@@ -63,16 +63,16 @@ class SshHost:
         return f"{self._folder}/{folder.name}"
 
     def bring_tree(self, folder: Path, deadline: Deadline) -> str:
-        entries, files = shelf.describe_tree(folder, deadline.check)
+        entries, files = file_cache.describe_tree(folder, deadline.check)
         self._send(files, deadline)
         there = f"{self.folder_for(folder.parent)}/{folder.name}"
-        self.ask(shelf.build_tree, self._shelf, there, entries)
+        self.ask(file_cache.build_tree, self._file_cache, there, entries)
         return there
 
     def bring(self, files: Mapping[Path, str | None], deadline: Deadline) -> dict[Path, str]:
         hashes = {file: sha256 or sha256_of(file) for file, sha256 in files.items()}
         self._send({sha256: file for file, sha256 in hashes.items()}, deadline)
-        return {file: f"{self._shelf}/{sha256}" for file, sha256 in hashes.items()}
+        return {file: f"{self._file_cache}/{sha256}" for file, sha256 in hashes.items()}
 
     def fetch(self, path: str, roots: trees.Roots, destination: Path, deadline: Deadline) -> None:
         sha256 = self.ask(trees.digest_at, path, roots)
@@ -110,10 +110,10 @@ class SshHost:
     def _send(self, files: dict[str, Path], deadline: Deadline) -> None:
         self._known = files | self._known
         sizes = {sha256: file.stat().st_size for sha256, file in files.items()}
-        missing = self.ask(shelf.lacking, self._shelf, sizes, self._link.greeting["time"])
+        missing = self.ask(file_cache.lacking, self._file_cache, sizes, self._link.greeting["time"])
         if not missing:
             return
-        process = self.start(Launch([*self._program("shelf"), self._shelf]))
+        process = self.start(Launch([*self._program("file_cache"), self._file_cache]))
         # A pipe of our own to hand over, since whoever waits for a process closes its input.
         pipe, process.stdin = process.stdin, open(os.devnull, "wb")  # noqa: SIM115
         failures: list[OSError] = []
@@ -121,7 +121,7 @@ class SshHost:
         def feed() -> None:
             try:
                 with pipe:
-                    pipe.writelines(shelf.pack((sha256, files[sha256]) for sha256 in missing))
+                    pipe.writelines(file_cache.pack((sha256, files[sha256]) for sha256 in missing))
             except OSError as error:
                 failures.append(error)
 

@@ -16,7 +16,7 @@ from runner.partitions import ssh_client
 from runner.partitions.host import Launch, Visit, refusal
 from runner.partitions.process import start_here
 from runner.partitions.running import KEPT_BYTES, Running
-from runner.probe.host.rooms import PROBE
+from runner.probe.host.folders import PROBE
 from runner.probe.protocol import MARK
 from runner.resources import PACKAGE
 

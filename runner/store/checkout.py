@@ -10,8 +10,8 @@ from pathlib import Path
 from runner.deadline import Deadline
 from runner.errors import DaisyError
 from runner.files import as_text, remove_tree
+from runner.probe.host.file_cache import Entry, build_tree
 from runner.probe.host.lock import holding
-from runner.probe.host.shelf import Entry, build_tree
 from runner.results.record import Record
 from runner.store.access import Access
 from runner.store.fork_sources import Trusted, fetch_submodules
@@ -41,7 +41,7 @@ class ShelvedTree(Record, tag=True, kw_only=True):
 
     entries: list[Entry]
     notes: list[str]
-    shelf: str = ""
+    file_cache: str = ""
     """Where those files are here, and those of /data."""
 
 
@@ -60,7 +60,7 @@ def check_out(source: Source, folder: Path, deadline: Deadline, *, leave_out: Pa
     In one that `travels` by hash, each of git's objects is a file of its own: a pack differs for every commit.
     """
     if isinstance(source, ShelvedTree):
-        build_tree(source.shelf, str(folder), source.entries)
+        build_tree(source.file_cache, str(folder), source.entries)
         return source.notes
     git = Git(folder, deadline, settings=(f"fetch.unpackLimit={2**31 - 1}",) if travels else ())
     if isinstance(source, WorkingTree):

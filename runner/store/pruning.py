@@ -12,8 +12,8 @@ from runner.results.history import Series
 from runner.results.model import StoredFile
 from runner.results.record import Record
 from runner.results.stored import listing_hash
+from runner.store.artifacts import made_models
 from runner.store.damage import decoded
-from runner.store.made import made_models
 from runner.store.mirror import HEADS
 from runner.store.store import Store
 

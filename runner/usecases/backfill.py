@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from runner.errors import InputError
-from runner.jobs.choosing import choose_base
+from runner.jobs.choose_base import choose_base
 from runner.report import units
 from runner.results.history import Series
 from runner.results.run import Event

@@ -38,7 +38,7 @@ from runner.store.store import Store
 from runner.workflow.spec import DEFAULT_THRESHOLD, BenchmarkSpec, Workflow
 
 ROUNDS = 8
-LITTLE_ROOM = 2e9
+LOW_DISK_BYTES = 2e9
 HOT = 80
 MAX_DAMAGE = 50
 MODEL = "model.onnx"
@@ -60,7 +60,7 @@ def check_runner(home: Home) -> Iterator[Check]:
         yield Check("git", "ok", "installed")
     else:
         yield Check("git", "failed", 'It is not installed. Install it, for example "sudo apt-get install git".')
-    yield _room(hardware.free_bytes(str(home.root)), str(home.root), '"daisy gc" frees some.')
+    yield _disk_space(hardware.free_bytes(str(home.root)), str(home.root), '"daisy gc" frees some.')
     damage = find_damage(home)
     yield from (Check("home", "failed", text) for text in damage[:MAX_DAMAGE])
     if len(damage) > MAX_DAMAGE:
@@ -116,7 +116,7 @@ class Examination:
             yield Check("governor", "warning", f"With {found.governor}, the clock speed follows the load. {remedy}")
         if self.partition.kind == "ssh":
             with contextlib.closing(open_host(Visit(self.partition, self.home.root))) as host:
-                yield _room(host.ask(hardware.free_bytes, host.root), host.root, 'Make room, or set "folder".')
+                yield _disk_space(host.ask(hardware.free_bytes, host.root), host.root, 'Make room, or set "folder".')
 
     def _steps(self, job: JobResult) -> Iterator[Check]:
         if job.hardware and job.hardware.image:
@@ -179,9 +179,9 @@ class Examination:
         return result
 
 
-def _room(free: int, folder: str, remedy: str) -> Check:
+def _disk_space(free: int, folder: str, remedy: str) -> Check:
     text = f"{units.size(free)} free in {folder}"
-    return Check("disk", "ok", text) if free >= LITTLE_ROOM else Check("disk", "warning", f"Only {text}. {remedy}")
+    return Check("disk", "ok", text) if free >= LOW_DISK_BYTES else Check("disk", "warning", f"Only {text}. {remedy}")
 
 
 def _heat(model: Benchmark) -> Iterator[Check]:

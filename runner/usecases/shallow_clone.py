@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner.errors import DaisyError, TimedOutError
-from runner.jobs.choosing import choose_base
+from runner.jobs.choose_base import choose_base
 from runner.results.comparison import Unpaired
 from runner.results.run import Base, Event
 from runner.store.clone_access import login_variables

@@ -16,7 +16,7 @@ from runner.partitions.host import Visit
 from runner.partitions.registry import open_host, open_workspace
 from runner.partitions.running import Running
 from runner.partitions.workspace import DataFile, WorkspaceRequest
-from runner.probe.host.rooms import MOUNT_FROM_BYTES
+from runner.probe.host.folders import MOUNT_FROM_BYTES
 from tests.support import graphs
 from tests.support.driving import sleepers, wait_until
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from runner.probe.host import trees
-from runner.probe.host.rooms import MOUNT_FROM_BYTES
+from runner.probe.host.folders import MOUNT_FROM_BYTES
 from runner.probe.host.trees import host_path
 from runner.probe.protocol import RefusalError
 

@@ -16,7 +16,7 @@ from runner.config.settings import Cache, Retention, Settings
 from runner.errors import DaisyError
 from runner.jobs.folders import job_folder
 from runner.partitions import quiet
-from runner.probe.host import caches, installs, lock, rooms
+from runner.probe.host import caches, folders, installs, lock
 from runner.results.run import Repository
 from runner.service.runs.gc import DAY, clear_up, clear_up_unless_timing, collect
 from runner.store.lease import Lease
@@ -81,7 +81,7 @@ def test_what_a_running_job_or_the_last_one_uses_stays(store):
     files = [plant(root, name, 9) for name in KINDS]
     (root / "environments/python-3.12").symlink_to(files[1].parents[1])
     with job_folder(store.home) as folder, lock.holding(root / "mirrors/p.git/lfs"):
-        rooms.open_cache(str(files[0].parent), True, str(folder / "cache"))
+        folders.open_cache(str(files[0].parent), True, str(folder / "cache"))
         assert installs.conda_python(str(root), "3.12")
         time.sleep(0.02)
         Lease(store.home.locks).close()  # A shorter job beside it.
@@ -98,7 +98,7 @@ def test_what_a_running_job_or_the_last_one_uses_stays(store):
 def test_what_is_taken_into_use_after_it_was_chosen_stays(tmp_path):
     file = plant(tmp_path, KINDS[0], 9)
     [cached] = caches.find(tmp_path)
-    rooms.open_cache(str(file.parent), True, "")
+    folders.open_cache(str(file.parent), True, "")
     assert (cached.remove(), file.exists()) == (False, True)
 
 

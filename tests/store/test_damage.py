@@ -15,10 +15,10 @@ from runner.config.credentials import has_tokens
 from runner.config.home import Home
 from runner.config.settings import Settings
 from runner.errors import DamagedError
-from runner.probe.host import checksums, shelf
+from runner.probe.host import checksums, file_cache
 from runner.service.watch.polling import poll
+from runner.store.artifacts import ArtifactCache
 from runner.store.integrity import find_damage
-from runner.store.made import Made
 from runner.store.store import Store
 from runner.usecases.doctor import check_runner
 from tests.support.watching import REQUIRED, Watching
@@ -107,7 +107,7 @@ def test_a_large_file_is_read_once_a_day_unless_it_was_written_to(tmp_path, monk
     assert (checks.is_whole(file), len(reads)) == (True, 2)
     time.sleep(0.02)  # The file system's clock has a coarse tick.
     spoil(file)
-    assert shelf.lacking(file.parent, {file.name: len(content)}, time.time()) == [file.name]
+    assert file_cache.lacking(file.parent, {file.name: len(content)}, time.time()) == [file.name]
 
 
 @pytest.mark.parametrize("harm", [spoil, Path.unlink])
@@ -121,7 +121,7 @@ def test_a_damaged_made_model_is_made_again(daisy, tmp_path, harm):
             for part in "ab":
                 (tmp_path / name / part).write_text(part)
 
-        Made(Home(daisy.home)).get("key", tmp_path / name, make)
+        ArtifactCache(Home(daisy.home)).get("key", tmp_path / name, make)
         assert (tmp_path / name / "b").read_text() == "b"
 
     get("first")

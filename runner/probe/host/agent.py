@@ -18,8 +18,8 @@ from typing import Any
 
 from ..machine import read
 from ..protocol import MARK, RefusalError
-from . import installs, rooms
-from .shelf import KEEP_SECONDS
+from . import folders, installs
+from .file_cache import KEEP_SECONDS
 from .trees import remove_tree
 
 _lifelines: dict[str, int] = {}
@@ -73,8 +73,8 @@ def tidy(root: str) -> None:
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             stack.callback(os.close, held := os.open(folder, os.O_RDONLY))
             fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            rooms.end_steps(folder)
-            rooms.clear_away(folder)
+            folders.end_steps(folder)
+            folders.clear_away(folder)
     for cache in Path(root).glob("caches/*/*"):
         if cache.stat().st_mtime < time.time() - KEEP_SECONDS:
             remove_tree(cache)
@@ -116,10 +116,10 @@ def _hang_up(session: int) -> None:
 def _leave(folder: Path) -> None:
     for path in list(_lifelines):
         cut_lifeline(path)
-    rooms.end_steps(folder)
+    folders.end_steps(folder)
     for _ in range(25):  # Steps may still be dying, and a container handing its files back.
         remove_tree(folder)
         if not folder.exists():
             return
         time.sleep(0.2)
-    rooms.clear_away(folder)
+    folders.clear_away(folder)

@@ -19,7 +19,7 @@ from runner.jobs.execute import execute
 from runner.jobs.folders import job_folder
 from runner.jobs.spec import JobContext
 from runner.masking import Mask
-from runner.probe.host import shelf
+from runner.probe.host import file_cache
 from runner.probe.protocol import RefusalError
 from runner.results.record import to_json
 from runner.results.run import JobResult
@@ -79,18 +79,18 @@ class Attempt:
             return result
 
     def _fetch(self) -> Order:
-        service, folder = self._place.service, str(self._place.home.shelf)
+        service, folder = self._place.service, str(self._place.home.file_cache)
         order = service.ask("GET", self._path, Order)
         if order.version != __version__:
             raise DaisyError(f"The service has version {order.version}, and the worker {__version__}. Upgrade it.")
         for side in filter(None, (order.job.head, order.job.base)):
             if isinstance(side.source, ShelvedTree):
-                side.source.shelf = folder
+                side.source.file_cache = folder
         try:
-            if missing := shelf.lacking(folder, order.sizes, time.time()):
+            if missing := file_cache.lacking(folder, order.sizes, time.time()):
                 self._say("fetching files")
                 with service.request("POST", f"{self._path}/files", content=to_json(missing)) as reply:
-                    shelf.unpack(folder, self._until_stopped(reply.iter_bytes()))
+                    file_cache.unpack(folder, self._until_stopped(reply.iter_bytes()))
         except RefusalError as error:
             raise DaisyError(str(error)) from None
         return order

@@ -19,7 +19,7 @@ from runner.jobs.spec import JobContext, JobSpec, SideSpec
 from runner.locks import is_locked
 from runner.measure.benchmark import FAILURES, INTERRUPTED, record_failure
 from runner.partitions import quiet
-from runner.probe.host.shelf import describe_tree
+from runner.probe.host.file_cache import describe_tree
 from runner.results.run import JobResult
 from runner.service.fleet import temporal_client
 from runner.service.fleet.messages import Order, Outcome

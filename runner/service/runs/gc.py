@@ -19,9 +19,9 @@ from runner.results.record import FORMAT, Record
 from runner.results.run import JobResult
 from runner.service.site.build import SiteBuilder, own_site
 from runner.store import pruning
+from runner.store.artifacts import MadeModel, made_models
 from runner.store.damage import decoded
 from runner.store.lease import oldest_held
-from runner.store.made import MadeModel, made_models
 from runner.store.mirror import large_files
 from runner.store.store import Store
 
@@ -153,7 +153,7 @@ class _Collector:
         for mirror in _mirrors_left_behind(self._store):
             self._remove([mirror])
         cut_off = [path for folder in (home.site, home.profiles, home.results) for path in folder.rglob(".*.partial")]
-        cut_off += [path for folder in (home.blobs, home.made, home.shelf) for path in folder.glob("*.partial")]
+        cut_off += [path for folder in (home.blobs, home.made, home.file_cache) for path in folder.glob("*.partial")]
         self._remove(path for path in (*cut_off, *home.mirrors.glob(".*.partial")) if _is_older(path, self._now - HOUR))
         if not self.done.dry_run:
             clear_leftovers(home)

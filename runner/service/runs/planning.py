@@ -15,7 +15,7 @@ from runner.gates.coverage import Commits, Coverage, Duty, cover
 from runner.gates.matching import Listed, listed_in, predecessors
 from runner.gates.rules import under_target, ungated
 from runner.jobs.check import Check, Part
-from runner.jobs.choosing import choose_base
+from runner.jobs.choose_base import choose_base
 from runner.jobs.parts import Pair, parts_for
 from runner.jobs.spec import JobSpec, SideSpec
 from runner.results.benchmark import Benchmark

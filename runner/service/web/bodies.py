@@ -60,11 +60,11 @@ async def form(request: Request, most: int) -> dict[str, str]:
 class Body:
     """For a thread to read. Nothing more is taken from the network than it has asked for."""
 
-    def __init__(self, chunks: AsyncIterator[bytes], check_room: Callable[[int], None]) -> None:
-        self._chunks, self._check_room = chunks, check_room
+    def __init__(self, chunks: AsyncIterator[bytes], check_space: Callable[[int], None]) -> None:
+        self._chunks, self._check_space = chunks, check_space
 
     def read(self, most: int, /) -> bytes:
-        self._check_room(most)
+        self._check_space(most)
         return anyio.from_thread.run(self._gather, most)
 
     async def _gather(self, wanted: int) -> bytes:

@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from runner import __version__
 from runner.config.settings import Fleet
-from runner.probe.host.shelf import pack
+from runner.probe.host.file_cache import pack
 from runner.results.record import UNFINISHED
 from runner.service.fleet.messages import API, Answer, News, Outcome, Welcome
 from runner.service.fleet.tickets import Ticket

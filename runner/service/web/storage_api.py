@@ -53,8 +53,8 @@ class StorageApi:
         bodies.check_size(size, most, _ADVICE)
         if request.headers.get("content-type", "").startswith("multipart/"):
             raise HTTPException(415, "Send the file itself as the body, as curl -T does, and not a form.")
-        self._check_room(size or 0)
-        path, body = request.path_params["path"], bodies.Body(bodies.chunks(request, most, _ADVICE), self._check_room)
+        self._check_space(size or 0)
+        path, body = request.path_params["path"], bodies.Body(bodies.chunks(request, most, _ADVICE), self._check_space)
         stated = request.query_params.get("executable")
         if stated not in (None, "true", "false"):
             raise InputError('"executable" is true or false. Without it, a replaced file stays as it was.')
@@ -68,7 +68,7 @@ class StorageApi:
             raise
         return document({"files": [stored]}, 201)
 
-    def _check_room(self, size: int) -> None:
+    def _check_space(self, size: int) -> None:
         if size + SPARE_BYTES > (free := shutil.disk_usage(self._context.store.home.root).free):
             raise HTTPException(507, f'The service\'s disk has only {units.size(free)} free. Try "daisy gc" there.')
 

@@ -17,15 +17,13 @@ from runner.store.blobs import Blobs, is_hash
 from runner.store.damage import decoded
 
 
-class Made:
+class ArtifactCache:
     def __init__(self, home: Home) -> None:
         self._index, self._blobs = home.made, Blobs(home.blobs)
 
-    def get(
-        self, ingredients: object, folder: Path, make: Callable[[], None], *, keep: bool = True
-    ) -> list[StoredFile]:
+    def get(self, key: object, folder: Path, make: Callable[[], None], *, keep: bool = True) -> list[StoredFile]:
         """Fill the folder with what `make` would put there. It is called only if that is not known, or is damaged."""
-        entry = self._index / f"{hashlib.sha256(to_json(ingredients)).hexdigest()}.json"
+        entry = self._index / f"{hashlib.sha256(to_json(key)).hexdigest()}.json"
         folder.mkdir(parents=True)
         with self._blobs.adding(), contextlib.suppress(DamagedError):
             if files := _listed_in(entry):

@@ -42,7 +42,7 @@ def describe_tree(folder: Path, check: Callable[[], object]) -> tuple[list[Entry
     return entries, files
 
 
-def build_tree(shelf: str, folder: str, entries: list[Entry]) -> None:
+def build_tree(cache: str, folder: str, entries: list[Entry]) -> None:
     """Of copies, so that steps cannot change what is on the shelf. Links come last, so none is written through."""
     os.makedirs(folder, exist_ok=True)
     for kind, name, content in sorted(entries, key=lambda entry: entry[0] == "link"):
@@ -52,18 +52,18 @@ def build_tree(shelf: str, folder: str, entries: list[Entry]) -> None:
         elif kind == "folder":
             os.mkdir(path)
         else:
-            shutil.copyfile(os.path.join(shelf, content), path)
+            shutil.copyfile(os.path.join(cache, content), path)
             os.chmod(path, 0o755 if kind == "program" else 0o644)
 
 
-def lacking(shelf: str, sizes: dict[str, int], in_use_since: float) -> list[str]:
+def lacking(cache: str, sizes: dict[str, int], in_use_since: float) -> list[str]:
     """Which of these must be sent, since they are missing or damaged. Room is made for them, and for a copy."""
-    os.makedirs(shelf, exist_ok=True)
-    checks = Checks(Path(shelf).parent)
-    with holding(Path(shelf)):
-        missing = [sha256 for sha256 in sizes if not checks.is_whole(Path(shelf, sha256), touch=True)]
+    os.makedirs(cache, exist_ok=True)
+    checks = Checks(Path(cache).parent)
+    with holding(Path(cache)):
+        missing = [sha256 for sha256 in sizes if not checks.is_whole(Path(cache, sha256), touch=True)]
     if missing:
-        _make_room(shelf, sum(sizes[sha256] for sha256 in missing), in_use_since)
+        _make_space(cache, sum(sizes[sha256] for sha256 in missing), in_use_since)
     return missing
 
 
@@ -76,7 +76,7 @@ def pack(files: Iterable[tuple[str, Path]]) -> Iterator[bytes]:
                 yield chunk
 
 
-def unpack(shelf: str, chunks: Iterator[bytes]) -> None:
+def unpack(cache: str, chunks: Iterator[bytes]) -> None:
     """Keep each file that arrives whole."""
     pending = b""
     while pending := pending or next(chunks, b""):
@@ -84,7 +84,7 @@ def unpack(shelf: str, chunks: Iterator[bytes]) -> None:
             pending += _more(chunks)
         line, _, pending = pending.partition(b"\n")
         sha256, left, found = line.split()[0].decode(), int(line.split()[1]), hashlib.sha256()
-        descriptor, partial = tempfile.mkstemp(".partial", dir=shelf)
+        descriptor, partial = tempfile.mkstemp(".partial", dir=cache)
         try:
             with open(descriptor, "wb") as file:
                 while left:
@@ -95,7 +95,7 @@ def unpack(shelf: str, chunks: Iterator[bytes]) -> None:
             if found.hexdigest() != sha256:
                 raise RefusalError("A file changed while it was being sent. Run the job again.")
             os.chmod(partial, 0o444)
-            os.replace(partial, os.path.join(shelf, sha256))
+            os.replace(partial, os.path.join(cache, sha256))
         finally:
             Path(partial).unlink(missing_ok=True)
 
@@ -114,18 +114,18 @@ def _more(chunks: Iterator[bytes]) -> bytes:
     raise RefusalError("A file was cut off while it was being sent. Run the job again.")
 
 
-def _make_room(shelf: str, needed: int, in_use_since: float) -> None:
+def _make_space(cache: str, needed: int, in_use_since: float) -> None:
     """Remove what was not used for a month and, while the disk is short, what was used longest ago."""
     used = {}
-    for file in filter(lambda file: _OURS.fullmatch(file.name), Path(shelf).iterdir()):
+    for file in filter(lambda file: _OURS.fullmatch(file.name), Path(cache).iterdir()):
         with contextlib.suppress(FileNotFoundError):
             used[file] = file.stat().st_mtime
     for file in sorted(used, key=lambda file: used[file]):
-        is_short = shutil.disk_usage(shelf).free < 2 * needed + SPARE_BYTES
+        is_short = shutil.disk_usage(cache).free < 2 * needed + SPARE_BYTES
         if used[file] >= in_use_since - 1 or not (is_short or used[file] < time.time() - KEEP_SECONDS):
             break
         file.unlink(missing_ok=True)
-    if (free := shutil.disk_usage(shelf).free) < needed:
+    if (free := shutil.disk_usage(cache).free) < needed:
         raise RefusalError(
-            f"{shelf} has {free / 1e6:,.0f} MB free, and the job's files need {needed / 1e6:,.0f} MB. Make room there."
+            f"{cache} has {free / 1e6:,.0f} MB free, and the job's files need {needed / 1e6:,.0f} MB. Make room there."
         )

@@ -10,12 +10,12 @@ from runner.errors import DaisyError, InputError
 from runner.partitions.host import Launch
 from runner.partitions.running import how_it_ended, quoted, run_to_end
 from runner.partitions.workspace import CACHE, CHECKOUT, DATA, SCRATCH, Conditions, WorkspaceRequest
-from runner.probe.host import hardware, installs, rooms, step_python, trees
+from runner.probe.host import folders, hardware, installs, step_python, trees
 from runner.probe.protocol import runs_probe
 from runner.results.run import Hardware
 
 
-class Room:
+class WorkspaceFolders:
     def __init__(self, request: WorkspaceRequest, *, isolates: bool, checkout: Path | None = None) -> None:
         host, self._deadline = request.host, request.deadline
         self._host, self._partition = host, host.partition
@@ -28,12 +28,12 @@ class Room:
             request.progress("sending files")
         folder = host.folder_for(request.folder)
         lasting = request.cache and f"{host.root}/caches/{request.cache}"
-        host.ask(rooms.lay_out, folder)
+        host.ask(folders.lay_out, folder)
         self._temporary = f"{folder}/tmp"
         self._writable = {
             CHECKOUT: host.bring_tree(checkout or request.folder / "checkout", request.deadline),
             SCRATCH: f"{folder}/scratch",
-            CACHE: host.ask(rooms.open_cache, lasting, request.trusted, f"{folder}/cache"),
+            CACHE: host.ask(folders.open_cache, lasting, request.trusted, f"{folder}/cache"),
         }
         self._read_only = self._fill_data(request, f"{folder}/data")
         places = self._writable | self._read_only
@@ -88,7 +88,7 @@ class Room:
         there = self._host.bring({file.on_host: file.sha256 for file in request.data.values()}, request.deadline)
         sources = {name: there[file.on_host] for name, file in request.data.items()}
         programs = [name for name, file in request.data.items() if file.executable]
-        mounted = self._host.ask(rooms.fill_data, folder, sources, programs, self.isolates)
+        mounted = self._host.ask(folders.fill_data, folder, sources, programs, self.isolates)
         return {DATA: folder} | {f"{DATA}/{name}": sources[name] for name in mounted}
 
     def _add_conda(self, request: WorkspaceRequest, version: str) -> None:
