@@ -20,7 +20,6 @@ from runner.store.store import Store
 if TYPE_CHECKING:
     from runner.service.runs.executor import Executor
 
-    pass
 
 REPEAT_SECONDS = 5
 
