@@ -1,4 +1,4 @@
-"""Giving each sample exactly one label, by the rules in docs/accuracy.md."""
+"""Giving each sample exactly one label, by the rules in docs/reference/labels.md."""
 
 import posixpath
 from collections import Counter

@@ -1,6 +1,6 @@
 """Multiply-accumulates of convolutions, matrix products and their relatives, without bias.
 
-docs/work.md gives the same formulas in words.
+docs/method/work.md gives the same formulas in words.
 """
 
 import math

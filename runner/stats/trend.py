@@ -1,4 +1,4 @@
-"""Steps and creep in a benchmark's history. docs/history.md has the rules and their reasons."""
+"""Steps and creep in a benchmark's history. docs/method/verdicts.md has the rules and their reasons."""
 
 import itertools
 import math

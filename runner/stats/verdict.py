@@ -1,4 +1,4 @@
-"""From paired rounds to a verdict. docs/comparing.md has the method and its reasons."""
+"""From paired rounds to a verdict. docs/method/verdicts.md has the method and its reasons."""
 
 import math
 import statistics

@@ -168,7 +168,7 @@ class Database:
     def _lost(self, state: str) -> DamagedError:
         return DamagedError(
             f"{self._path} is {state}. It alone held {ONLY_HERE}. Stop the service and restore it from a backup, as "
-            f"docs/backup.md says. To go on without those, move any {self._path.name}* away and run "
+            f"docs/guides/backup.md says. To go on without those, move any {self._path.name}* away and run "
             '"daisy site build", which brings back runs and histories from the results.'
         )
 

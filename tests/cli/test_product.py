@@ -74,7 +74,7 @@ def test_the_tutorial_works_word_for_word(daisy, tmp_path):
 
 
 def test_the_references_example_is_valid():
-    example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/workflows.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/reference/workflows.md").read_text(), re.DOTALL)[1]
     assert parse_workflow("example", example.encode()).problems == []
 
 

@@ -79,7 +79,7 @@ def test_a_stored_pull_request_keeps_what_it_renamed_removed_and_added(daisy):
 
 
 def test_backup_and_restore_work_as_the_manual_says(daisy, stored, tmp_path):
-    text = (ROOT / "docs/backup.md").read_text()
+    text = (ROOT / "docs/guides/backup.md").read_text()
     back_up, restore = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     subprocess.run(["bash", "-ec", back_up], cwd=tmp_path, env=env, check=True)

@@ -117,7 +117,7 @@ def test_the_action_passes_its_linter_and_measures_a_push_beside_the_previous_ti
     assert f"against {before[:10]}" in (tmp_path / "summary.md").read_text()
     assert Path((tmp_path / "output").read_text().strip().removeprefix("site="), "index.html").exists()
 
-    example = (ROOT / "docs/ci.md").read_text().split("```yaml\n")[1].split("```")[0]
+    example = (ROOT / "docs/guides/ci.md").read_text().split("```yaml\n")[1].split("```")[0]
     project.write(".github/workflows/bench.yml", example.replace("OWNER/daisy-runner@main", "./"))
     shutil.copy(ROOT / "action.yml", project.path)
     done = subprocess.run([needs.service("actionlint")], cwd=project.path, capture_output=True, text=True)
