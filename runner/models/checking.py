@@ -152,7 +152,7 @@ def _targets(
 ) -> Targets:
     files, count = samples.paths(classifier.batch), round(samples.size * classifier.batch)
     names, path = classes.names if classes else [], labels[1] if labels else inputs
-    texts = read_labels(*labels, files, count, names) if labels else from_folders(files, inputs)
+    texts = read_labels(*labels, files, count, names, inputs) if labels else from_folders(files, inputs)
     if len(texts) != count:
         raise InputError(
             f"{path} has {len(texts):,} labels, and {inputs} has {count:,} samples. "

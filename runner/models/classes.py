@@ -16,6 +16,8 @@ class ClassNames:
     path: str
     names: list[str]
     """In the model's order."""
+    numbers: tuple[int, ...] = ()
+    """Of each name's line, if the lines are numbered."""
 
 
 def read_classes(copy: str, path: str) -> ClassNames:
@@ -30,11 +32,12 @@ def read_classes(copy: str, path: str) -> ClassNames:
             break
     if not lines:
         raise InputError(f"{path} names no classes. Give a line for each, in the model's order.")
-    pairs = [found for line in lines if (found := re.fullmatch(r"(\d{1,9})[\s,;:\"']+(.+)", line))]
+    pairs = [found for line in lines if (found := re.fullmatch(r"(\d{1,9})[.)]?[\s,;:\"']+(.+)", line))]
     numbered = {int(found[1]): found[2] for found in pairs}
     if sorted(numbered) in ([*range(first, first + len(lines))] for first in (0, 1)):
-        lines = [numbered[number] for number in sorted(numbered)]
-    return ClassNames(path, lines)
+        numbered = dict(sorted(numbered.items()))
+        lines = list(numbered.values())
+    return ClassNames(path, lines, tuple(numbered) if len(numbered) == len(lines) else ())
 
 
 def as_classes(
@@ -46,9 +49,13 @@ def as_classes(
         raise InputError(
             f"{given.path} names {len(names):,} classes, and {model} has {width:,}. Give one on each line."
         )
-    are_numbers = all(map(NUMBER.fullmatch, set(labels)))
-    if are_numbers and not set(map(whole_number, labels)) <= set(map(whole_number, names)) - {None}:
-        return _numbers(labels, width or len(names) or None, path, model), names
+    used = set(map(whole_number, labels))
+    are_names = used <= set(map(whole_number, names)) - {None}
+    if all(map(NUMBER.fullmatch, set(labels))):
+        if given and given.numbers and (used <= set(given.numbers) or not are_names):
+            return _numbered_lines(labels, path, given, are_names=are_names), names
+        if not are_names:
+            return _numbers(labels, width or len(names) or None, path, model), names
     names = names or _in_sorted_order(labels, width, path, model)
     exact, loose = Counter(names), Counter(map(identity, names))
     places = {identity(name): at for at, name in enumerate(names) if loose[identity(name)] == 1}
@@ -60,6 +67,23 @@ def as_classes(
         )
         raise InputError(f'{path} has the class "{label}", which {given and given.path} {how} Correct one of the two.')
     return [numbers[label] for label in labels], names
+
+
+def _numbered_lines(labels: list[str], path: str, given: ClassNames, *, are_names: bool) -> list[int]:
+    """Return the place of the line that has each label's number."""
+    places: dict[str | int, int] = {number: at for at, number in enumerate(given.numbers)}
+    for label in dict.fromkeys(labels):
+        if (at := places.get(identity(label))) is None:
+            raise InputError(
+                f"{path} has the label {label}, and no line of {given.path} has that number. "
+                "Number the lines as the labels are numbered."
+            )
+        if are_names and identity(given.names[at]) != identity(label):
+            raise InputError(
+                f"{path} has the label {label}, which in {given.path} is both a line's number and another line's "
+                "name. Keep there only the one that the labels mean."
+            )
+    return [places[identity(label)] for label in labels]
 
 
 def _in_sorted_order(labels: list[str], width: int | None, path: str, model: str) -> list[str]:

@@ -45,6 +45,7 @@ class FileNames:
     """
 
     def __init__(self, files: list[str]) -> None:
+        self.files = files
         self._places: dict[object, list[int]] = defaultdict(list)
         numbers = [re.findall("[0-9]{1,40}", _SUFFIX.sub("", folded(file.rpartition("/")[2]))) for file in files]
         columns = [[int(each) for each in column] for column in zip(*map(reversed, numbers), strict=False)]

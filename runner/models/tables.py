@@ -47,8 +47,7 @@ def read_lines(copy: str, path: str) -> list[str]:
 
 def read_table(copy: str, path: str, count: int, is_known: IsKnown) -> Table:
     """Read a file that should have `count` rows below its title and headings."""
-
-    rows = _rows(read_lines(copy, path), path, count, is_known)
+    rows = _without_titles(_rows(read_lines(copy, path), path, count, is_known), count, is_known)
     if len(rows) == 1 and len(only := next(iter(rows.values()))) == count > 1:
         return Table([None], [only], [*rows] * count)
     start = _first_of_data(list(rows.values()), count, is_known)
@@ -101,6 +100,25 @@ def _words(line: str, is_known: IsKnown) -> list[str]:
     if name := re.match(rf'({FILE.pattern}"?)\s', line):
         return [name[1], line[name.end() :]]
     return words if _is_value(words[0], is_known) or _is_value(words[-1], is_known) else [line]
+
+
+def _without_titles(rows: dict[int, list[str]], count: int, is_known: IsKnown) -> dict[int, list[str]]:
+    """Drop the titles that hold a number or a known name, such as a year.
+
+    Such a title is a spare row that is unlike the data. It is above the headings, or is words and has another width.
+    """
+    spare = list(rows)[: min(max(len(rows) - count, 0), MAX_TITLE_ROWS)]
+    if not spare:
+        return rows
+    usual = [_is_value(cell, is_known) for cell in list(rows.values())[-count // 2]]
+    values = {line: [_is_value(cell, is_known) for cell in rows[line]] for line in spare}
+    heading = max((line for line, row in values.items() if not any(row) and len(row) >= len(usual) > 1), default=0)
+
+    def is_title(line: int, row: list[bool]) -> bool:
+        is_words = not row[0] or 2 * sum(row) < len(row)
+        return any(row) and row != usual and (line < heading if heading else is_words and len(row) != len(usual))
+
+    return {line: row for line, row in rows.items() if line not in values or not is_title(line, values[line])}
 
 
 def _first_of_data(rows: list[list[str]], count: int, is_known: IsKnown) -> int:

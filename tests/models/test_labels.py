@@ -100,7 +100,7 @@ def test_arrays_are_read_in_any_usual_form(tmp_path, array):
         ("name,label\nx,ant\nb,bee\nc,cow\na 1,ant", 'y.txt:2: "x" is no sample'),
         ("b,0\nc,1\na 1,2\nB.png,1", "y.txt:4: .* label 1 here, and 0 on line 1"),
         ("id,label\n9,0\n8,1\n7,2", '"9" is no sample'),
-        ("y_true,y_pred\n0,2\n1,0\n2,1", "which of its 2 columns"),
+        ("y_true,y_pred\n0,2\n1,0\n2,1", 'column "y_pred" .* may name the samples'),
         ("b,0\nc,1,5\na 1,2", "y.txt:2: it has 3 values"),
     ],
 )
@@ -132,6 +132,90 @@ def test_an_order_with_two_readings_is_refused(read, files):
 @pytest.mark.parametrize("heading", ["id,label\n", "photo_id,class\n", "Nr,Ziffer\n", ""])
 def test_an_id_is_the_number_that_tells_the_files_apart(read, heading):
     assert read(f"{heading}1,7\n2,7\n3,5", ["a_03_224.png", "b_01_224.png", "c_02_224.png"]) == ["5", "7", "7"]
+
+
+PHOTOS = [f"set/img{number}.png" for number in (100, 107, 114, 121)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "No,photo,label\n1,114,7\n2,100,5\n3,121,5\n4,107,6",
+        "label,photo\n7,114\n5,100\n5,121\n6,107",
+        ",file,label\n2,img114,7\n0,img100,5\n3,img121,5\n1,img107,6",
+        ",label\n114,7\n100,5\n121,5\n107,6",
+        "file,path,label\nimg114,a/img114.png,7\nimg100,a/img100.png,5\nimg121,a/img121.png,5\nimg107,lost,6",
+        "label,photo\n5,s1\n6,s2\n7,s3\n5,s4",
+        "label,fold,weight\n5,1,0.9\n6,0,0.2\n7,1,0.5\n5,0,0.1",
+        "Test set,2024\nfile,digit\nimg114,7\nimg100,5\nimg121,5\nimg107,6",
+        "Test set,2024\nid,digit\n114,7\n100,5\n121,5\n107,6",
+        "Test set 2024\nimg114.png 7\nimg100.png 5\nimg121.png 5\nimg107.png 6",
+        "MNIST test set 2024\n\n5\n6\n7\n5",
+        "2024 MNIST labels\ndigit\n5\n6\n7\n5",
+    ],
+)
+def test_other_columns_and_titles_change_no_label(read, text):
+    assert read(text, PHOTOS) == ["5", "6", "7", "5"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("label,photo\n7,114\n5,101\n5,121\n6,107", ':3: "101" is no sample'),
+        ("label,photo\n7,114\n5,114\n5,121\n6,107", ':3: "114" has the label 5 here'),
+        ("label,url\n" + "".join(f"5,http://a/img{n}.png?raw=1\n" for n in (114, 100, 121, 107)), 'column "url"'),
+        ("No,photo,label\n1,IMG_114,7\n2,IMG_100,5\n3,IMG_121,5\n4,IMG_107,6", 'column "photo"'),
+        ("a,b,label\nimg114,img100,7\nimg100,img114,5\nimg121,img121,5\nimg107,img107,6", "which of its 3 columns"),
+        ("file,digit_id,fold\nimg114,7,0\nimg100,5,1\nimg121,5,0\nimg107,6,1", "which of its 3 columns"),
+        ("file,x,y,digit\nimg114,1,2,7\nimg100,1,3,5\nimg121,2,2,5\nimg107,2,3,6", "which of its 4 columns"),
+        ("img999.png,1\nimg114,7\nimg100,5\nimg121,5\nimg107,6", ':1: "img999.png" is no sample'),
+    ],
+)
+def test_rows_that_may_name_their_samples_never_go_by_order(read, text, words):
+    with pytest.raises(InputError, match=words):
+        read(text, PHOTOS)
+
+
+@pytest.mark.parametrize("files", [None, ["0.png", "1.png", "2.png"]])
+def test_a_shuffled_index_is_ids_only_under_that_heading(read, files):
+    assert read("id,label\n2,7\n0,5\n1,6", files) == read(",label\n0,5\n1,6\n2,7", files) == ["5", "6", "7"]
+    with pytest.raises(InputError, match=r'column 1 .* the heading "id"'):
+        read(",label\n2,7\n0,5\n1,6", files)
+
+
+def test_the_arrays_of_an_archive_are_columns_unless_it_holds_the_samples(tmp_path):
+    def read(files=None, inputs="x.npy", **more):
+        np.savez(tmp_path / "l.npz", labels=[7, 5, 6], logits=np.ones((3, 9)), **more)
+        return "".join(read_labels(str(tmp_path / "l.npz"), "l.npz", files, 3, inputs=inputs))
+
+    assert read(id=[2, 0, 1]) == read(FILES, fnames=["c.png", "a 1.png", "b.png"]) == "567"
+    assert read(fold=[1, 0, 1]) == read(inputs="./l.npz", id=[2, 0, 1]) == "756"
+    with pytest.raises(InputError, match='column "origin"'):
+        read(origin=[2, 0, 1])
+
+
+def test_of_a_name_and_a_number_the_name_counts_if_classes_lists_it(read):
+    text = "category_id,category\n7,cat\n3,dog\n7,cat"
+    assert (read(text), read(text, names=["cat", "dog"])) == (["7", "3", "7"], ["cat", "dog", "cat"])
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "expected"),
+    [
+        ("1 ant\n2 bee\n3 cow", "21", [1, 0]),
+        ("3. cow\n1. ant\n2. bee", "31", [2, 0]),
+        ("0 ant\n1 bee\n2 cow", "21", [2, 1]),
+        ("1 ant\n2 bee\n5 cow", "52", [2, 1]),
+        ("0 7\n1 8\n2 9", "97", [2, 0]),
+        ("1 ant\n2 bee\n3 cow", "01", "label 0, and no line of c.txt has that number"),
+        ("0 1\n1 2\n2 3", "12", "both a line's number and another line's name"),
+    ],
+)
+def test_a_label_means_the_line_with_its_number(tmp_path, text, labels, expected):
+    (tmp_path / "c").write_text(text)
+    given = read_classes(str(tmp_path / "c"), "c.txt")
+    with pytest.raises(InputError, match=expected) if isinstance(expected, str) else contextlib.nullcontext():
+        assert as_classes([*labels], 3, "l.csv", "y", given)[0] == expected
 
 
 def test_a_name_that_two_files_have_needs_its_folder(read):
