@@ -11,7 +11,7 @@ import numpy as np
 from runner.errors import DaisyError, InputError
 from runner.models.checking import Checking
 from runner.models.classes import read_classes
-from runner.models.exchange import CHECKED_FILE, INPUTS_FILE
+from runner.models.exchange import CHECKED_FILE, IMAGE_SUFFIXES, INPUTS_FILE
 from runner.models.feeding import digest, make_feed
 from runner.models.samples import Feed, Intake, Samples, stacked
 from runner.models.shapes import Declared, twins_shapes, with_twins
@@ -34,6 +34,10 @@ class Analysing:
 
     def take_labels(self, path: str, copy: str | None, classes: str | None, classes_copy: str) -> None:
         """`copy` is None for class folders."""
+        if any(path.lower().endswith(IMAGE_SUFFIXES) for path in self._files.values()):
+            from runner.models.images import require_known_depth
+
+            require_known_depth(self._files, has_scale=self._has_scale)
         samples = Samples(self._intake, self._recipe, self._files)
         outputs = {name: self._shapes.get(name) for name in self._outputs}
         inputs = self._recipe.path if self._recipe else ""
@@ -55,6 +59,7 @@ class Analysing:
         self._place, self._files = Path(folder), files or {}
         self._heads = msgspec.convert(heads or [], list[Tensor])
         self._recipe = None if inputs is None else msgspec.convert(inputs, Inputs)
+        self._has_scale = bool(self._recipe and self._recipe.scale is not None)  # A format may set its own later.
 
     def _twinned(self, declared: list[Declared]) -> list[Declared]:
         return with_twins(declared, self._heads)

@@ -1,6 +1,8 @@
 """Turning image files into a model's input."""
 
+import contextlib
 import itertools
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,6 +15,10 @@ from runner.models.shapes import Declared, Given, choose_shapes
 from runner.workflow.spec import Inputs
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF", "PPM", "GIF")
+_UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+MAX_SENSOR_BITS = 14
+"""Sensors give 8 to 14 bits, which are often saved as they are in a 16-bit file."""
 
 
 def read_images(
@@ -46,6 +52,35 @@ def read_images(
     return {entry.name: batch if last else batch.transpose(0, 3, 1, 2)}
 
 
+def require_known_depth(files: Mapping[str, str], *, has_scale: bool) -> None:
+    """Refuse a set whose 16-bit images are all so dark that they may hold fewer bits."""
+    peaks: dict[str, int] = {}
+    can_scale = True
+    for copy, path in files.items():
+        with contextlib.suppress(*_UNREADABLE), Image.open(copy, formats=_FORMATS) as image:
+            if _white(image, path) == 0xFFFF:
+                peaks[path] = int(np.asarray(image).max())
+            elif any(re.search(r";16[BLN]|\b65535\b", str(tile[3])) for tile in image.tile):
+                # Of 16-bit colour, Pillow keeps only the upper 8 bits.
+                peaks[path], can_scale = int(np.asarray(image.convert("RGB")).max()) << 8 | 0xFF, False
+            if peaks.get(path, 0) >> MAX_SENSOR_BITS:
+                return
+    if not any(peaks.values()) or (has_scale and can_scale):
+        return
+    bits = next(bits for bits in (8, 10, 12, MAX_SENSOR_BITS) if not max(peaks.values()) >> bits)
+    factor = 0xFFFF / ((1 << bits) - 1)
+    raise InputError(
+        f"{next(iter(peaks))} has 16 bits, and no such image of the set uses more than {bits}, so which value is white "
+        "is not known. "
+        + (
+            f'Set "scale": for a float input, --image scale={factor / 255:.5g} if white is {(1 << bits) - 1}, or '
+            f"scale={1 / 255:.5g} if it is 65535. For an integer input, {factor:.5g} or 1."
+            if can_scale
+            else 'Save the images with 8 bits or as arrays: of colour images, "scale" gets only the upper 8 bits.'
+        )
+    )
+
+
 def _likeness(dim: int | str) -> int:
     """How much a dimension looks like the channels."""
     return 2 if dim == 3 else int(dim in _MODES or "channel" in str(dim).lower())
@@ -66,13 +101,13 @@ def _shape(entry: Declared, last: bool, recipe: Inputs, shapes: Given, notes: li
 def _pixels(copy: str, path: str, mode: str, size: tuple[int, int]) -> Array:
     """Return height x width x channels, from 0 to 255 whatever the image's depth."""
     try:
-        with Image.open(copy, formats=("PNG", "JPEG", "BMP", "WEBP", "TIFF", "PPM", "GIF")) as image:
+        with Image.open(copy, formats=_FORMATS) as image:
             white, upright = _white(image, path), ImageOps.exif_transpose(image)
             if white is None:
                 resized = upright.convert(mode).resize(size, Image.Resampling.BILINEAR)
                 return np.asarray(resized, np.float32).reshape(size[1], size[0], -1)
             deep = Image.fromarray(np.asarray(upright, np.float32) / white * 255)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+    except _UNREADABLE:
         raise InputError(f"{path} is not an image that can be read. Remove it, or save it as PNG or JPEG.") from None
     grey = np.asarray(deep.resize(size, Image.Resampling.BILINEAR))
     return np.stack([np.full_like(grey, 255) if channel == "A" else grey for channel in mode], axis=-1)

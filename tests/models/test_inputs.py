@@ -5,6 +5,7 @@ from PIL import Image
 
 from runner.errors import InputError
 from runner.models.exchange import INPUTS_FILE
+from runner.models.images import require_known_depth
 from runner.probe.arrays import read_arrays
 from tests.support import graphs
 
@@ -107,6 +108,38 @@ def test_a_broken_image_is_named(tmp_path):
 def test_a_deep_image_is_scaled_and_not_clipped(tmp_path, name, pixel):
     Image.fromarray(np.full((4, 4), pixel)).save(tmp_path / name)
     assert feed(single("float[1,3,4,4]"), tmp_path / name)[0]["x"] == pytest.approx(0.25, abs=1e-4)
+
+
+def deep_set(folder, *peaks):
+    for at, peak in enumerate(peaks):
+        Image.fromarray(np.full((4, 4), np.uint16(peak))).save(folder / f"{at}.png")
+    return {str(file): file.name for file in sorted(folder.glob("*.png"))}
+
+
+@pytest.mark.parametrize("white", [255, 1023, 4095, 16383])
+def test_a_set_with_fewer_bits_than_its_files_needs_the_scale_that_the_error_gives(tmp_path, white):
+    files = deep_set(tmp_path, white, 9)
+    with pytest.raises(InputError, match=rf"scale=\S+ if white is {white},") as error:
+        require_known_depth(files, has_scale=False)
+    require_known_depth(files, has_scale=True)
+    scale = float(str(error.value).split("scale=")[1].split()[0])
+    assert feed(single("float[1,3,4,4]"), tmp_path / "0.png", scale=scale)[0]["x"] == pytest.approx(1, abs=1e-3)
+
+
+def test_only_a_set_whose_deep_images_are_all_dark_is_refused(tmp_path):
+    Image.new("L", (4, 4), 3).save(tmp_path / "8 bits.png")
+    require_known_depth(deep_set(tmp_path), has_scale=False)
+    require_known_depth(deep_set(tmp_path, 200, 60_000), has_scale=False)
+    with pytest.raises(InputError, match=r"0\.png has 16 bits"):
+        require_known_depth(deep_set(tmp_path, 200, 100), has_scale=False)
+
+
+def test_no_scale_restores_dark_colour_of_16_bits(tmp_path):
+    for name, pixel in (("dark.ppm", 200), ("bright.ppm", 60_000)):
+        (tmp_path / name).write_bytes(b"P6 1 1 65535\n" + np.full(3, pixel, ">u2").tobytes())
+    require_known_depth({str(file): file.name for file in tmp_path.glob("*.ppm")}, has_scale=False)
+    with pytest.raises(InputError, match="Save the images with 8 bits"):
+        require_known_depth({str(tmp_path / "dark.ppm"): "dark.ppm"}, has_scale=True)
 
 
 def test_an_image_whose_white_is_not_known_is_refused(tmp_path):
