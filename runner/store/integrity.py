@@ -4,6 +4,8 @@ import math
 
 from runner.config.home import Home
 from runner.errors import DaisyError, DamagedError
+from runner.store import pruning
+from runner.store.secrets import Secrets
 from runner.store.store import Store
 
 PAGES_AT_ONCE = 100
@@ -12,12 +14,18 @@ PAGES_AT_ONCE = 100
 def find_damage(home: Home) -> list[str]:
     """Read every record and every stored file. Returns a sentence for each that is damaged, with the remedy."""
     found: list[str] = []
+    for file in sorted(home.secrets.glob("*.json")):
+        try:
+            Secrets(home.secrets, file.stem).all()
+        except DaisyError as error:
+            found.append(str(error))
     try:
         if home.database.exists() or home.was_used:
             with Store(home, found.append) as store:
                 store.database.verify()
                 _read_records(store)
                 _read_files(store)
+                _read_other_blobs(store)
     except DaisyError as error:
         found.append(str(error))
     return found
@@ -67,3 +75,19 @@ def _read_files(store: Store) -> None:
                 store.blobs.content(stored)
             except DamagedError as error:
                 store.damage.report(f"{name}: {error}")
+
+
+def _read_other_blobs(store: Store) -> None:
+    """Read those that are in no storage. A made model may be missing, since it is cleared as a cache is."""
+    seen = pruning.references(store, lambda _: True)
+    for sha256 in sorted((seen.stored | store.blobs.all()) - pruning.in_a_storage(store)):
+        blob = store.blobs.path(sha256)
+        if store.blobs.find(sha256):
+            continue
+        if sha256 in seen.stored:
+            store.damage.report(
+                f"{blob}, an earlier version of a stored file that a run saw, is missing or damaged. "
+                'Store the same file again with "daisy storage put", or restore it from a backup.'
+            )
+        elif blob.exists():
+            store.damage.report(f"{blob} is damaged. Remove it: no storage has it, and a made model is made again.")

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -17,8 +18,11 @@ from runner.config.settings import Settings
 from runner.errors import DamagedError
 from runner.probe.host import checksums, file_cache
 from runner.service.watch.polling import poll
+from runner.store import pruning
 from runner.store.artifacts import ArtifactCache
+from runner.store.blobs import Blobs
 from runner.store.integrity import find_damage
+from runner.store.secrets import Secrets
 from runner.store.store import Store
 from runner.usecases.doctor import check_runner
 from tests.support.watching import REQUIRED, Watching
@@ -75,6 +79,33 @@ def test_get_writes_no_damaged_file_and_storing_it_again_mends_it(daisy, watched
     put(daisy, "other name", b"first")
     daisy(*get)
     assert ((out / "a").read_text(), find_damage(Home(daisy.home))) == ("first", [])
+
+
+@pytest.mark.parametrize("harm", [spoil, Path.unlink])
+def test_a_file_that_only_runs_refer_to_is_checked(daisy, used, harm):
+    with Store(Home(daisy.home)) as store:
+        seen = pruning.references(store, lambda _: True).stored
+        store.database.query("DELETE FROM files")
+        blob = store.blobs.path(min(seen))
+    assert find_damage(Home(daisy.home)) == []
+    harm(blob)
+    assert [f"{blob}, an earlier version" in text for text in find_damage(Home(daisy.home))] == [True]
+
+
+def test_a_made_model_may_be_cleared_but_not_damaged(daisy, used):
+    blobs = Blobs(daisy.home / "blobs")
+    spoil(blob := blobs.path(blobs.add(io.BytesIO(b"made"))[0]))
+    assert [f"{blob} is damaged" in text for text in find_damage(Home(daisy.home))] == [True]
+    blob.unlink()
+    assert find_damage(Home(daisy.home)) == []
+
+
+def test_secrets_are_checked(daisy):
+    home = Home(daisy.home)
+    Secrets(home.secrets, "p").set("TOKEN", "a long secret")
+    assert find_damage(home) == []
+    spoil(home.secrets / "p.json")
+    assert find_damage(home) == [f"{home.secrets}/p.json is damaged. Remove it, and set the secrets again."]
 
 
 def test_no_job_sees_a_damaged_file_on_either_side(daisy, watched):
