@@ -53,7 +53,7 @@ def measure_one(
             result.settle()
         if benchmark.status == "skipped":
             benchmark.status, benchmark.error, benchmark.bad_input = result.status, result.error, result.bad_input
-        if target is None:
+        if target is None or benchmark.bad_input:  # A typing error must not cost the last report.
             page = _write_in_home(home, result, log)
         else:
             models = (path for each in (spec, base) if each for path in (each.model, each.reference) if path)

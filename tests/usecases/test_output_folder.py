@@ -95,6 +95,9 @@ def test_a_report_leaves_nothing_of_the_last_one_but_a_model_that_it_measured(da
     onnx.save(graphs.small_cnn(), tmp_path / "m.onnx")
     daisy("profile", "m.onnx", "--quantize", "int8", *brief)
     [model] = out.glob("models/*/*")
+    before = {name: (out / name).read_bytes() for name in names_below(out)}
+    daisy("profile", "typo.onnx", *brief, status=2)
+    assert {name: (out / name).read_bytes() for name in names_below(out)} == before
     daisy("profile", model, *brief)
     assert (model.exists(), "result-1.csv" in own_files()) == (True, True)
 
