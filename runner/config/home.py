@@ -91,6 +91,11 @@ class Home:
         return self.root / "caches"
 
     @property
+    def hub(self) -> Path:
+        """What workflows have downloaded from the Hugging Face hub."""
+        return self.root / "hub"
+
+    @property
     def published(self) -> Path:
         """Where the site is made ready for a git branch."""
         return self.root / "published"

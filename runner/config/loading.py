@@ -24,14 +24,14 @@ def load_settings(home: Home) -> Settings:
         partitions = read_partitions(document) if document.valid else {}
     if errors := errors_in(document.problems, str(home.config)):
         raise InputError(errors)
-    given = {name: section for name, section in (document.value or {}).items() if section}
+    given = {name: section for name, section in (document.value or {}).items() if section is not None}
     site = Web(**given.get("site", {}))
     site.url = site.url and web_address(site.url, f"{home.config}: site.url")
     return Settings(
         partitions=partitions,
-        fleet=Fleet(**given["fleet"]) if "fleet" in given else None,
+        fleet=Fleet(**given["fleet"]) if given.get("fleet") else None,
         site=site,
-        publish=_publishing(given["publish"]) if "publish" in given else None,
+        publish=_publishing(given["publish"]) if given.get("publish") else None,
         notify_url=given.get("notify", {}).get("url"),
         retention=Retention(**given["retention"]) if "retention" in given else None,
         cache=Cache(**given.get("cache", {})),

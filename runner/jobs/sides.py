@@ -85,6 +85,7 @@ def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result
                 folder,
                 Peaks(context.home.peaks, partition, workspace.hardware, trusted=place.trusted),
                 ArtifactCache(context.home),
+                context.home.hub,
                 hidden=[str(context.home.root), *place.keys],
                 trusted=place.trusted,
                 open_builder=None

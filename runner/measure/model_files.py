@@ -13,6 +13,7 @@ from runner.models.analyst import Analyst, command
 from runner.models.exchange import ARRAY_SUFFIXES, HUB, IMAGE_SUFFIXES, Download
 from runner.partitions.host import Launch
 from runner.partitions.process import start_here
+from runner.probe.host.lock import holding
 from runner.results.model import StoredFile
 from runner.workflow.spec import BenchmarkSpec
 
@@ -86,10 +87,12 @@ class ModelFiles:
 
     def _download(self, url: str) -> Download:
         side, env = self._side, os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
+        side.hub_cache.mkdir(exist_ok=True)
         child = start_here(Launch(command("runner.models.hub:Hub", gives_way=side.is_remote), env, os.getcwd()))
-        with contextlib.closing(Analyst(child, side.deadline, url)) as hub:
+        with contextlib.closing(Analyst(child, side.deadline, url)) as hub, holding(side.hub_cache):
             # A workflow is written by whoever can push, so it does not get the runner's own hub login.
-            return hub.call("download", Download, url=url, revision=self.revision, login=side.files_on_host)
+            cache = None if side.files_on_host else str(side.hub_cache)
+            return hub.call("download", Download, url=url, revision=self.revision, cache=cache)
 
 
 def choose_samples(paths: list[str], folder: str, notes: list[str], *, labelled: bool, nested: bool) -> list[str]:

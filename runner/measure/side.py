@@ -55,6 +55,7 @@ class Side:
     """A folder on the host for temporary files."""
     peaks: Peaks
     made: ArtifactCache
+    hub_cache: Path
     hidden: Sequence[str]
     """The runner's home and keys."""
     trusted: bool = True

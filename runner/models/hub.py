@@ -1,5 +1,6 @@
 """Models from the Hugging Face hub: hf://OWNER/REPO/PATH, or hf://OWNER/REPO@REVISION/PATH."""
 
+import os
 import re
 from pathlib import Path
 from urllib.parse import unquote
@@ -16,8 +17,11 @@ class Hub:
     shown_as = "The hub"
     advice = "Check the address and the network."
 
-    def download(self, url: str, revision: str | None, login: bool) -> Download:
-        """`revision` overrides the address's own, so that side files come from the same commit as their model."""
+    def download(self, url: str, revision: str | None, cache: str | None) -> Download:
+        """`revision` overrides the address's own, so that side files come from the same commit as their model.
+
+        With a `cache`, neither the user's login is used nor their own cache, which has the private models they fetched.
+        """
         address = _ADDRESS.fullmatch(url)
         if address is None or ".." in url.split("/"):
             example = f"{HUB}Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
@@ -28,9 +32,10 @@ class Hub:
         repository, named, path = address.groups()
         try:
             wanted = revision or (unquote(named) if named else None)
-            # The user's own cache would give, without any login, the private models that were fetched with one.
-            token, cache = (None, None) if login else (False, huggingface_hub.cached_assets_path("daisy-runner"))
+            token = False if cache else None
             file = huggingface_hub.hf_hub_download(repository, path, revision=wanted, token=token, cache_dir=cache)
+            if cache:
+                os.utime(file)  # The least recently used are cleared first.
         except Exception as error:
             reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
             raise DaisyError(

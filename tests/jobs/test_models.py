@@ -163,8 +163,8 @@ def test_a_workflow_gets_no_model_from_the_users_own_hub_cache(daisy, project, t
     daisy.env |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
     url, commit = "hf://team/private@{}/m.onnx", "a" * 40
     project.workflow({"net": {"model": url.format(commit)}})
-    for cache, status in (("hub", 1), ("assets/daisy-runner/default/default", 0)):
-        (folder := tmp_path / "hub" / cache / "models--team--private/snapshots" / commit).mkdir(parents=True)
+    for cache, status in ((tmp_path / "hub/hub", 1), (daisy.home / "hub", 0)):
+        (folder := cache / "models--team--private/snapshots" / commit).mkdir(parents=True)
         (folder / "m.onnx").write_bytes(graphs.small_cnn().SerializeToString())
         [net] = daisy.job(project, status=status)["benchmarks"]
         assert "could not be downloaded" in net["error"] if status else net["model"]["revision"] == commit

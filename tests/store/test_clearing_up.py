@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 from runner.config.home import Home
+from runner.config.loading import load_settings
 from runner.config.settings import Cache, Retention, Settings
 from runner.errors import DaisyError
 from runner.jobs.folders import job_folder
@@ -32,7 +33,7 @@ KINDS = [
     "environments/python-3.12-abc/prefix/bin/python",
     f"files/{'a' * 64}",
     f"mirrors/p.git/lfs/objects/bb/bb/{'b' * 64}",
-    "caches/q/local/base/object",
+    f"hub/models--team--net/blobs/{'c' * 64}",
 ]
 
 
@@ -161,6 +162,12 @@ def test_made_models_go_with_their_copies_and_their_links(daisy, project):
     assert (offered(), list(daisy.home.rglob(f"*{made}*")), list(daisy.home.glob("made/*"))) == ([], [], [])
     assert broken_links(daisy.home) == []
     assert "net: quantizing" in daisy("run", project.path).stderr
+
+
+@pytest.mark.parametrize(("text", "retention"), [("retention: {}", Retention(days=90)), ("retention:", None)])
+def test_retention_without_keys_has_the_default_days(daisy, text, retention):
+    daisy.configure(text)
+    assert load_settings(Home(daisy.home)).retention == retention
 
 
 def test_results_are_removed_only_with_retention(daisy, ledger):

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -118,6 +119,7 @@ class _Collector:
         """Remove what can be made again: what was not used for `days`, and then the least recently used."""
         home, stored = self._home, pruning.in_a_storage(self._store)
         entries: list[caches.Cached | MadeModel] = [*caches.find(home.root, self._check), *large_files(home.mirrors)]
+        entries += _hub_files(home.hub)
         entries += [model for model in made_models(home) if model.sha256 not in stored]
         in_use_since = oldest_held(home.locks)  # Only now, or a job that just began would be missed.
         if spare_last_job:
@@ -227,6 +229,14 @@ class _Collector:
                 self._counted.add(path)
             else:
                 caches.remove_path(path)
+
+
+def _hub_files(hub: Path) -> Iterator[caches.Cached]:
+    """The hub's library keeps content in folders named "blobs", and downloads again what a link no longer finds."""
+    for file in hub.glob("**/blobs/**/*"):
+        with contextlib.suppress(FileNotFoundError):
+            if stat.S_ISREG((found := file.lstat()).st_mode):
+                yield caches.Cached(file, found.st_size, found.st_mtime, hub)
 
 
 def _files_of(store: Store, pages: dict[pruning.Page, list[int]]) -> Iterator[Path]:
