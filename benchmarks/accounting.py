@@ -1,7 +1,7 @@
 """the sum of the layers' times over the unprofiled latency, measured alternately (target: within 10%)."""
 
 from benchmarks.alternating import profile, summary
-from runner.models.architectures import squeezenet
+from runner.models.onnx.architectures import squeezenet
 from tests.support.graphs import LIGHT
 from tests.support.needs import minilm
 

@@ -4,7 +4,7 @@ import os
 import sys
 
 from benchmarks.alternating import compare, output, profile, tiny_model
-from runner.models.architectures import squeezenet
+from runner.models.onnx.architectures import squeezenet
 
 PAIRS = 50
 BARE_LOOP = """

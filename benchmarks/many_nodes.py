@@ -3,14 +3,13 @@
 import contextlib
 import json
 import time
-from types import NoneType
 
 from benchmarks.alternating import compare
 from runner.deadline import Deadline
-from runner.measure.analysis_process import start_analyst
-from runner.measure.onnx_model import OnnxModel
-from runner.models.exchange import INPUTS_FILE, MODEL_FILE, Explanation, Prepared
-from runner.probe.onnx_session import OnnxSession
+from runner.measure.model.analysis_process import start_analysis
+from runner.models.protocol import INPUTS_FILE, ONNX_FILE, GivenInputs
+from runner.runtimes.onnxruntime.probe import OrtSession
+from runner.runtimes.onnxruntime.protocol import OrtCalls
 from tests.support import graphs
 
 INFERENCES = 3
@@ -25,10 +24,11 @@ def record(folder, nodes):
     )
     text = f"g (float[1,16,4,4] t0) => (float[1,16,4,4] t{len(blocks)}) {{ {body} }}"
     graphs.prepare(graphs.model(text, **{f"w{n}": (16, 16, 1, 1) for n in blocks}), folder)
-    session = OnnxSession()
-    session.load(str(folder / MODEL_FILE), str(folder / INPUTS_FILE), 1, [], {}, str(folder))
+    session = OrtSession()
+    session.configure(str(folder / ONNX_FILE), 1, [], {})
+    session.load(str(folder / INPUTS_FILE), str(folder))
     session.warm_up(INFERENCES - 1)
-    session.finish()
+    session.save_profile()
     assert len(json.loads((folder / "profile.json").read_bytes())) > nodes
     return folder
 
@@ -36,15 +36,14 @@ def record(folder, nodes):
 def analyse(folder):
     """In the real analysis process, whose start is left out."""
     deadline = Deadline(600, "too slow")
-    analyst = start_analyst(OnnxModel.analysis, folder, deadline, "m", hidden=[], trusted=True, gives_way=False)
-    with contextlib.closing(analyst):
-        analyst.call("yardsticks", list, folder=str(folder))
+    client = start_analysis(OrtCalls, folder, deadline, "m", hidden=[], trusted=True, gives_way=False)
+    with contextlib.closing(client):
+        client.call.peak_models(str(folder))
         started = time.perf_counter()
-        analyst.call("load", list, file=str(folder / "given.onnx"), shown_as="m")
-        analyst.call("prepare", Prepared, folder=str(folder), shapes={})
-        files = {"profile": str(folder / "profile.json"), "graph": str(folder / "optimised.onnx")}
-        analyst.call("add_profile", NoneType, **files, runs=list(range(INFERENCES)))
-        analyst.call("explain", Explanation)
+        client.call.load(str(folder / "given.onnx"), "m")
+        client.call.prepare(str(folder), GivenInputs())
+        client.call.add_profile(str(folder / "profile.json"), str(folder / "optimised.onnx"), list(range(INFERENCES)))
+        client.call.explain()
         return time.perf_counter() - started
 
 

@@ -5,7 +5,7 @@ import os
 import sys
 
 from benchmarks.alternating import compare, profile
-from runner.models.architectures import squeezenet
+from runner.models.onnx.architectures import squeezenet
 from tests.support.dockerd import Dockerd
 from tests.support.driving import Daisy
 from tests.support.sshd import Sshd

@@ -10,7 +10,7 @@ import onnx
 
 from benchmarks import true_ratio
 from benchmarks.alternating import summary
-from runner.models.architectures import squeezenet
+from runner.models.onnx.architectures import squeezenet
 from tests.support import graphs, planting
 from tests.support.needs import minilm
 

@@ -28,6 +28,10 @@ class DamagedError(DaisyError):
     """Something that was stored is missing, or is not what was stored."""
 
 
+class NotInstalledError(DaisyError):
+    """A partition lacks a package that measuring needs."""
+
+
 class TimedOutError(DaisyError):
     """A time limit ran out."""
 

@@ -69,7 +69,7 @@ Quantize = Annotated[
     typer.Option(metavar="TYPE", help="int8, dynamic or fp16. Given again as NAME=VALUE, an option of it."),
 ]
 Reference = Annotated[str | None, typer.Option(metavar="FILE", help="The float model that it should agree with.")]
-Runtime = Annotated[str | None, typer.Option(metavar="NAME", help="For a .tflite file: litert, tflite-micro or vela.")]
+Runtime = Annotated[str | None, typer.Option(metavar="NAME", help="By default onnxruntime or, for .tflite, litert.")]
 Providers = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="An execution provider, or LiteRT's kernels or delegate.")
 ]

@@ -64,6 +64,11 @@ class Partition(Record, kw_only=True):
     wait: float = 720
     """Minutes, for a worker."""
 
+    @property
+    def runs_firmware(self) -> bool:
+        """Whether it is a microcontroller, which runs only models that were built into firmware."""
+        return self.kind == "mcu"
+
 
 class Fleet(Record, kw_only=True):
     temporal: str = "127.0.0.1:7233"

@@ -50,20 +50,20 @@ def cover(path: str, commits: Commits, applies: Callable[[Workflow], bool]) -> C
         gone = [each.spec for each in base if each.workflow.path == path and each not in bases.values()]
         return Coverage([Duty(x, bases.get(x), x.spec) for x in head if x.workflow.path == path], gone)
     target, running, found = listed_in(commits.target), _running(commits, applies), Coverage()
-    origins = predecessors(target, base, {})
+    node_map = predecessors(target, base, {})
     required = [each for each in target if each.workflow.path == path and applies(each.workflow)]
     for each in required:
-        origin = origins.get(each)
+        origin = node_map.get(each)
         heirs = [ours for ours in head if origin and bases.get(ours) is origin]
         runs = any(ours.workflow.path in running for ours in heirs)
         if origin and not runs and (not heirs or applies(origin.workflow)):
             found.removed.append(each.spec)
         elif each.spec.is_gated and not (origin and runs and _needs(origin.spec) == _needs(each.spec)):
             found.on_merge.append(each)
-    by_key, successors = {each.key: each for each in target}, {old: new for new, old in reversed(origins.items())}
+    by_key, successors = {each.key: each for each in target}, {old: new for new, old in reversed(node_map.items())}
     for each in (each for each in head if each.workflow.path in running):
         origin, theirs = bases.get(each), by_key.get(each.key)
-        if origin and not (theirs and origins.get(theirs) is origin):
+        if origin and not (theirs and node_map.get(theirs) is origin):
             theirs = successors.get(origin)
         if theirs not in found.on_merge and (each.workflow.path == path or (theirs in required and _is_gated(theirs))):
             found.duties.append(_duty(each, origin, theirs))

@@ -14,10 +14,10 @@ from runner.blame.differences import stored_differences, unequal
 from runner.jobs.sides import Place, deadline_of, open_side
 from runner.jobs.spec import JobSpec, SideSpec
 from runner.measure.benchmark import base_failed
-from runner.measure.comparing import Against
+from runner.measure.compare import Against
 from runner.measure.log import Log
+from runner.measure.paired import BaseFailedError, Turns
 from runner.measure.side import Side
-from runner.measure.turns import BaseFailedError, Turns
 from runner.results.comparison import Difference
 from runner.results.run import JobResult
 from runner.workflow.spec import BenchmarkSpec

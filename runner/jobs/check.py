@@ -134,6 +134,6 @@ def _joined(result: JobResult, more: JobResult) -> JobResult:
     result.notes = list(dict.fromkeys([*result.notes, *more.notes]))
     result.seconds = (result.seconds or 0) + (more.seconds or 0)
     if more.error:
-        result.status, result.error = more.status, more.error
+        result.status, result.error, result.error_kind = more.status, more.error, more.error_kind
         result.bad_input, result.unreachable = more.bad_input, more.unreachable
     return result

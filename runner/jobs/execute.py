@@ -13,7 +13,7 @@ from runner.jobs.sides import Place, deadline_of, open_log, open_side
 from runner.jobs.spec import JobContext, JobSpec
 from runner.measure.benchmark import FAILURES, not_yet_run, record_failure
 from runner.measure.log import Log
-from runner.measure.variants import Task, groups, measure_in_turns
+from runner.measure.variants import Variant, groups, measure_in_turns
 from runner.partitions import quiet
 from runner.partitions.host import Visit
 from runner.partitions.machine_lock import machine_lock
@@ -85,7 +85,9 @@ def _run(place: Place, log: Log, result: JobResult) -> None:
             head.build(workflow.build)
         with open_base(place, head, result) as base:
             listed_here = zip(workflow.benchmarks, result.benchmarks, strict=True)
-            for group in groups([Task(spec, own, base.against(spec) if base else None) for spec, own in listed_here]):
+            for group in groups(
+                [Variant(spec, own, base.against(spec) if base else None) for spec, own in listed_here]
+            ):
                 with _undisturbed(place.context, head.deadline) if place.host.is_here else contextlib.nullcontext():
                     measure_in_turns(group, head)
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from runner.config.boards import board_of
 from runner.config.credentials import key_files
 from runner.deadline import Deadline
 from runner.errors import CancelledError, DaisyError
@@ -15,17 +14,18 @@ from runner.jobs.folders import job_folder
 from runner.jobs.spec import JobContext, JobSpec, SideSpec
 from runner.masking import Mask
 from runner.measure.log import Log
-from runner.measure.peaks import Peaks
+from runner.measure.paired import BaseUnavailableError
+from runner.measure.roofline import Peaks
 from runner.measure.side import Side
-from runner.measure.turns import BaseUnavailableError
 from runner.partitions import quiet
 from runner.partitions.host import Host, Visit
 from runner.partitions.machine_lock import machine_lock, machine_of
-from runner.partitions.registry import open_host, open_workspace
+from runner.partitions.registry import open_host, open_workspace, target_hardware
 from runner.partitions.workspace import DataFile, WorkspaceRequest
 from runner.probe.host import lock, sandbox
 from runner.results.model import StoredFile
 from runner.results.run import JobResult
+from runner.runtimes.registry import open_runtime
 from runner.store.artifacts import ArtifactCache
 from runner.store.blobs import Blobs
 from runner.store.checkout import ShelvedTree, Source, check_out
@@ -66,9 +66,7 @@ def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result
             context.progress("checking out")
             result.notes += _check_out(place, spec, spec.source, folder / "checkout", deadline)
         with contextlib.closing(open_workspace(_request(place, spec, folder, deadline))) as workspace:
-            result.hardware, result.isolated = workspace.hardware, workspace.isolates
-            if partition.kind == "mcu":  # The workspace only builds for it.
-                result.hardware = board_of(partition).hardware
+            result.hardware, result.isolated = target_hardware(partition, workspace.hardware), workspace.isolates
             if not (place.trusted or workspace.isolates):
                 retry = f"daisy runs retry {job.run.id}" if job.run else "daisy runs retry"
                 raise DaisyError(
@@ -85,6 +83,7 @@ def open_side(place: Place, spec: SideSpec, deadline: Deadline, log: Log, result
                 folder,
                 Peaks(context.home.peaks, partition, workspace.hardware, trusted=place.trusted),
                 ArtifactCache(context.home),
+                open_runtime,
                 context.home.hub,
                 hidden=[str(context.home.root), *place.keys],
                 trusted=place.trusted,

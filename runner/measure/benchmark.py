@@ -1,38 +1,109 @@
-"""From a benchmark's description to its result, whatever happens on the way."""
+"""Measuring one benchmark, alone or beside its base, and recording whatever happens."""
 
 import contextlib
 import copy
 import dataclasses
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
 from runner.deadline import Deadline
-from runner.errors import CancelledError, DaisyError, InputError, Terminated, TimedOutError, UnreachableError
+from runner.errors import (
+    CancelledError,
+    DaisyError,
+    InputError,
+    NotInstalledError,
+    Terminated,
+    TimedOutError,
+    UnreachableError,
+    listed,
+)
 from runner.gates.outputs import weigh_own_inputs
-from runner.measure.attempts import Attempt, attempts
-from runner.measure.command import CommandSubject
-from runner.measure.comparing import Against, classes_file, compare, input_files, recipe
-from runner.measure.conditions import record_conditions
+from runner.measure.command.subject import CommandSubject
+from runner.measure.compare import Against, classes_file, compare, input_files, recipe
 from runner.measure.metrics import unavailable_notes
-from runner.measure.model import ModelSubject
+from runner.measure.model.subject import ModelSubject
+from runner.measure.paired import BaseFailedError, UnlikeError
 from runner.measure.rounds import Rounds, schedule
-from runner.measure.seat import Seat, Steps
 from runner.measure.side import HeadsWork, Side
-from runner.measure.subject import PROFILED_BATCH, PROFILED_ROUNDS, Subject, count_once
-from runner.measure.turns import BaseFailedError, UnlikeError
+from runner.measure.subject import PROFILED_BATCH, PROFILED_ROUNDS, Subject
+from runner.measure.time_share import Steps, TimeShare
+from runner.partitions.workspace import Conditions
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Comparison, Unpaired
-from runner.results.record import Status
+from runner.results.record import ErrorKind, Status
 from runner.results.run import JobResult
 from runner.stats.summary import ROUNDS_TO_SETTLE
 from runner.workflow.spec import BenchmarkSpec
 
+THROTTLED = (
+    "The machine slowed itself down for heat or lack of power, so these times are not its usual ones. "
+    "Check its cooling and its power supply."
+)
+
+
+def record_conditions(result: Benchmark, before: Conditions, after: Conditions) -> None:
+    result.temperature = max(filter(None, (before.temperature, after.temperature)), default=None)
+    counted = None if before.throttles is None or after.throttles is None else after.throttles > before.throttles
+    signs = [sign for sign in (before.throttled, after.throttled, counted) if sign is not None]
+    result.throttled = any(signs) if signs else None
+    if result.throttled:
+        result.notes.append(THROTTLED)
+
+
+_WORK_OF_MODELS = ("shapes", "inputs", "labels", "classes")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    head: BenchmarkSpec
+    base: BenchmarkSpec
+    heads_inputs: bool = False
+    """The base reads its inputs, labels and classes in the head's workspace."""
+    is_retry: bool = False
+    """It is only worth making if the attempt before may have failed by chance."""
+    note: str | None = None
+
+
+def attempts(head: BenchmarkSpec, base: BenchmarkSpec) -> list[Attempt]:
+    """The base also counts and profiles whatever the head does. A command's own runs are retried one by one."""
+    timeout = base.timeout and head.timeout and max(base.timeout, head.timeout)
+    base = replace(base, profiler=head.profiler, timeout=timeout or base.timeout)
+    base.metrics = list(dict.fromkeys([*base.metrics, *head.metrics]))
+    if head.model is None:
+        base.measurements = head.measurements  # A program may loop that often by itself.
+        if head.mode == base.mode:
+            return [Attempt(head, base)]
+        return [
+            Attempt(head, replace(base, mode=head.mode), note=_given(["mode"])),
+            Attempt(
+                replace(head, mode=base.mode), base, note=f'The verdict is from both sides in "mode: {base.mode}".'
+            ),
+        ]
+    changed = [key for key in _WORK_OF_MODELS if getattr(head, key) != getattr(base, key)]
+    alike, note = replace(base, **{key: getattr(head, key) for key in changed}), _given(changed) if changed else None
+    return [
+        Attempt(head, alike, heads_inputs=True, note=note),
+        Attempt(head, alike, heads_inputs=True, is_retry=True, note=note),
+        Attempt(head, base),
+    ]
+
+
+def _given(keys: list[str]) -> str:
+    names = listed(f'"{key}"' for key in keys)
+    return f"The base was given this commit's {names}, so that both sides do the same work."
+
+
 FAILURES = (DaisyError, OSError, KeyboardInterrupt)
 INTERRUPTED = "Interrupted."
-TERMINATED = "The runner was stopped."
 RETRIED = "A run of the base failed, and worked when it was tried again."
-_SIGNALS: dict[type[BaseException], str] = {KeyboardInterrupt: INTERRUPTED, Terminated: TERMINATED}
+_ERROR_KINDS: dict[type[BaseException], tuple[ErrorKind, str | None]] = {
+    KeyboardInterrupt: ("interrupted", INTERRUPTED),
+    Terminated: ("terminated", "The runner was stopped."),
+    NotInstalledError: ("not_installed", None),
+}
 
 
 def not_yet_run(spec: BenchmarkSpec) -> Benchmark:
@@ -48,16 +119,18 @@ def not_yet_run(spec: BenchmarkSpec) -> Benchmark:
     )
 
 
-def measure(spec: BenchmarkSpec, side: Side, result: Benchmark, against: Against | None, seat: Seat) -> Steps[None]:
+def measure(
+    spec: BenchmarkSpec, side: Side, result: Benchmark, against: Against | None, time_share: TimeShare
+) -> Steps[None]:
     """Fill in `result`. A failure stays there; only what must also end the job is raised again."""
-    head = _Head(spec, _limited(spec, side, seat), result, seat)
+    head = _Head(spec, _limited(spec, side, time_share), result, time_share)
     try:
         with _watching_heat(side, result), contextlib.closing(head):
             found = (yield from _beside_base(head, against)) if against else result.unpaired
             if not (isinstance(found, Comparison) and result.latency and head.ran_as is spec):
                 if isinstance(found, Comparison) and found.identical:  # Nothing hangs on its figure having settled.
                     spec = msgspec.structs.replace(spec, measurements=spec.measurements or ROUNDS_TO_SETTLE)
-                yield from _alone(head.unused(head.spec), spec, head.side, seat)
+                yield from _alone(head.unused(head.spec), spec, head.side, time_share)
         if against and isinstance(found, Comparison):
             _score_on_own_inputs(head, against, found)
         result.comparison, result.unpaired = (found, None) if isinstance(found, Comparison) else (None, found)
@@ -81,17 +154,18 @@ def record_failure(result: Benchmark | JobResult, error: BaseException) -> None:
     elif isinstance(error, CancelledError | KeyboardInterrupt):
         status = "cancelled"
     result.status = status
-    result.error = _SIGNALS.get(type(error)) or str(error)
+    result.error_kind, message = _ERROR_KINDS.get(type(error), (None, None))
+    result.error = message or str(error)
     result.bad_input = isinstance(error, InputError)
     if isinstance(result, JobResult):
         result.unreachable = isinstance(error, UnreachableError)
 
 
-def _limited(spec: BenchmarkSpec, side: Side, seat: Seat) -> Side:
+def _limited(spec: BenchmarkSpec, side: Side, time_share: TimeShare) -> Side:
     if not spec.timeout:
         return side
     message = f'Not finished after its {spec.timeout:g} minutes. Raise its "timeout" if it needs longer.'
-    own = seat.watch(side.deadline.stopwatch.read)
+    own = time_share.watch(side.deadline.stopwatch.read)
     return dataclasses.replace(side, deadline=Deadline(spec.timeout * 60, message, outer=side.deadline, stopwatch=own))
 
 
@@ -112,8 +186,8 @@ def _subject(spec: BenchmarkSpec, side: Side, result: Benchmark) -> Subject:
 class _Head:
     """The head's subject. Its rounds pair with one base's, so another attempt needs a new one."""
 
-    def __init__(self, spec: BenchmarkSpec, side: Side, result: Benchmark, seat: Seat) -> None:
-        self.spec, self.side, self.result, self.seat = spec, side, result, seat
+    def __init__(self, spec: BenchmarkSpec, side: Side, result: Benchmark, time_share: TimeShare) -> None:
+        self.spec, self.side, self.result, self.time_share = spec, side, result, time_share
         self.ran_as: BenchmarkSpec | None = None
         self.notes: list[str] = []
         """Those that outlast an attempt."""
@@ -130,7 +204,7 @@ class _Head:
         for name, value in msgspec.structs.asdict(copy.deepcopy(self._blank)).items():
             setattr(self.result, name, value)
         self._subject = subject = _subject(spec, self.side, self.result)
-        self.ran_as, self.seat.figures = spec, lambda: subject.rounds.figures
+        self.ran_as, self.time_share.figures = spec, lambda: subject.rounds.figures
         subject.prepare()
         return subject
 
@@ -170,7 +244,7 @@ def _beside_base(head: _Head, against: Against) -> Steps[Comparison | Unpaired]:
 
 def _attempt(head: _Head, attempt: Attempt, against: Against) -> Steps[Comparison]:
     work = HeadsWork(head.side, head.spec.cwd, head.result) if attempt.heads_inputs else None
-    side = dataclasses.replace(_limited(attempt.base, against.side, head.seat), heads_work=work)
+    side = dataclasses.replace(_limited(attempt.base, against.side, head.time_share), heads_work=work)
     against = dataclasses.replace(against, spec=attempt.base, side=side)
     with contextlib.ExitStack() as stack:
         with against.turns.of_base():  # It is opened first, so that its processes start while the head is prepared.
@@ -179,7 +253,7 @@ def _attempt(head: _Head, attempt: Attempt, against: Against) -> Steps[Compariso
         commands = [each for each in (base, subject) if isinstance(each, CommandSubject)]
         for each in commands:
             each.retries = True
-        comparison = yield from compare(subject, attempt.head, head.side, base, against, head.seat)
+        comparison = yield from compare(subject, attempt.head, head.side, base, against, head.time_share)
     if commands:
         theirs, ours = (each.flukes for each in commands)
         if len(ours) > 2 * len(theirs) + 1:  # The head has brought a fault of its own.
@@ -194,7 +268,7 @@ def _score_on_own_inputs(head: _Head, against: Against, comparison: Comparison) 
     spec, ours = msgspec.structs.replace(against.spec, metrics=[]), head.result
     if not (comparison.outputs and ours.accuracy and spec.labels and spec.inputs and head.shared_inputs):
         return
-    side, theirs = _limited(spec, against.side, head.seat), not_yet_run(spec)
+    side, theirs = _limited(spec, against.side, head.time_share), not_yet_run(spec)
     with (
         contextlib.suppress(BaseFailedError),
         against.turns.of_base(),
@@ -203,22 +277,22 @@ def _score_on_own_inputs(head: _Head, against: Against, comparison: Comparison) 
         base.prepare()
         same_files = input_files(theirs) == input_files(ours)
         if not (same_files and recipe(spec) == recipe(head.spec) and classes_file(theirs) == classes_file(ours)):
-            count_once(base, in_full=False)
+            base.measure_once(in_full=False)
             if theirs.accuracy:
                 weigh_own_inputs(comparison.outputs, ours.accuracy, theirs.accuracy, same_files=same_files)
 
 
-def _alone(subject: Subject, spec: BenchmarkSpec, side: Side, seat: Seat) -> Steps[None]:
+def _alone(subject: Subject, spec: BenchmarkSpec, side: Side, time_share: TimeShare) -> Steps[None]:
     """Latency comes from plain rounds and layer times from profiled ones.
 
     They alternate, so that a slow minute of the machine is in both or in neither.
     """
     if subject.is_counted:
-        count_once(subject, in_full=True)
+        subject.measure_once(in_full=True)
         return
-    for index in schedule(spec, side, subject.rounds, subject.result.notes, seat):
+    for index in schedule(spec, side, subject.rounds, subject.result.notes, time_share):
         subject.rounds.take(subject.start(profiled=False, paired=False), subject.batch)
         if subject.has_layers and index < PROFILED_ROUNDS:
             Rounds().take(subject.start(profiled=True, paired=False), PROFILED_BATCH)
-        yield from seat.give_way()
+        yield from time_share.give_way()
     subject.conclude(in_full=True)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from runner.errors import listed
-from runner.measure.extra_run import ExtraRun, extra_run
+from runner.measure.profilers.extra_run import ExtraRun, extra_run
 from runner.measure.side import Side
 from runner.results.benchmark import Benchmark, Metric
 from runner.workflow.metrics import ASKED_FOR, CUDA_PREFIX
@@ -12,13 +12,8 @@ from runner.workflow.spec import BenchmarkSpec
 
 
 def metered(spec: BenchmarkSpec) -> list[str]:
-    """Those that the probe is to read."""
+    """Return the metrics that the probe is to read."""
     return [name for name in spec.metrics if name in ASKED_FOR]
-
-
-def meters(spec: BenchmarkSpec, side: Side) -> dict[str, object]:
-    """The same, as a model's probe is told of them; empty for none."""
-    return {"metrics": names, "power_sensor": side.partition.power_sensor} if (names := metered(spec)) else {}
 
 
 def complete(

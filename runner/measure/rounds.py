@@ -5,15 +5,36 @@ import statistics
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Protocol
 
-from runner.measure.sampler import Reading, Sample, Sampler
-from runner.measure.seat import Seat
 from runner.measure.side import Side
+from runner.measure.time_share import TimeShare
+from runner.probe.replies import Reading, Sample
 from runner.results.benchmark import Latency, Metric
 from runner.stats.summary import is_stable, quartiles
 from runner.workflow.spec import DEFAULT_BUDGET_SECONDS, BenchmarkSpec
 
 MAX_ROUNDS = 100
+
+
+class Sampler(Protocol):
+    """One round of one side: the seam between statistics and what is timed. Its methods are called in this order."""
+
+    steady: bool
+    """Whether it computes on one thread of the CPU and never waits, so wall time beyond its CPU time is not its own."""
+
+    def settle(self, core: int | None) -> int | None:
+        """Wait until its process has started; called only in a pair. If steady, pin it and return the core."""
+
+    def warm_up(self) -> None: ...
+
+    def sample(self) -> Sample: ...
+
+    def finish(self) -> dict[str, Reading]:
+        """Return what else the round measured."""
+
+    def close(self) -> None:
+        """Release it, also after a failure."""
 
 
 @dataclass(frozen=True)
@@ -78,10 +99,10 @@ class Rounds:
         return metrics
 
 
-def schedule(spec: BenchmarkSpec, side: Side, rounds: Rounds, notes: list[str], seat: Seat) -> Iterator[int]:
+def schedule(spec: BenchmarkSpec, side: Side, rounds: Rounds, notes: list[str], time_share: TimeShare) -> Iterator[int]:
     """Yields the index of each round to take: as many as asked, else until stable or out of time. Unless the number
     is exact, it goes on while a sibling needs more."""
-    started, taken, asked = seat.clock(), len(rounds.samples), spec.rounds or 0
+    started, taken, asked = time_share.clock(), len(rounds.samples), spec.rounds or 0
     is_settled = bool(asked) and taken >= asked
     for index in range(taken, taken if is_settled else max(MAX_ROUNDS, asked, taken + 1)):
         side.progress(f"{spec.name}: round {index + 1}" + (f" of {asked}" if index < asked else ""))
@@ -89,11 +110,11 @@ def schedule(spec: BenchmarkSpec, side: Side, rounds: Rounds, notes: list[str], 
         if index + 1 < asked:
             continue
         is_settled = bool(asked) or is_stable(rounds.figures)
-        if is_settled and (spec.is_exact or not seat.is_wanted()):
+        if is_settled and (spec.is_exact or not time_share.is_wanted()):
             return
-        spent = seat.clock() - started
+        spent = time_share.clock() - started
         another = spent / (index + 1 - taken)
-        is_late = 2 * another > side.deadline.remaining * seat.share
+        is_late = 2 * another > side.deadline.remaining * time_share.share
         if is_late or spent + another > (spec.budget or DEFAULT_BUDGET_SECONDS):
             break
     if not is_settled:

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from runner.config.settings import LOCAL, Partition
 from runner.deadline import Deadline
 from runner.errors import DaisyError, InputError, did_you_mean, listed
 from runner.files import copy_file
 from runner.measure.log import Log
-from runner.measure.peaks import Peaks
+from runner.measure.roofline import Peaks
 from runner.partitions.running import Running, how_it_ended
 from runner.partitions.workspace import CHECKOUT, DATA, Workspace
 from runner.probe.host.sandbox import INSTALL
@@ -26,6 +26,9 @@ from runner.results.benchmark import Benchmark
 from runner.store.artifacts import ArtifactCache
 from runner.workflow.environment import expand_env
 from runner.workflow.spec import MANUAL_MEASUREMENTS, BenchmarkSpec
+
+if TYPE_CHECKING:
+    from runner.measure.model.runtime import Runtime
 
 Progress = Callable[[str], None]
 
@@ -54,7 +57,9 @@ class Side:
     folder: Path
     """A folder on the host for temporary files."""
     peaks: Peaks
-    made: ArtifactCache
+    artifacts: ArtifactCache
+    open_runtime: "Callable[[str, BenchmarkSpec, Side], Runtime]"
+    """Gives the runtime for a benchmark's model."""
     hub_cache: Path
     hidden: Sequence[str]
     """The runner's home and keys."""

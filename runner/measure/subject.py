@@ -1,10 +1,8 @@
 """One benchmark on one side. Models and commands both provide it, so rounds and pairing are written once."""
 
-from typing import Protocol
+from typing import Protocol, Self
 
-from runner.measure.rounds import Batch, Rounds
-from runner.measure.runtime import Outputs
-from runner.measure.sampler import Sampler
+from runner.measure.rounds import Batch, Rounds, Sampler
 from runner.results.benchmark import Benchmark
 from runner.results.correctness import OutputChange
 
@@ -13,32 +11,30 @@ PROFILED_BATCH = Batch(least=3, most=10, seconds=1.0)
 
 
 class Subject(Protocol):
+    """It gets `prepare`; then `start` for each round and `conclude`, or else `measure_once`; and last `close`."""
+
     result: Benchmark
     rounds: Rounds
-    """The unprofiled ones so far."""
+    """The unprofiled rounds so far."""
     batch: Batch
     has_layers: bool
     is_counted: bool
+    """Whether it gives counts that repeat. It is then only measured once, and never started."""
 
     def prepare(self) -> None: ...
 
     def start(self, *, profiled: bool, paired: bool) -> Sampler: ...
 
+    def measure_once(self, *, in_full: bool) -> None:
+        """Take the shortest round that it can, and conclude."""
+
     def fingerprint(self) -> str | None:
-        """Of the code that would run it. None if that cannot be known, as for any command."""
+        """Hash the code that would run it. Return None if that cannot be known, as for any command."""
 
     def conclude(self, *, in_full: bool) -> None:
         """Put the figures into `result`. A base needs only those that are compared."""
 
-    def outputs(self) -> Outputs | None: ...
-
-    def set_against(self, base: Outputs | None) -> OutputChange | None:
-        """How its outputs differ from those."""
+    def output_change(self, base: Self) -> OutputChange | None:
+        """Say how its outputs differ from the base's, if both have any."""
 
     def close(self) -> None: ...
-
-
-def count_once(subject: Subject, *, in_full: bool) -> None:
-    """All that a counted one needs."""
-    subject.rounds.take(subject.start(profiled=False, paired=False), Batch(least=1, most=1))
-    subject.conclude(in_full=in_full)

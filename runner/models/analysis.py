@@ -1,167 +1,102 @@
-"""An ONNX model in the analysis process: load, prepare, perhaps quantize, collect profiles, explain, check."""
+"""The seam for formats in the analysis process, and what they share: a model's inputs, samples and labels."""
 
-import posixpath
-import statistics
-import tempfile
+import contextlib
+import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
-import onnx
 
-from runner.errors import InputError
-from runner.models.analysing import Analysing
-from runner.models.exchange import (
-    CHECKED_FILE,
-    INPUTS_FILE,
-    MODEL_FILE,
-    ORIGINS_FILE,
-    QUANTIZED_FILE,
-    Explanation,
-    Prepared,
-    Yardstick,
-)
-from runner.models.explaining import Pass, explain, source_nodes
-from runner.models.feeding import write_feed
-from runner.models.graph import Graph, read_graph
-from runner.models.layers import identify
-from runner.models.loading import check_side_file, default_opset, load_model, side_files
-from runner.models.onnx_checking import OnnxChecking, cover_key
-from runner.models.origins import Origins, as_in_source
-from runner.models.profile import read_profile
-from runner.models.reference import Reference
-from runner.models.rewriting import fix_input_shapes, inline_functions, name_nodes, separate_scopes, upgrade_opset
-from runner.models.samples import Intake
-from runner.models.shapes import Given, declared_inputs
-from runner.models.static_shapes import infer_shapes
-from runner.models.tracing import Trace, read_optimised, trace
-from runner.models.weights import onnx_weights
-from runner.models.yardsticks import write_yardsticks
-from runner.results.model import Model
-from runner.workflow.spec import Quantize
+from runner.errors import DaisyError, InputError
+from runner.models.data.classes import read_classes
+from runner.models.data.dataset import Feed, InputSpec, Samples, digest, make_feed, stacked
+from runner.models.data.shapes import twins_shapes
+from runner.models.evaluator import Evaluator
+from runner.models.protocol import CHECKED_FILE, IMAGE_SUFFIXES, INPUTS_FILE, Calibration, GivenInputs, ModelCalls
+from runner.models.work import Typed
+from runner.probe.arrays import read_arrays, write_arrays
+from runner.workflow.spec import Inputs
+
+MAX_CHECKED, MAX_CHECKED_BYTES = 16, 64_000_000
 
 
-class Analysis(Analysing):
-    advice = "See whether onnx.checker accepts it."
-    checking: OnnxChecking
+class BaseAnalysis(ModelCalls):
+    """A format has a subclass. Its `prepare` sets the four attributes below."""
 
-    def __init__(self) -> None:
-        self._first: Pass | None = None
-        self._origins: Origins | None = None
+    shown_as = "The model"
+    advice = "Export it again."
+    """For a model on which the analysis fails."""
+    evaluator: Evaluator
+    _input_spec: InputSpec
+    _outputs: list[str]
+    _shapes: dict[str, Typed]
 
-    def load(self, file: str, shown_as: str) -> list[str]:
-        """Returns the names of its side files, which `prepare` expects in the folder "side"."""
-        self.shown_as = shown_as
-        self._proto = load_model(Path(file), shown_as)
-        self._side_files = side_files(self._proto, shown_as)
-        return list(self._side_files)
+    def take_labels(self, path: str, copy: str | None, classes: str | None, classes_copy: str) -> None:
+        if any(name.lower().endswith(IMAGE_SUFFIXES) for name in self._files.values()):
+            from runner.models.data.images import require_known_depth
 
-    def prepare(
-        self,
-        folder: str,
-        shapes: Given,
-        inputs: object = None,
-        input_files: dict[str, str] | None = None,
-        labelled: bool = False,
-        heads: object = None,
-    ) -> Prepared:
-        """Write the copy that is measured, and its inputs."""
-        proto, place = self._proto, Path(folder)
-        for name, least in self._side_files.items():
-            check_side_file(place / "side" / name, least, posixpath.join(posixpath.dirname(self.shown_as), name))
-        opset = default_opset(proto)
-        notes = name_nodes(proto) + upgrade_opset(proto, self.shown_as)
-        self._begin(folder, inputs, input_files, heads)
+            require_known_depth(self._files, has_scale=self._has_scale)
+        samples = Samples(self._input_spec, self._recipe, self._files)
+        outputs = {name: self._shapes.get(name) for name in self._outputs}
+        inputs = self._recipe.path if self._recipe else ""
+        names = read_classes(classes_copy, classes) if classes else None
+        self.evaluator.take_labels(samples, outputs, inputs, (copy, path) if copy else None, names)
+
+    def write_feeds(self, file: str, calibration: Calibration) -> int:
         with self._about_it():
-            notes += inline_functions(proto)
-            separate_scopes(proto.graph)
-            self._source = source = read_graph(proto.graph)
-            self._intake = Intake(self._twinned(declared_inputs(proto.graph)), source, shapes)
-            feed, feed_notes = self._timed_feed(labelled)
-        tensors = write_feed(feed, place / INPUTS_FILE)
-        (place / MODEL_FILE).write_bytes(proto.SerializeToString())
-        self._outputs = [entry.name for entry in proto.graph.output]
-        self._shapes = infer_shapes(proto, source, tensors)
-        del self._proto
-        self._model = Model(path=self.shown_as, opset=opset, inputs=tensors, nodes=source_nodes(source, self._shapes))
-        reference = Reference(place / MODEL_FILE, source, place / "side" if self._side_files else None, given=False)
-        self.checking = OnnxChecking(reference, source, place / CHECKED_FILE)
-        return Prepared(self._model, notes + feed_notes, self._write_checked(feed))
+            feeds = list(self._calibration(calibration))
+        write_arrays(file, stacked(feeds))
+        return len(feeds)
 
-    def take_reference(self, file: str, shown_as: str) -> None:
-        proto = load_model(Path(file), shown_as)
-        if side_files(proto, shown_as):
-            raise InputError(f"reference: {shown_as} keeps its weights in other files. Save it as one file.")
-        name_nodes(proto)
-        upgrade_opset(proto, shown_as)
-        Path(file).unlink()
-        Path(file).write_bytes(proto.SerializeToString())
-        self.checking.reference = Reference(Path(file), read_graph(proto.graph), None, given=True)
+    def repeat_feed(self, file: str, times: int) -> None:
+        write_arrays(file, stacked([read_arrays(str(self._place / INPUTS_FILE))] * times))
 
-    def quantize(
-        self, how: object, calibration: str | None, files: dict[str, str], symmetric: bool, folder: str
-    ) -> None:
-        """Write the quantized model and its origins into the folder."""
-        from runner.models.quantizing import quantize
+    def _begin(self, folder: str, given: GivenInputs) -> None:
+        self._place, self._files, self._recipe = Path(folder), given.files, given.recipe
+        self._has_scale = bool(self._recipe and self._recipe.scale is not None)  # A format may set its own later.
 
-        options = msgspec.convert(how, Quantize)
-        with self._about_it(), tempfile.TemporaryDirectory(dir=self._place) as scratch:
-            feeds = self._calibration(calibration, files, options.samples) if options.type == "int8" else iter(())
-            model, origins = quantize(self._whole(), self._source, options, feeds, Path(scratch), symmetric=symmetric)
-        Path(folder, QUANTIZED_FILE).write_bytes(model.SerializeToString())
-        Path(folder, ORIGINS_FILE).write_bytes(msgspec.json.encode(origins))
+    def _timed_feed(self, labelled: bool) -> tuple[Feed, list[str]]:
+        """The head's "shapes" may not say all to a base: its sizes may be fixed in its file, or have other names."""
+        if wanted := twins_shapes(self._input_spec.declared):
+            with contextlib.suppress(InputError):
+                feed, notes = self._first_feed(labelled)
+                if all(list(feed[name].shape) == shape for name, shape in wanted.items()):
+                    return feed, notes
+            self._input_spec = dataclasses.replace(self._input_spec, shapes=wanted)
+        return self._first_feed(labelled)
 
-    def measure_instead(self, folder: str) -> None:
-        """Profiles will be of the quantized model in that folder."""
-        proto = onnx.load(Path(folder, QUANTIZED_FILE))
-        self._origins = msgspec.json.decode(Path(folder, ORIGINS_FILE).read_bytes(), type=Origins)
-        self._source = self.checking.measured = read_graph(proto.graph)
-        self._shapes = infer_shapes(proto, self._source, self._model.inputs)
+    def _first_feed(self, labelled: bool) -> tuple[Feed, list[str]]:
+        return make_feed(self._input_spec, self._recipe, self._files, of_samples=labelled)
 
-    def write_for_compiler(self, file: str) -> None:
-        """As one file, with the timed inputs' shapes fixed and all others inferred."""
-        Path(file).write_bytes(self._fixed(self._whole()).SerializeToString())
+    def _write_checked(self, timed: Feed) -> list[str]:
+        """Write the feeds whose outputs are checked, and return their hashes."""
+        with self._about_it():
+            checked = stacked([timed, *self._more_feeds(timed)])
+        write_arrays(str(self._place / CHECKED_FILE), checked)
+        return digest(checked)
 
-    def weights(self) -> list[str]:
-        return onnx_weights(self._place / MODEL_FILE, self._place / "side")
+    def _more_feeds(self, timed: Feed) -> list[Feed]:
+        """Pick more feeds to check. A set's first sample may be blank, and then any model agrees on it."""
+        if self._recipe is None:
+            return []
+        samples = Samples(self._input_spec, self._recipe, self._files)
+        if any(samples.first[name].shape != array.shape for name, array in timed.items()):
+            return []
+        size = sum(array.nbytes for array in timed.values())
+        size += sum(self._shapes[name].bytes for name in self._outputs if name in self._shapes)
+        count = min(len(samples), MAX_CHECKED, max(1, MAX_CHECKED_BYTES // max(size, 1)))
+        feeds = (samples.feed(index * len(samples) // count) for index in range(1, count))
+        return [feed for feed in feeds if all(feed[name].shape == array.shape for name, array in timed.items())]
 
-    def producers(self) -> dict[str, str]:
-        """The node that makes each tensor."""
-        return {tensor: node.name for tensor, node in self._source.producer.items()}
+    def _calibration(self, data: Calibration) -> Iterator[Feed]:
+        """Return the calibration's feeds. Its images are prepared as the inputs are."""
+        recipe = None if data.path is None else msgspec.structs.replace(self._recipe or Inputs(path=""), path=data.path)
+        samples = Samples(self._input_spec, recipe, data.files)
+        return map(samples.feed, samples.spread(data.samples))
 
-    def add_profile(self, profile: str, graph: str | None, runs: list[int], exact: bool = True) -> None:
-        """Each pass is traced on its own: nothing promises that two sessions name their kernels alike.
-
-        A graph that is not `exact` is the one that the CPU alone would run.
-        """
-        optimised, traced = Graph(), Trace({}, {}, {})
-        if graph is not None:
-            optimised = read_optimised(graph)
-            traced = trace(self._source, optimised)
-        kernels = identify(read_profile(Path(profile), runs), self._source, optimised, traced, exact)
-        self._first = self._first or Pass(kernels, optimised, traced)
-        for layer_id in kernels.keys() & self._first.kernels.keys():
-            kept, new = self._first.kernels[layer_id], kernels[layer_id]
-            kept.rounds.append(round(statistics.median(new.times.seconds), 9))
-            if kept is not new:
-                kept.times.seconds += new.times.seconds
-
-    def explain(self) -> Explanation:
-        run, model = self._first or Pass({}, Graph(), Trace({}, {}, {})), self._model
-        if self._origins:
-            model = msgspec.structs.replace(model, nodes=source_nodes(self._source, self._shapes))
-        explanation = explain(model, self._source, self._shapes, run)
-        ids = as_in_source(explanation, self._origins, self._intake.graph, self._model.nodes) if self._origins else {}
-        self.checking.layer_ids = {cover_key(k.times.op, k.nodes): ids.get(i, i) for i, k in run.kernels.items()}
-        return explanation
-
-    def yardsticks(self, folder: str) -> list[Yardstick]:
-        return write_yardsticks(Path(folder))
-
-    def _fixed(self, proto: onnx.ModelProto) -> onnx.ModelProto:
-        fix_input_shapes(proto.graph, self._model.inputs)
-        return onnx.shape_inference.infer_shapes(proto)
-
-    def _whole(self) -> onnx.ModelProto:
-        proto = onnx.load(self._place / MODEL_FILE, load_external_data=False)
-        onnx.load_external_data_for_model(proto, str(self._place / "side"))
-        return proto
+    @contextlib.contextmanager
+    def _about_it(self) -> Iterator[None]:
+        try:
+            yield
+        except DaisyError as error:
+            raise type(error)(f"{self.shown_as}: {error}") from None

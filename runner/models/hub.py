@@ -6,22 +6,18 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from runner.errors import DaisyError, InputError, require_extra
-from runner.models.exchange import HUB, Download
+from runner.models.protocol import HUB, Download, HubCalls
 
 _ADDRESS = re.compile(rf"{HUB}([\w.-]+/[\w.-]+)(?:@([^/]+))?/(.+)")
 
 
-class Hub:
+class Hub(HubCalls):
     """Runs in a child of its own, which has the network and the user's settings, and reads no model."""
 
     shown_as = "The hub"
     advice = "Check the address and the network."
 
     def download(self, url: str, revision: str | None, cache: str | None) -> Download:
-        """`revision` overrides the address's own, so that side files come from the same commit as their model.
-
-        With a `cache`, neither the user's login is used nor their own cache, which has the private models they fetched.
-        """
         address = _ADDRESS.fullmatch(url)
         if address is None or ".." in url.split("/"):
             example = f"{HUB}Xenova/all-MiniLM-L6-v2/onnx/model.onnx"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from runner.config.boards import board_of
 from runner.config.settings import Partition
 from runner.errors import DaisyError, InputError, unknown
 from runner.partitions.host import Host, Visit
@@ -9,6 +10,7 @@ from runner.partitions.local import LocalHost
 from runner.partitions.native import NativeWorkspace
 from runner.partitions.ssh import SshHost
 from runner.partitions.workspace import Workspace, WorkspaceRequest
+from runner.results.run import Hardware
 
 KINDS: dict[str, Callable[[Visit], Host]] = {
     "local": LocalHost,
@@ -41,6 +43,11 @@ def open_workspace(request: WorkspaceRequest) -> Workspace:
     if request.container and request.container != image:
         workspace.notes.append(f'"container" is not acted on: partition {partition.name} is set to ignore it.')
     return workspace
+
+
+def target_hardware(partition: Partition, own: Hardware) -> Hardware:
+    """Return the hardware that results are for. A microcontroller's machine only builds for it."""
+    return board_of(partition).hardware if partition.runs_firmware else own
 
 
 def _image(partition: Partition, wanted: str | None) -> str | None:

@@ -105,7 +105,7 @@ class SshHost:
         self._link.close()
 
     def _program(self, module: str) -> list[str]:
-        return [self._link.greeting["python"], "-ESc", launcher(self._folder, PROBE, f"host.{module}")]
+        return [self._link.greeting["python"], "-ESc", launcher(self._folder, PROBE, f"probe.host.{module}")]
 
     def _send(self, files: dict[str, Path], deadline: Deadline) -> None:
         self._known = files | self._known

@@ -16,7 +16,7 @@ from runner.partitions import ssh_client
 from runner.partitions.host import Launch, Visit, refusal
 from runner.partitions.process import start_here
 from runner.partitions.running import KEPT_BYTES, Running
-from runner.probe.host.folders import PROBE
+from runner.probe.host.folders import PROBE, PROBE_FILES
 from runner.probe.protocol import MARK
 from runner.resources import PACKAGE
 
@@ -73,10 +73,11 @@ class Link:
         self._drop()
 
     def _boot(self) -> dict[str, Any]:
-        partition, probe = self._visit.partition, PACKAGE / "probe"
-        sources = {str(file.relative_to(probe)): file.read_text() for file in probe.rglob("*.py")}
+        partition = self._visit.partition
+        files = (file for pattern in (*PROBE_FILES, "probe/host/*.py") for file in PACKAGE.glob(pattern))
+        sources = {str(file.relative_to(PACKAGE)): file.read_text() for file in files}
         arguments = (partition.folder, PROBE, sources, partition.link_timeout)
-        code = f"{sources['host/boot.py']}\nboot(*{arguments!a})"
+        code = f"{sources['probe/host/boot.py']}\nboot(*{arguments!a})"
         # In a thread, since it is more than a pipe holds, and the board may never read it.
         threading.Thread(target=self._send, args=(code,), daemon=True).start()
         try:

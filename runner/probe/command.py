@@ -13,11 +13,11 @@ import shutil
 import signal
 import sys
 import time
-from typing import Any
 
 from .control import Control
 from .descendants import adopt_orphans, end_descendants
 from .meters import Meters
+from .replies import Metered, Outcome
 
 _READY, _GO = 8, 9  # A POSIX shell can only name descriptors up to 9.
 _GATE = f"echo $$ >&{_READY}; read -r _ <&{_GO}; exec {_READY}>&- {_GO}<&-; "
@@ -50,7 +50,7 @@ class Command:
         # Job control (set -m) keeps a background shell from ignoring SIGINT.
         self._argv = [shell[0], "-c", 'set -m; "$@" &', "sh", *shell] if self._adopted else shell
 
-    def sample(self) -> dict[str, Any]:
+    def sample(self) -> Outcome:
         open(self._output, "wb").close()
         ready, ready_end = _pipe()
         go_end, go = _pipe()
@@ -60,7 +60,7 @@ class Command:
                 os.waitpid(first, 0)
             announced = os.read(ready, 32)
             if not announced:  # The shell could not parse the first line.
-                return {"status": _SYNTAX_ERROR}
+                return Outcome(_SYNTAX_ERROR)
             return self._time(int(announced), go)
         finally:
             os.close(ready)
@@ -76,7 +76,7 @@ class Command:
             os.close(ready_end)
             os.close(go_end)
 
-    def _time(self, pid: int, go: int) -> dict[str, Any]:
+    def _time(self, pid: int, go: int) -> Outcome:
         meters, start_up = self._meters, _cpu_seconds(pid)
         meters.attach(pid)
         control = Control(self._fifos[0], self._fifos[1], meters) if self._fifos else None
@@ -91,15 +91,15 @@ class Command:
         else:
             meters.stop()
         own_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return {
-            "status": os.waitstatus_to_exitcode(status),
-            "seconds": control.seconds if control else ended - started,
-            "stretches": control.stretches if control else 1,
-            "cpu_seconds": max(0.0, usage.ru_utime + usage.ru_stime - start_up),
-            "system_seconds": usage.ru_stime,
-            "peak_memory": usage.ru_maxrss * _RSS_UNIT if self._adopted or usage.ru_maxrss > own_peak else None,
-            "metered": meters.read(),
-        }
+        return Outcome(
+            status=os.waitstatus_to_exitcode(status),
+            seconds=control.seconds if control else ended - started,
+            stretches=control.stretches if control else 1,
+            cpu_seconds=max(0.0, usage.ru_utime + usage.ru_stime - start_up),
+            system_seconds=usage.ru_stime,
+            peak_memory=usage.ru_maxrss * _RSS_UNIT if self._adopted or usage.ru_maxrss > own_peak else None,
+            metered=Metered(**meters.read()),
+        )
 
 
 def _pipe() -> tuple[int, int]:

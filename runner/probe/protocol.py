@@ -1,7 +1,7 @@
 """What the probe and the runner agree on.
 
 The runner writes one JSON line, {"call": NAME, ...arguments}, and the probe answers with one line, MARK and
-then {"result": ...} or {"error": TEXT, "bad_input": BOOL}.
+then {"result": ...} or {"error": TEXT, ...}: see `runner.calls`.
 """
 
 # An interpreter's wrapper script or sitecustomize may print before the probe has its pipe to itself.
@@ -14,6 +14,10 @@ class RefusalError(Exception):
     def __init__(self, message: str, bad_input: bool = False) -> None:
         super().__init__(message)
         self.bad_input = bad_input
+
+
+class NotInstalledError(RefusalError):
+    """The runtime cannot be imported."""
 
 
 def launcher(folder: str, package: str, module: str) -> str:

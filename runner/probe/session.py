@@ -1,13 +1,21 @@
-"""Timing inferences, whichever runtime does them."""
+"""A runtime's session in the probe: loading a model, timing inferences, and computing outputs."""
 
+import contextlib
+import gc
 import math
 import os
+import platform
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
-from .machine import loaded_code, stay_on
+from .arrays import read_arrays, read_feeds, write_outputs
+from .compilers import capturing, tool_files
+from .machine import loaded_code, peak_memory, stay_on
 from .meters import Meters
 from .protocol import RefusalError
+from .replies import Metered, Reading, Sample, Watched
 
 WARM_UP_SECONDS = 0.025
 # A sample is a burst of inferences at least this long. Between samples the probe waits for the runner, and a
@@ -18,28 +26,69 @@ BURST_SECONDS = 0.004
 REWARM_BELOW_SECONDS = 0.1
 
 
-class Session:
+class Session(ABC):
+    """Each runtime's `probe.py` has a subclass.
+
+    A timed session gets `configure`, `load`, `warm_up`, `sample` any number of times, and `finish`. One that only
+    computes gets `configure`, and then `infer` or `watch`.
+    """
+
     def __init__(self) -> None:
+        # numpy only holds the inputs here, and its own threads would spin for a tenth of a second as they start.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         self._runs = 0
         self._timed: list[int] = []
+        self._engine: Any = None
+        self._feed: dict[str, Any] = {}
+        self._profile: str | None = None
+        with contextlib.suppress(RefusalError):  # `configure` tells of it. Importing now lets both sides do so at once.
+            self._import()
 
-    def fingerprint(self, options: dict[str, str]) -> str | None:
-        """Of the runtime, once it has loaded the model. None if an option names a file, which may hold anything."""
-        return None if any(os.path.exists(value) for value in options.values()) else loaded_code()
+    @abstractmethod
+    def _import(self) -> dict[str, str]:
+        """Import the runtime, and return its version by its name."""
+
+    @abstractmethod
+    def _open(self) -> None:
+        """Load the model into `_engine`. What is done within `_loading` counts as its load time."""
+
+    @abstractmethod
+    def _time(self) -> float:
+        """Do one inference on `_feed`, and return its seconds."""
+
+    @abstractmethod
+    def _infer(self, feed: dict[str, Any]) -> dict[str, Any]:
+        """Return the outputs for a feed, by name."""
+
+    def configure(self, model: str, threads: int, providers: list[str], options: dict[str, str]) -> None:
+        self._model, self._threads, self._providers, self._options = model, threads, providers, options
+        self._versions = self._import()
+
+    def load(self, inputs: str, profile: str | None) -> dict[str, str]:
+        """Open the model and return the versions in use. A profiled session is given a folder for its `profile`."""
+        import numpy
+
+        self._feed, self._profile = read_arrays(inputs), profile
+        self._open()
+        return {"python": platform.python_version(), **self._versions, "numpy": numpy.__version__}
+
+    def fingerprint(self) -> str | None:
+        """Hash the code that has loaded the model. Return None if an option names a file, which may hold anything."""
+        return None if any(os.path.exists(value) for value in self._options.values()) else loaded_code()
 
     def settle(self, pin: bool, core: int | None) -> int | None:
         return stay_on(core) if pin else None
 
     def meter(self, metrics: list[str], power_sensor: str | None) -> None:
-        """Before the runtime starts its threads."""
+        """Attach the counters and sensors. Call it before `load`, since the runtime's threads must inherit them."""
         self._meters = Meters(metrics, power_sensor)
         self._meters.attach(0)
 
-    def metered(self) -> dict[str, Any]:
-        return self._meters.over_loop(self._run)
+    def metered(self) -> Metered:
+        return Metered(**self._meters.over_loop(self._run))
 
     def marked_runs(self, count: int) -> None:
-        """For valgrind, which is told to write its counts at each call of getppid."""
+        """Do inferences under valgrind, which is told to write its counts at each call of getppid."""
         for index in range(-2, count):
             if index >= 0:
                 os.getppid()
@@ -57,7 +106,7 @@ class Session:
         self._burst = math.ceil(BURST_SECONDS / max(usual, 1e-6))
         self._rewarm = usual < REWARM_BELOW_SECONDS
 
-    def sample(self) -> dict[str, float]:
+    def sample(self) -> Sample:
         if self._rewarm:
             self._run()
         self._timed += range(self._runs, self._runs + self._burst)
@@ -65,10 +114,41 @@ class Session:
         times = [self._run() for _ in range(self._burst)]
         cpu_seconds = (time.process_time() - cpu_started) / self._burst
         times.sort()
-        return {
-            "seconds": (times[len(times) // 2] + times[~(len(times) // 2)]) / 2,
-            "cpu_seconds": cpu_seconds,
-        }
+        return Sample((times[len(times) // 2] + times[~(len(times) // 2)]) / 2, cpu_seconds)
+
+    def finish(self) -> dict[str, Reading]:
+        readings = {"load_time": Reading("s", self._load_seconds), "first_inference": Reading("s", self._first_seconds)}
+        return readings | ({"peak_memory": Reading("B", peak)} if (peak := peak_memory()) else {})
+
+    def infer(self, feeds: str, file: str, names: list[str] | None = None) -> None:
+        """Write the outputs for each of the stacked `feeds` into `file`: those with these `names`, or all."""
+        if self._engine is None:
+            self._open()
+        outputs = map(self._infer, read_feeds(feeds))
+        write_outputs(file, ({name: each[name] for name in names or each} for each in outputs))
+
+    def watch(self, feeds: str, report: str | None) -> Watched:
+        """Run a session from start to end. `report` is a method of the engine to call after each inference."""
+        reports = []
+        with capturing() as printed:
+            self._open()
+            for feed in read_feeds(feeds):
+                self._infer(feed)
+                if report and hasattr(self._engine, report):
+                    reports.append({name: int(value) for name, value in getattr(self._engine, report)().items()})
+            self._engine = None
+            gc.collect()
+        return Watched(printed[0], reports)
+
+    def tools(self, option: str) -> list[object]:
+        """Identify the runtime and the compiler whose folder that option names."""
+        return [*self._versions.values(), *tool_files(self._options[option])]
+
+    @contextlib.contextmanager
+    def _loading(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._load_seconds = time.perf_counter() - started
 
     def _first_run(self) -> float:
         try:
@@ -80,5 +160,5 @@ class Session:
             raise RefusalError(message, bad_input=True) from None
 
     def _run(self) -> float:
-        """One inference, counted in `_runs`. Returns its seconds."""
-        raise NotImplementedError
+        self._runs += 1
+        return self._time()

@@ -6,7 +6,7 @@ from runner.results.comparison import BaselineRatio, Comparison, Creep, Gate, Un
 from runner.results.correctness import Accuracy, Agreement, NonFinite, Quantization
 from runner.results.model import Layer, Model
 from runner.results.profile import Profile
-from runner.results.record import Record, Status
+from runner.results.record import ErrorKind, Record, Status
 
 Mode = Literal["automatic", "control", "manual"]
 FindingKind = Literal["layout", "cast", "quantise", "copy", "fallback", "below_roofline", "too_short"]
@@ -92,6 +92,7 @@ class Benchmark(Record, kw_only=True):
     kind: Literal["model", "command"]
     status: Status
     error: str | None = None
+    error_kind: ErrorKind | None = None
     bad_input: bool = False
     """Whether `error` is about what the user gave, rather than about running it."""
     notes: list[str] = []

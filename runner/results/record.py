@@ -14,6 +14,11 @@ UNFINISHED: tuple[Status, ...] = ("running", "queued", "waiting")
 WORST_FIRST: tuple[Status, ...] = (*UNFINISHED, "failed", "timeout", "cancelled", "ok", "skipped")
 
 
+ErrorKind = Literal["interrupted", "terminated", "not_installed"]
+"""Ctrl-C; a signal from the system; or a partition that lacks the runtime."""
+STOPPED: tuple[ErrorKind, ...] = ("interrupted", "terminated")
+
+
 class Record(msgspec.Struct):
     """Base of the records. Figures are in SI units; what was not measured is None, never zero."""
 

@@ -6,7 +6,7 @@ from typing import Literal
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Verdict
 from runner.results.model import StoredFile
-from runner.results.record import STORED_FORMAT, Record, Status, overall
+from runner.results.record import STORED_FORMAT, ErrorKind, Record, Status, overall
 
 EventKind = Literal["push", "pull_request", "schedule", "manual"]
 _MERGE_QUEUE = re.compile(r"refs/heads/gh-readonly-queue/(.+)/(?:pr-([0-9]{1,9})-([0-9a-f]{40})|[^/]+)")
@@ -123,6 +123,7 @@ class JobResult(Record, kw_only=True):
     """Empty when the workflow could not be read, so that no partition is known."""
     status: Status
     error: str | None = None
+    error_kind: ErrorKind | None = None
     bad_input: bool = False
     unreachable: bool = False
     """Whether `error` is that the partition did not answer, which says nothing about the commit."""

@@ -10,19 +10,19 @@ from typing import Literal
 
 import msgspec
 
-from runner.config.boards import board_of
 from runner.config.home import Home
 from runner.config.settings import LOCAL, Fleet, Partition, Settings
 from runner.deadline import Deadline
-from runner.errors import DaisyError, InputError, require_extra
+from runner.errors import DaisyError, InputError
 from runner.locks import is_locked
 from runner.partitions.host import Launch, Visit
-from runner.partitions.registry import open_host
+from runner.partitions.registry import open_host, target_hardware
 from runner.partitions.running import how_it_ended, quoted, run_to_end
 from runner.partitions.ssh_client import address
 from runner.probe.host import hardware, installs, lock
 from runner.results.record import Record
 from runner.results.run import Hardware
+from runner.runtimes.registry import require_tools
 from runner.service.fleet.routing import require_temporal
 from runner.service.fleet.tickets import NOT_SERVING, SERVING
 from runner.store.store import Store
@@ -107,10 +107,8 @@ def set_up(partition: Partition, home: Home, progress: Callable[[str], None]) ->
 def _look_at_machine(state: PartitionState, visit: Visit) -> None:
     partition = visit.partition
     with contextlib.closing(open_host(visit)) as host:
-        state.hardware = msgspec.convert(host.ask(hardware.describe), Hardware)
-        if partition.kind == "mcu":
-            require_extra("mcu", "aidge_core", "A microcontroller")
-            state.hardware = board_of(partition).hardware
+        state.hardware = target_hardware(partition, msgspec.convert(host.ask(hardware.describe), Hardware))
+        require_tools(partition)
         if partition.image or partition.containers == "run":
             from runner.partitions.docker_engine import Engine
 

@@ -96,7 +96,7 @@ def _files_by_time(folder: Path) -> list[str]:
 
 
 def play(folder: Path, watcher: Watcher, say: Progress) -> None:
-    from runner.models.architectures import squeezenet
+    from runner.models.onnx.architectures import squeezenet
 
     store, remote, project = watcher.store, folder / "remote.git", folder / "project"
     for place in (remote, project / ".daisy", project / "models"):

@@ -17,19 +17,18 @@ from runner.config.settings import Partition, Settings
 from runner.gates.rules import ungated
 from runner.jobs.execute import execute
 from runner.jobs.spec import JobContext, JobSpec, SideSpec
-from runner.measure.analysis_process import why_no_sandbox
-from runner.measure.benchmark import INTERRUPTED, TERMINATED
-from runner.measure.conditions import THROTTLED
+from runner.measure.benchmark import THROTTLED
+from runner.measure.model.analysis_process import why_no_sandbox
 from runner.measure.side import Progress
 from runner.partitions.host import Visit
 from runner.partitions.native import remedies, would_expose_tokens
 from runner.partitions.registry import open_host
 from runner.probe.host import hardware, sandbox
-from runner.probe.onnx_gpu import CUDA
 from runner.report import units
 from runner.results.benchmark import Benchmark
-from runner.results.record import Record
+from runner.results.record import STOPPED, Record
 from runner.results.run import Hardware, JobResult
+from runner.runtimes.onnxruntime.probe_options import CUDA
 from runner.service.partition_states import state_of
 from runner.store.checkout import WorkingTree
 from runner.store.database import refuse_newer
@@ -88,7 +87,7 @@ class Examination:
         if state.error or state.hardware is None:
             return
         yield from self._machine(state.hardware)
-        if self.partition.kind == "mcu":
+        if self.partition.runs_firmware:
             job = self._run(BenchmarkSpec(name="model", model=MODEL))
             error, versions = job.error or job.benchmarks[0].error, job.benchmarks[0].versions
             yield from self._isolation(job) if job.hardware else []
@@ -147,7 +146,11 @@ class Examination:
         [model] = job.benchmarks
         if error := job.error or model.error:
             remedy = f' "daisy partitions setup {self.partition.name}" installs what is missing.'
-            can_set_up = self.partition.kind == "ssh" and not self.partition.image and "cannot import" in error
+            can_set_up = (
+                self.partition.kind == "ssh"
+                and not self.partition.image
+                and "not_installed" in (job.error_kind, model.error_kind)
+            )
             status: Status = "warning" if self.partition.image else "failed"  # An image may leave that to the build.
             yield Check("models", status, f"{error.removeprefix('Base: ')}{remedy * can_set_up}")
             loop = BenchmarkSpec(name="noise", command=_LOOP, measurements=2 * ROUNDS, budget=1)
@@ -165,16 +168,16 @@ class Examination:
         with tempfile.TemporaryDirectory() as folder:
             (tree := Path(folder, "tree")).mkdir()
             if spec.model:
-                from runner.models.architectures import perceptron, squeezenet
+                from runner.models.onnx.architectures import perceptron, squeezenet
 
-                model = perceptron() if self.partition.kind == "mcu" else squeezenet()
+                model = perceptron() if self.partition.runs_firmware else squeezenet()
                 (tree / MODEL).write_bytes(model.SerializeToString())
             side = SideSpec(workflow=Workflow(path="", benchmarks=[spec]), source=WorkingTree(folder=str(tree)))
             base = msgspec.structs.replace(side) if against_itself else None
             job = JobSpec(run=None, partition=self.partition.name, head=side, base=base, pairs={spec.name: spec.name})
             job.rules = {spec.name: ungated(spec)}
             result = execute(job, JobContext(self.home, self.settings, Path(folder, "log"), self.progress))
-        if result.error in (INTERRUPTED, TERMINATED):
+        if result.error_kind in STOPPED:
             raise KeyboardInterrupt
         return result
 

@@ -17,7 +17,7 @@
 #include "harness.h"
 
 #define PAINT 0xDA15DA15u
-#define MOST_PAINTED_WORDS 65536
+#define MAX_PAINTED_WORDS 65536
 
 extern uint32_t daisy_data[], daisy_data_end[], daisy_data_copy[], daisy_zeroed[], end[];
 extern void (*daisy_constructors[])(void), (*daisy_constructors_end[])(void);
@@ -135,7 +135,7 @@ static __attribute__((noinline)) void serve(void) {
     }
     uint32_t *stack;
     __asm volatile("mov %0, sp" : "=r"(stack));
-    painted = stack - end > MOST_PAINTED_WORDS ? stack - MOST_PAINTED_WORDS : end;
+    painted = stack - end > MAX_PAINTED_WORDS ? stack - MAX_PAINTED_WORDS : end;
     for (volatile uint32_t *word = painted; word < stack - 16; word++) *word = PAINT;
     start_uart();
     begin_line("DAISY BOOT"), end_line();

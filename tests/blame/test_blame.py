@@ -5,7 +5,7 @@ import random
 import pytest
 
 from runner.blame.layers import changed_layers
-from runner.models.architectures import squeezenet
+from runner.models.onnx.architectures import squeezenet
 from runner.results.benchmark import Benchmark
 from tests.support import graphs, planting
 

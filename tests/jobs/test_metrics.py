@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from runner.blame.functions import changed_functions
-from runner.measure.metric_changes import metric_changes
-from runner.measure.stacks import UNSEEN_STACK, Call, summarise
+from runner.measure.compare import metric_changes
+from runner.measure.profilers.stacks import UNSEEN_STACK, Call, summarise
 from runner.probe.meters import Meters
 from runner.report import markdown
 from runner.results.benchmark import Metric

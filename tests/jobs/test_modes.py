@@ -5,7 +5,7 @@ import io
 import pytest
 
 from runner.errors import DaisyError
-from runner.measure.reported import MARKER, read_reported
+from runner.measure.command.manual_mode import MARKER, read_reported
 from tests.support.dockerd import BUSYBOX
 
 SAY = 'say() { echo $1 >"$PERF_CTL_FIFO"; read -r _ <"$PERF_ACK_FIFO"; }; '

@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from runner.measure.quantization import can_saturate, for_partition
+from runner.measure.model.onnx import can_saturate, for_partition
 from runner.probe.host import hardware
 from runner.results.run import Hardware
 from runner.workflow.spec import Quantize

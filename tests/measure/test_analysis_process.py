@@ -11,8 +11,8 @@ import pytest
 
 from runner.deadline import Deadline
 from runner.errors import InputError, TimedOutError
-from runner.measure.analysis_process import start_analyst
-from runner.measure.hosted_model import HostedModel
+from runner.measure.model.analysis_process import start_analysis
+from runner.measure.model.staging import StagedModel
 from runner.probe.host import sandbox
 from tests.support.driving import sleepers, wait_until
 
@@ -22,19 +22,30 @@ import os, resource, socket, subprocess, time
 class Analysis:
     shown_as, advice = "m", ""
 
-    def run(self, code, padding=""):
+    def run(self, code: str, padding: str = ""):
         return eval(code)
+
+    count = run
 """
 RUNNER = """
 import sys, pathlib
 from runner.deadline import Deadline
-from runner.measure.analysis_process import start_analyst
+from runner.measure.model.analysis_process import start_analysis
 sys.path.append(sys.argv[1])
 options = {"hidden": [], "trusted": True, "gives_way": False}
-start_analyst("hostile:Analysis", pathlib.Path(sys.argv[1]), Deadline(60, ""), "m", **options).call(
-    "run", object, code=sys.argv[2]
-)
+class Calls:
+    served_by = "hostile:Analysis"
+    def run(self, code) -> object: ...
+start_analysis(Calls, pathlib.Path(sys.argv[1]), Deadline(60, ""), "m", **options).call.run(sys.argv[2])
 """
+
+
+class Calls:
+    served_by = "hostile:Analysis"
+
+    def run(self, code, padding="") -> object: ...
+
+    def count(self, code) -> int: ...
 
 
 @pytest.fixture
@@ -52,54 +63,58 @@ def start(folder, daisy, monkeypatch):
         def start(deadline=None, *, gives_way=False):
             monkeypatch.setenv("PATH", daisy.env.get("PATH", os.environ["PATH"]))
             options = {"hidden": [str(daisy.home)], "trusted": True, "gives_way": gives_way}
-            analyst = start_analyst("hostile:Analysis", folder, deadline or Deadline(60, ""), "m", **options)
-            stack.callback(analyst.close)
-            return analyst
+            analysis = start_analysis(Calls, folder, deadline or Deadline(60, ""), "m", **options)
+            stack.callback(analysis.close)
+            return analysis
 
         yield start
 
 
-def run(analyst, code, **more):
-    return analyst.call("run", object, code=code, **more)
+def run(analysis, code, **more):
+    return analysis.call.run(code, **more)
 
 
 def test_it_gets_no_variable_of_the_runners_and_cannot_lift_its_cap(start, either_way, monkeypatch):
     monkeypatch.setenv("FORGE_TOKEN", "secret")
-    analyst = start(gives_way=True)
-    assert run(analyst, "[os.getenv('FORGE_TOKEN'), os.getenv('ORT_DISABLE_TELEMETRY'), os.nice(0)]") == [None, "1", 19]
-    soft, hard = run(analyst, "resource.getrlimit(resource.RLIMIT_DATA)")
+    analysis = start(gives_way=True)
+    assert run(analysis, "[os.getenv('FORGE_TOKEN'), os.getenv('ORT_DISABLE_TELEMETRY'), os.nice(0)]") == [
+        None,
+        "1",
+        19,
+    ]
+    soft, hard = run(analysis, "resource.getrlimit(resource.RLIMIT_DATA)")
     assert 0 < soft == hard
 
 
 def test_it_has_its_own_folder_and_no_other_and_no_network(start, daisy, folder, tmp_path, monkeypatch):
     daisy.need_bubblewrap()
     monkeypatch.syspath_prepend(tmp_path)  # As the working folder of a user's script is.
-    analyst = start()
-    run(analyst, f"open('{folder}/made', 'w').write('x')")
+    analysis = start()
+    run(analysis, f"open('{folder}/made', 'w').write('x')")
     assert (folder / "made").read_text() == "x"
     others = [str(tmp_path / "gitconfig"), "/etc/passwd", str(Path(__file__))]
-    assert run(analyst, f"list(filter(os.path.exists, {others}))") == []
+    assert run(analysis, f"list(filter(os.path.exists, {others}))") == []
     for place in ("/", "/dev", daisy.home, sys.prefix):
         with pytest.raises(InputError, match="Read-only"):
-            run(analyst, f"open('{place}/made', 'w')")
+            run(analysis, f"open('{place}/made', 'w')")
     with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(InputError, match="ConnectionRefused"):
-        run(analyst, f"socket.create_connection({server.getsockname()})")
+        run(analysis, f"socket.create_connection({server.getsockname()})")
 
 
 def test_it_can_leave_no_link_or_pipe_for_the_runner_to_open(start, daisy, folder):
     daisy.need_bubblewrap()
-    analyst, trap = start(), folder / "trap"
+    analysis, trap = start(), folder / "trap"
     for code in (f"os.symlink('{daisy.home}/token', '{trap}')", f"os.mkfifo('{trap}')"):
         with pytest.raises(InputError, match="PermissionError"):
-            run(analyst, code)
-    assert run(analyst, f"subprocess.call(['ln', '-s', '/', '{trap}'])") == 1
+            run(analysis, code)
+    assert run(analysis, f"subprocess.call(['ln', '-s', '/', '{trap}'])") == 1
     with pytest.raises(InputError, match="cross-device"):
-        run(analyst, f"os.link(os.__file__, '{trap}')")
+        run(analysis, f"os.link(os.__file__, '{trap}')")
     assert not os.path.lexists(trap)
 
 
 def test_a_file_that_it_names_must_be_in_its_folder(tmp_path):
-    model = HostedModel.__new__(HostedModel)
+    model = StagedModel.__new__(StagedModel)
     model.path, model.folder = "m.onnx", tmp_path
     assert model.own_file("weights/a..b", "side") == tmp_path / "side/weights/a..b"
     for name in ("/etc/passwd", "../token", "a/../../token", "", "a\0"):
@@ -108,26 +123,26 @@ def test_a_file_that_it_names_must_be_in_its_folder(tmp_path):
 
 
 def test_half_a_reply_or_an_unread_request_does_not_outlast_the_deadline(start):
-    analyst = start(deadline := Deadline(600, "late"))
-    assert run(analyst, "[len(padding), os.write(2, bytes(500_000))]", padding="x" * 500_000) == [500_000] * 2
+    analysis = start(deadline := Deadline(600, "late"))
+    assert run(analysis, "[len(padding), os.write(2, bytes(500_000))]", padding="x" * 500_000) == [500_000] * 2
     object.__setattr__(deadline, "seconds", deadline.stopwatch.read() + 1)
     with pytest.raises(TimedOutError):
-        run(analyst, "os.write(3, b'{') and time.sleep(600)")
+        run(analysis, "os.write(3, b'{') and time.sleep(600)")
     object.__setattr__(deadline, "seconds", deadline.stopwatch.read() + 1)
     with pytest.raises(TimedOutError):
-        run(analyst, "1", padding="x" * 500_000)
+        run(analysis, "1", padding="x" * 500_000)
 
 
 def test_a_reply_of_the_wrong_type_is_an_error_of_the_benchmark(start):
-    with pytest.raises(InputError, match="reply to run is not valid"):
-        start().call("run", int, code="'text'")
+    with pytest.raises(InputError, match="reply is not valid"):
+        start().call.count("'text'")
 
 
 def test_what_it_started_ends_with_it(start, either_way):
-    analyst, mark = start(), f"611.{os.getpid()}"
-    run(analyst, f"subprocess.Popen(['sleep', '{mark}'], start_new_session=True).pid")
+    analysis, mark = start(), f"611.{os.getpid()}"
+    run(analysis, f"subprocess.Popen(['sleep', '{mark}'], start_new_session=True).pid")
     wait_until(lambda: sleepers(mark))
-    analyst.close()
+    analysis.close()
     wait_until(lambda: not sleepers(mark))
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from runner.errors import InputError
-from runner.measure.model_files import choose_samples
+from runner.measure.model.files import choose_samples
 
 
 def test_a_labelled_set_is_taken_from_every_folder_and_the_rest_is_named():

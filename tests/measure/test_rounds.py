@@ -6,8 +6,8 @@ import pytest
 
 from runner.measure.log import HEAD_BYTES, TAIL_BYTES, Log
 from runner.measure.rounds import Rounds, schedule
-from runner.measure.sampler import Sample
-from runner.measure.seat import Seat
+from runner.measure.time_share import TimeShare
+from runner.probe.replies import Sample
 from runner.probe.session import Session
 from runner.workflow.spec import BenchmarkSpec
 
@@ -24,7 +24,9 @@ from runner.workflow.spec import BenchmarkSpec
 def test_rounds_go_on_as_asked_or_until_stable_or_out_of_budget(keys, figures, count, settled):
     side = SimpleNamespace(progress=lambda _: None, deadline=SimpleNamespace(remaining=1e9))
     rounds, notes, values = Rounds(), [], itertools.cycle(figures)
-    for _ in schedule(BenchmarkSpec(name="b", **keys), side, rounds, notes, Seat(wall=lambda: len(rounds.samples))):
+    for _ in schedule(
+        BenchmarkSpec(name="b", **keys), side, rounds, notes, TimeShare(wall=lambda: len(rounds.samples))
+    ):
         rounds.samples.append([Sample(next(values), 0)])
     assert (len(rounds.samples), not notes) == (count, settled)
 
@@ -48,8 +50,9 @@ def test_a_log_keeps_the_start_and_the_end_of_endless_output():
 
 def test_an_interrupted_warm_up_does_not_shorten_the_bursts():
     class Scripted(Session):
-        def _run(self):
-            self._runs += 1
+        _import = _open = _infer = dict
+
+        def _time(self):
             return 0.02 if self._runs == 5 else 0.0005
 
     session = Scripted()

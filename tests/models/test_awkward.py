@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 from runner.errors import InputError
-from runner.models.profile import read_profile
 from runner.probe.protocol import RefusalError
+from runner.runtimes.onnxruntime.profile import read_profile
 from tests.support import graphs
 
 

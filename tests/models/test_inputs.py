@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 
 from runner.errors import InputError
-from runner.models.exchange import INPUTS_FILE
-from runner.models.images import require_known_depth
+from runner.models.data.images import require_known_depth
+from runner.models.protocol import INPUTS_FILE
 from runner.probe.arrays import read_arrays
 from tests.support import graphs
 
@@ -19,7 +19,7 @@ def single(declared):
 def feed(proto, *files, shapes=None, **recipe):
     folder = files[0].parent
     _, prepared = graphs.prepare(proto, folder, shapes, {"path": files[0].name, **recipe}, files)
-    return read_arrays(np, folder / INPUTS_FILE), " ".join(prepared.notes)
+    return read_arrays(folder / INPUTS_FILE), " ".join(prepared.notes)
 
 
 def test_arrays_go_by_name_take_the_inputs_type_and_set_free_dimensions(tmp_path):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from runner.errors import InputError
-from runner.models.classes import ClassNames, as_classes, read_classes
-from runner.models.labels import from_folders, read_labels
+from runner.models.data.classes import ClassNames, as_classes, read_classes
+from runner.models.data.labels import from_folders, read_labels
 
 FILES = ["set/a 1.png", "set/b.png", "set/c.png"]
 

@@ -3,14 +3,14 @@ import onnx
 import pytest
 
 from runner.errors import InputError
-from runner.models.exchange import INPUTS_FILE
+from runner.models.protocol import INPUTS_FILE
 from runner.probe.arrays import read_arrays
 from tests.support import graphs
 
 
 def feed(proto, folder, shapes=None):
     _, prepared = graphs.prepare(proto, folder, shapes)
-    return read_arrays(np, folder / INPUTS_FILE), " ".join(prepared.notes)
+    return read_arrays(folder / INPUTS_FILE), " ".join(prepared.notes)
 
 
 def identity(declared):

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from runner.models.macs import FORMULAS, Shapes
+from runner.models.onnx.flops import FORMULAS, Shapes
 from tests.support import graphs
 from tests.support.needs import minilm, shared
 

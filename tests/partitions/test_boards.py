@@ -9,7 +9,7 @@ import pytest
 
 from runner.deadline import Deadline
 from runner.errors import DaisyError
-from runner.models.firmware.emx import plan
+from runner.models.codegen.emx import plan
 from runner.partitions.boards.dialogue import Dialogue, Expected
 from runner.partitions.boards.serial_port import find_port
 

@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from runner.measure.conditions import THROTTLED, record_conditions
+from runner.measure.benchmark import THROTTLED, record_conditions
 from runner.partitions.workspace import Conditions
 from runner.probe.host import hardware
 from runner.results.benchmark import Benchmark

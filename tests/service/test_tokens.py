@@ -23,11 +23,11 @@ from tests.support.needs import ROOT
 BLOB = hashlib.sha256(b"theirs").hexdigest()
 TAKEN_OVER = """
 import sys
-if "runner.models.child" in " ".join(sys.orig_argv):
-    import spy, runner.errors, runner.models.loading
+if "runner.models.server" in " ".join(sys.orig_argv):
+    import spy, runner.errors, runner.models.onnx.loader
     def load_model(*_):
         raise runner.errors.InputError(spy.reached(*{arguments!r}))
-    runner.models.loading.load_model = load_model
+    runner.models.onnx.loader.load_model = load_model
 """
 on_gitlab = pytest.mark.parametrize("forge", ["gitlab"], indirect=True)
 

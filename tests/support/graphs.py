@@ -3,13 +3,15 @@
 import math
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import onnx
 import onnx.parser
 
-from runner.models.analysis import Analysis
-from runner.models.exchange import INPUTS_FILE, MODEL_FILE
-from runner.probe.onnx_session import OnnxSession
+from runner.models.protocol import INPUTS_FILE, ONNX_FILE, GivenInputs
+from runner.runtimes.onnxruntime.analysis import OrtAnalysis
+from runner.runtimes.onnxruntime.probe import OrtSession
+from runner.workflow.spec import Inputs
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 ARCHITECTURES = [
@@ -112,20 +114,23 @@ def prepare(source, folder, shapes=None, inputs=None, files=()):
     if isinstance(source, onnx.ModelProto):
         onnx.save(source, folder / "given.onnx")
         source = folder / "given.onnx"
-    analysis = Analysis()
+    analysis = OrtAnalysis()
     analysis.load(str(source), "m.onnx")
-    return analysis, analysis.prepare(str(folder), shapes or {}, inputs, {str(file): file.name for file in files})
+    recipe = inputs and msgspec.convert(inputs, Inputs)
+    given = GivenInputs(shapes=shapes or {}, recipe=recipe, files={str(file): file.name for file in files})
+    return analysis, analysis.prepare(str(folder), given)
 
 
 def explain(source, folder, shapes=None, options=None, **real):
     """What the analysis process and the probe do for one profiled round."""
     analysis, prepared = prepare(source, folder, shapes, **real)
-    session = OnnxSession()
-    session.load(str(folder / MODEL_FILE), str(folder / INPUTS_FILE), 1, [], options or {}, str(folder / "pass"))
+    session = OrtSession()
+    session.configure(str(folder / ONNX_FILE), 1, [], options or {})
+    session.load(str(folder / INPUTS_FILE), str(folder / "pass"))
     session.warm_up(0)
     session.sample()
-    runs = session.finish()["timed_runs"]
+    runs = session.save_profile().timed_runs
     analysis.add_profile(str(folder / "pass/profile.json"), str(folder / "pass/optimised.onnx"), runs)
     explanation = analysis.explain()
-    explanation.notes += prepared.notes
+    explanation.notes = [note.text for note in explanation.notes] + prepared.notes
     return explanation

@@ -1,6 +1,7 @@
 """What some tests need from the machine. Without it they skip and say why; in CI they fail."""
 
 import functools
+import importlib.util
 import os
 import platform
 import shutil
@@ -21,6 +22,11 @@ def lacking(reason):
 
 def program(*names):
     return next(filter(None, map(shutil.which, names)), None) or lacking(f"{names[0]} is not installed")
+
+
+def package(name):
+    if importlib.util.find_spec(name) is None:
+        lacking(f"the package {name} is not installed")
 
 
 def service(name):

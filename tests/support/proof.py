@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from runner.models.exchange import INPUTS_FILE, MODEL_FILE
-from runner.models.graph import read_graph
-from runner.models.tracing import trace
+from runner.models.onnx.fusion import trace
+from runner.models.onnx.graph import read_graph
+from runner.models.protocol import INPUTS_FILE, ONNX_FILE
 from runner.probe.arrays import read_arrays
 from tests.support.graphs import prepare
 
@@ -16,9 +16,9 @@ def claims(source, folder):
     prepare(source, folder)
     options = _options(onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL)
     options.optimized_model_filepath = str(folder / "optimised.onnx")
-    onnxruntime.InferenceSession(folder / MODEL_FILE, options)
-    feed = read_arrays(np, folder / INPUTS_FILE)
-    original, optimised = onnx.load(folder / MODEL_FILE), onnx.load(folder / "optimised.onnx")
+    onnxruntime.InferenceSession(folder / ONNX_FILE, options)
+    feed = read_arrays(folder / INPUTS_FILE)
+    original, optimised = onnx.load(folder / ONNX_FILE), onnx.load(folder / "optimised.onnx")
     traced = trace(read_graph(original.graph), read_graph(optimised.graph))
     written = [(kernel, name) for kernel in traced.covers for name in kernel.outputs if name in traced.stands_for]
     expected = _values(original, {traced.stands_for[name] for _, name in written}, feed)

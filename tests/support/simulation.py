@@ -4,12 +4,10 @@ import math
 import random
 
 from runner.deadline import Stopwatch
-from runner.measure.pairing import Pairing
+from runner.measure.paired import Pairing, Plan, Turns
 from runner.measure.rounds import Batch, Rounds
-from runner.measure.sampler import Sample
-from runner.measure.seat import Seat
-from runner.measure.stopping import Plan
-from runner.measure.turns import Turns
+from runner.measure.time_share import TimeShare
+from runner.probe.replies import Sample
 
 
 class Machine:
@@ -61,9 +59,9 @@ class Work:
 
 def compare(machine, base, head, is_suspect=lambda _: False, **plan):
     turns = Turns(Stopwatch(), Stopwatch())
-    seat = Seat(wall=lambda: machine.now)
+    time_share = TimeShare(wall=lambda: machine.now)
     steps = Pairing(
-        base, head, turns, Plan(**{"threshold": 0.02} | plan), lambda _: None, seat, is_suspect=is_suspect
+        base, head, turns, Plan(**{"threshold": 0.02} | plan), lambda _: None, time_share, is_suspect=is_suspect
     ).run()
     while True:
         try:

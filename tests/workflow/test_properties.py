@@ -13,10 +13,10 @@ from runner.config.home import Home
 from runner.config.loading import load_settings
 from runner.documents.quantities import read_quantity
 from runner.errors import DaisyError
-from runner.measure import tidl_logs
-from runner.measure.profilers import read_folded, read_perf
-from runner.measure.reported import read_reported
+from runner.measure.command.manual_mode import read_reported
+from runner.measure.profilers.sampling import read_folded, read_perf
 from runner.resources import resource_folder
+from runner.runtimes.compilers import tidl_logs
 from runner.workflow.environment import expand_env
 from runner.workflow.parse import parse_workflow
 from runner.workflow.patterns import selects

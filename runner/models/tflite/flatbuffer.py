@@ -10,8 +10,8 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
 from runner.errors import InputError
-from runner.models.loading import impostor
-from runner.models.static_shapes import Typed
+from runner.models.impostors import impostor
+from runner.models.work import Typed
 
 
 def _names(kinds: type) -> dict[int, str]:

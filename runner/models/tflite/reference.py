@@ -5,14 +5,14 @@ import functools
 import numpy as np
 
 from runner.errors import DaisyError, one_line
-from runner.models.samples import Feed
+from runner.models.data.dataset import Feed
 from runner.models.tflite.flatbuffer import Flatbuffer
 from runner.probe.protocol import RefusalError
-from runner.probe.tflite_engines import REFERENCE, LiteRt
+from runner.probe.tflite import REFERENCE, LiteRt
 from runner.results.correctness import ReferenceKind
 
 
-class Reference:
+class TfliteReference:
     """LiteRT's reference kernels, on this machine."""
 
     def __init__(self, flat: Flatbuffer, measured: Flatbuffer) -> None:

@@ -1,16 +1,14 @@
 """A TFLite model's nodes, layers and work, from its file alone."""
 
-import itertools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from runner.errors import one_line
-from runner.models.static_shapes import Typed
 from runner.models.tflite.flatbuffer import Flatbuffer, Operator
-from runner.models.totals import add_totals, no_formula_note
+from runner.models.work import Step, Typed, add_totals, live_bytes
 from runner.results.model import CPU, Layer, Model, SourceNode, Tensor
 
 _MACS: dict[str, Callable[[list[Typed], Typed, Operator], int]] = {
@@ -37,10 +35,15 @@ _FOR_EACH_INPUT = re.compile(r"MEAN|SUM|REDUCE_\w+|ARG_M(AX|IN)|(LOG_)?SOFTMAX|L
 _NOTHING = Typed("", [0])
 
 
-def describe(flat: Flatbuffer, path: str, inputs: list[Tensor]) -> tuple[Model, list[Layer], list[str]]:
+def describe(flat: Flatbuffer, path: str, inputs: list[Tensor]) -> tuple[Model, list[Layer]]:
     claimed: set[int] = set()
     layers = [_layer(flat, operator, claimed) for operator in flat.running]
-    for layer, live in zip(layers, _live_bytes(flat), strict=True):
+
+    def activations(tensors: list[int]) -> dict[Hashable, int]:
+        return {at: flat.typed(at).bytes for at in tensors if at >= 0 and at not in flat.static}
+
+    steps = [Step(activations(operator.inputs), activations(operator.outputs)) for operator in flat.running]
+    for layer, live in zip(layers, live_bytes(steps, flat.outputs), strict=True):
         layer.live_bytes = live
     ran = {layer.id for layer in layers}
     model = Model(path=path, opset=None, inputs=inputs, nodes=[_node(flat, x, x.id in ran) for x in flat.operators])
@@ -48,7 +51,7 @@ def describe(flat: Flatbuffer, path: str, inputs: list[Tensor]) -> tuple[Model, 
     model.parameters = sum(layer.parameters or 0 for layer in layers)
     buffers = {flat.tensors[at].buffer: flat.stored_bytes(at) for at in flat.constants}
     model.weight_bytes, model.flash_bytes = sum(buffers.values()), len(flat.content)
-    return model, layers, [no_formula_note(model.uncounted)] if model.uncounted else []
+    return model, layers
 
 
 def _node(flat: Flatbuffer, operator: Operator, runs: bool) -> SourceNode:
@@ -112,17 +115,3 @@ def _work(operator: Operator, inputs: list[Typed], outputs: list[Typed]) -> tupl
         return 0, activation + size * options["filterWidth"] * options["filterHeight"]
     kinds = (_COPIES, 0), (_FOR_EACH_OUTPUT, size + activation), (_FOR_EACH_INPUT, inputs[0].elements)
     return next(((0, count) for pattern, count in kinds if pattern.fullmatch(op)), (None, None))
-
-
-def _live_bytes(flat: Flatbuffer) -> list[int]:
-    steps = len(flat.running)
-    first, last = dict.fromkeys(flat.inputs, 0), dict.fromkeys(flat.outputs, steps - 1)
-    for step, operator in enumerate(flat.running):
-        for at in {*operator.inputs, *operator.outputs} - {-1} - flat.static:
-            first.setdefault(at, step)
-            last[at] = max(step, last.get(at, 0))
-    changes = [0] * (steps + 1)
-    for at, start in first.items():
-        changes[start] += flat.typed(at).bytes
-        changes[last.get(at, start) + 1 if steps else 0] -= flat.typed(at).bytes
-    return list(itertools.accumulate(changes[:-1]))

@@ -35,4 +35,4 @@ def boot(root: str, package: str, sources: "dict[str, str]", silence: float) -> 
     except OSError as error:
         sys.exit(root + " cannot be written (" + str(error.strerror) + '). Make room, or set "folder" to another')
     sys.path.insert(0, folder)
-    importlib.import_module(package + ".host.agent").serve(root, folder, silence)
+    importlib.import_module(package + ".probe.host.agent").serve(root, folder, silence)

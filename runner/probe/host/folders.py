@@ -10,7 +10,8 @@ from .lock import holding
 from .trees import remove_tree
 
 PROBE = "daisy_probe"
-"""The probe's name as a package in a workspace."""
+"""The name of this whole package on a board and in a workspace. It has only the probe's modules there."""
+PROBE_FILES = ("probe/*.py", "runtimes/*/probe*.py")
 STUCK = ".stuck"
 # Large stored files are mounted one by one instead of copied. Hard links would be cheaper still, but onnx
 # refuses external data that has more than one.
@@ -20,12 +21,15 @@ MAX_MOUNTS = 200
 
 def lay_out(folder: str) -> None:
     """No folder that is mounted lies inside another, where a step could put a link in its place."""
-    for name in ("tmp", "scratch/home", f"scratch/probe/{PROBE}/__pycache__"):
+    for name in ("tmp", "scratch/home"):
         Path(folder, name).mkdir(parents=True)
-    probe = Path(__file__).parents[1]
-    for file in (*probe.glob("*.py"), *probe.glob("__pycache__/*.pyc")):
-        copy = shutil.copyfile(file, Path(folder, "scratch/probe", PROBE, file.relative_to(probe)))
-        os.utime(copy, (file.stat().st_mtime,) * 2)  # Bytecode is used only for a source of the same age.
+    package = Path(__file__).parents[2]
+    for source in (file for pattern in PROBE_FILES for file in package.glob(pattern)):
+        for file in (source, *source.parent.glob(f"__pycache__/{source.stem}.*.pyc")):
+            copy = Path(folder, "scratch/probe", PROBE, file.relative_to(package))
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+            os.utime(copy, (file.stat().st_mtime,) * 2)  # Bytecode is used only for a source of the same age.
 
 
 def fill_data(folder: str, sources: dict[str, str], programs: list[str], may_mount: bool) -> list[str]:

@@ -15,10 +15,11 @@ from runner.jobs.check import Check, run_check
 from runner.jobs.spec import Execute, JobContext
 from runner.locks import is_locked
 from runner.masking import Mask
-from runner.measure.benchmark import FAILURES, INTERRUPTED, TERMINATED, record_failure
+from runner.measure.benchmark import FAILURES, record_failure
 from runner.measure.side import Progress
 from runner.partitions.machine_lock import machine_of
 from runner.report.wording import run_title
+from runner.results.record import STOPPED
 from runner.results.run import Event, JobResult, Run, RunInfo
 from runner.service.fleet.routing import execute_anywhere
 from runner.service.runs.acceptance import apply_acceptances
@@ -67,10 +68,10 @@ class Executor:
         except Exception as error:  # Left to the next watcher, it would fail there for ever.
             self.on_error(traceback.format_exc())
             record_failure(result, DaisyError(f"A fault in daisy-runner ({type(error).__name__}). Please report it."))
-        if result.error == TERMINATED and info.event.is_watched:
+        if result.error_kind == "terminated" and info.event.is_watched:
             raise Terminated  # A restart of the service: the job is queued again once its lease is gone.
         store.runs.finish(info.id, position, result)
-        if result.error in (INTERRUPTED, TERMINATED):
+        if result.error_kind in STOPPED:
             raise KeyboardInterrupt
 
     def work_now(self, event: Event, files: list[WorkflowFile], plan: Plan, on_run: Callable[[Run], None]) -> None:

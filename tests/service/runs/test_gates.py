@@ -10,7 +10,7 @@ import pytest
 from runner.deadline import Stopwatch
 from runner.errors import DaisyError
 from runner.jobs import base_side
-from runner.measure.turns import BaseFailedError, Turns
+from runner.measure.paired import BaseFailedError, Turns
 from tests.support import graphs
 
 FAST, SLOW = "sleep 0.02", "sleep 0.12"

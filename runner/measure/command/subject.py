@@ -1,0 +1,164 @@
+"""A `command:` benchmark."""
+
+import statistics
+
+from runner.errors import DaisyError, InputError, did_you_mean
+from runner.measure import metrics
+from runner.measure.command import timer
+from runner.measure.command.advice import advice
+from runner.measure.command.manual_mode import read_reported
+from runner.measure.command.timer import Timer
+from runner.measure.profilers import valgrind
+from runner.measure.profilers.extra_run import extra_run
+from runner.measure.profilers.sampling import profile_command
+from runner.measure.rounds import Batch, Rounds, Sampler
+from runner.measure.side import Side
+from runner.probe.replies import Outcome, Reading, Sample
+from runner.results.benchmark import Benchmark
+from runner.workflow.metrics import ASKED_FOR, UNASKED
+from runner.workflow.spec import EVERY_CUSTOM, LATENCY, BenchmarkSpec
+
+NEVER_ENABLED = (
+    'The command never wrote "enable" to $PERF_CTL_FIFO, so nothing was timed. Have it do that, '
+    'or leave "mode" out to time all of it.'
+)
+NO_DURATION = "The command reported no duration_time, so the time is that of its whole run, with all its measurements."
+CROWDED_PROFILE = (
+    "Python waited for a core while it was profiled, so the profile may count other programs as Python. For exact "
+    "shares, use a quiet machine and no more Python processes than cores."
+)
+
+
+class CommandSampler:
+    steady = False
+
+    def __init__(self, subject: "CommandSubject", warm_up_runs: int) -> None:
+        self._subject = subject
+        self._warm_up_runs = warm_up_runs
+        self._readings: dict[str, Reading] = {}
+
+    def settle(self, core: int | None) -> int | None:
+        """A command may use every core, so it is not pinned."""
+        return None
+
+    def warm_up(self) -> None:
+        for _ in range(self._warm_up_runs):
+            self.sample()
+
+    def sample(self) -> Sample:
+        sample, self._readings = self._subject.run()
+        return sample
+
+    def finish(self) -> dict[str, Reading]:
+        return self._readings
+
+    def close(self) -> None:
+        """The timer belongs to the benchmark, and it has ended what the command left running."""
+
+
+class CommandSubject:
+    batch = Batch(least=1, most=1)
+    has_layers = is_counted = False
+
+    def __init__(self, command: str, spec: BenchmarkSpec, side: Side, result: Benchmark) -> None:
+        if side.partition.runs_firmware:
+            raise InputError(
+                f"Partition {side.partition.name} is a microcontroller, which runs models and no commands."
+            )
+        side.require_real_paths("The command", command)
+        self.result, self.rounds = result, Rounds()
+        self._command, self._spec, self._side = command, spec, side
+        self._outcomes: list[Outcome] = []
+        self.retries = False
+        """Whether a run that fails gets one more try."""
+        self.flukes: list[str] = []
+        """How each run ended that was tried again."""
+        self._timer = Timer(side, spec, command, metrics.metered(spec))
+        if self._timer.by_shell:
+            result.versions = {"timer": "sh"}
+            result.notes.append(timer.NOTE)
+            result.unavailable = dict.fromkeys(metrics.metered(spec), timer.NO_METERS)
+
+    def prepare(self) -> None:
+        self._timer.load()
+
+    def start(self, *, profiled: bool, paired: bool) -> Sampler:
+        return CommandSampler(self, 0 if self.rounds.samples else self._spec.warmup or 0)
+
+    def run(self) -> tuple[Sample, dict[str, Reading]]:
+        """CPU time is the whole command's, so it is left out where only a part is timed."""
+        outcome = self._succeed()
+        readings = {"peak_memory": Reading("B", outcome.peak_memory)} if outcome.peak_memory else {}
+        if outcome.metered:
+            readings |= outcome.metered.readings
+            self.result.unavailable |= outcome.metered.unavailable
+        if self._spec.mode != "manual":
+            return Sample(outcome.seconds, outcome.cpu_seconds if self._spec.mode == "automatic" else None), readings
+        try:
+            with self._side.reading(self._timer.output) as file:
+                seconds, reported = read_reported(file)
+        except FileNotFoundError:
+            raise DaisyError("The command removed $DAISY_CI_RUNTIME_OUTPUT. Append to it instead.") from None
+        for reading in readings.values():
+            if reading.source and len(seconds) > 1 and reading.unit not in ("share", "B/s"):
+                reading.value /= len(seconds)
+                reading.source += f"; the whole run over its {len(seconds)} measurements"
+        if any(bool(sample.parts) != bool(seconds) for [sample] in self.rounds.samples[:1]):
+            raise DaisyError("The command reported a duration_time in only some of its runs.")
+        return Sample(statistics.median(seconds or [outcome.seconds]), None, seconds), readings | reported
+
+    def fingerprint(self) -> str | None:
+        return None
+
+    def conclude(self, *, in_full: bool) -> None:
+        result, spec, side, figures = self.result, self._spec, self._side, self.rounds.figures
+        result.latency, result.metrics = self.rounds.latency(), self.rounds.metrics(result.unavailable)
+        if spec.mode == "manual" and not self.rounds.samples[0][0].parts:
+            result.notes.append(NO_DURATION)
+        result.notes += advice(spec, figures, self._outcomes[-1].stretches)
+        parts = len(self.rounds.samples[0][0].parts) or 1
+        metrics.complete(result, spec, side, figures, lambda run: valgrind.count_command(run, self._command, parts))
+        for name in (*spec.gated, *spec.higher_is_better) if in_full and spec.mode == "manual" else ():
+            if name not in (*result.metrics, *ASKED_FOR, *UNASKED, LATENCY, EVERY_CUSTOM):
+                hint = did_you_mean(name, result.metrics) or "."
+                raise DaisyError(f'"gate" or "higher_is_better" names "{name}", which the command did not report{hint}')
+        if spec.profiler:
+            self._add_profile()
+
+    def measure_once(self, *, in_full: bool) -> None:
+        self.rounds.take(self.start(profiled=False, paired=False), self.batch)
+        self.conclude(in_full=in_full)
+
+    def output_change(self, base: object) -> None:
+        """A command's outputs are not looked at."""
+
+    def close(self) -> None:
+        self._timer.close()
+
+    def _succeed(self) -> Outcome:
+        outcome, side = self._timer.run(), self._side
+        if outcome.status != 0 and self.retries:
+            self.flukes.append(side.ending(outcome.status))
+            side.log.change_speaker()
+            outcome = self._timer.run()
+        if outcome.status != 0 or side.workspace.exceeded_memory():
+            self._timer.close()  # So that all of its output is in the log.
+            is_away = side.files_on_host and (side.is_remote or side.workspace.isolates)
+            where = ", run in an empty folder on the partition," if is_away else ""
+            raise DaisyError(f"The command{where} {side.ending(outcome.status)}")
+        if not outcome.stretches:
+            raise DaisyError(NEVER_ENABLED)
+        self._outcomes.append(outcome)
+        return outcome
+
+    def _add_profile(self) -> None:
+        """One run's own length is noisy, so where it can, the profile is scaled to the timed runs."""
+        spec, outcomes = self._spec, self._outcomes
+        is_part = (spec.mode, spec.profiler) == ("control", "perf")
+        on_cpu = [(x.cpu_seconds or 0) - x.system_seconds * (spec.profiler == "perf") for x in outcomes]
+        is_measured = not is_part and statistics.median(on_cpu) > 0
+        seconds = statistics.median(on_cpu if is_measured else [outcome.seconds for outcome in outcomes])
+        with extra_run(self._side, spec, self.result, "profile") as run:
+            self.result.profile = profile_command(run, self._command, seconds, is_measured=is_measured)
+            if self.result.profile.crowded:
+                self.result.notes.append(CROWDED_PROFILE)

@@ -1,0 +1,1 @@
+"""Measuring a `model:` benchmark, whatever its format and runtime."""

@@ -1,0 +1,121 @@
+"""Whether a model of any format computes the right thing on its partition."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from runner.errors import (
+    CancelledError,
+    DaisyError,
+    InputError,
+    TimedOutError,
+    UnreachableError,
+    one_line,
+    without_output,
+)
+from runner.files import copy_file
+from runner.gates.outputs import needs_the_bases_agreement
+from runner.measure.model.divergence import find_divergence
+from runner.measure.model.runtime import ComputingRuntime
+from runner.models.protocol import EvaluatorCalls, ModelCalls
+from runner.results.benchmark import Benchmark
+from runner.results.correctness import ROUNDING, Accuracy, Agreement, Divergence, NonFinite, OutputChange, unequal_share
+
+T = TypeVar("T")
+_LOW_PRECISIONS = ("int8", "uint8", "float16", "bfloat16")
+
+
+def non_finite(runtime: ComputingRuntime) -> NonFinite:
+    return _evaluator(runtime).non_finite(str(runtime.outputs))
+
+
+def agreement(runtime: ComputingRuntime, notes: list[str]) -> Agreement | None:
+    """Compare the outputs with the reference's. If there is none, say why in `notes`."""
+    spec = runtime.model.spec
+    runtime.model.side.progress(f"{spec.name}: comparing its outputs with the reference's")
+    found, problem = _attempt(lambda: _against_reference(runtime))
+    if problem and spec.reference:
+        raise InputError(f"reference: {spec.reference} cannot serve: {problem}")
+    notes += [f"Its outputs were not checked, for want of a reference: {problem}"] if problem else []
+    return found
+
+
+def accuracy(runtime: ComputingRuntime, *, with_reference: bool) -> Accuracy:
+    model, evaluator = runtime.model, _evaluator(runtime)
+    feeds, outputs = model.folder / "chunk.npz", model.folder / "chunk-outputs.npz"
+    model.side.progress(f"{model.spec.name}: classifying the samples")
+    with runtime.inferring() as infer:
+        while names := evaluator.write_chunk(str(feeds), with_reference):
+            infer(feeds, outputs, names)
+            evaluator.score_chunk(str(outputs))
+    return evaluator.accuracy()
+
+
+def divergence(runtime: ComputingRuntime, result: Benchmark, agreed: Agreement) -> Divergence | None:
+    """Give each of the result's layers its error, and pick those that matter."""
+    if agreed.sqnr is None or any(output.random for output in agreed.outputs):
+        return None
+    if agreed.sqnr >= ROUNDING and not any(x.precision in _LOW_PRECISIONS and x.macs for x in result.layers):
+        return None  # Where a float model agrees to within rounding, no layer has anything to tell.
+    found, problem = _attempt(lambda: runtime.layer_errors(result.layers))
+    result.notes += [f"The error of each layer could not be found: {problem}"] if problem else []
+    if found is None:
+        return None
+    for layer in result.layers:
+        layer.sqnr, layer.own_sqnr = found.errors.get(layer.id, (None, None))
+    return find_divergence(result, agreed.sqnr, found.without_saturation)
+
+
+def output_change(head: ComputingRuntime, ours: Benchmark, base: ComputingRuntime, theirs: Benchmark) -> OutputChange:
+    change = _closeness(head, base)
+    change.base_non_finite = theirs.non_finite
+    change.newly_random = _evaluator(head).has_random_outputs() and not _evaluator(base).has_random_outputs()
+    if change.verdict == "different":
+        made = [each.quantization and each.quantization.options for each in (ours, theirs)]
+        change.weights_changed = made[0] != made[1] or bool(_analysis(head).weights() - _analysis(base).weights())
+    if needs_the_bases_agreement(ours, change):
+        change.base_agreement = _attempt(lambda: _against_reference(base))[0]
+    if ours.accuracy and theirs.accuracy:
+        change.set_scores(ours.accuracy, theirs.accuracy)
+    return change
+
+
+def _analysis(runtime: ComputingRuntime) -> ModelCalls:
+    calls: ModelCalls = runtime.model.analysis
+    return calls
+
+
+def _evaluator(runtime: ComputingRuntime) -> EvaluatorCalls:
+    return _analysis(runtime).evaluator
+
+
+def _against_reference(runtime: ComputingRuntime) -> Agreement:
+    return _evaluator(runtime).against_reference(str(runtime.outputs), generated=not runtime.model.spec.inputs)
+
+
+def _closeness(head: ComputingRuntime, base: ComputingRuntime) -> OutputChange:
+    if head.model.feed != base.model.feed or base.outputs is None:
+        return OutputChange(verdict="unknown", reason="The sides have different inputs.")
+    copy_file(base.outputs, copy := head.model.folder / "base-outputs.npz")  # The analysis sees only its own folder.
+    outputs, problem = _attempt(lambda: _evaluator(head).against_base(str(head.outputs), str(copy)))
+    if outputs is None:
+        return OutputChange(verdict="unknown", reason=f"They cannot be set against the base: {problem}")
+    if not (compared := [output for output in outputs if not output.random]):
+        return OutputChange(verdict="unknown", reason="They are random by design.")
+    lowest = min((output.sqnr for output in compared if output.sqnr is not None), default=None)
+    errors = [output.largest_error for output in compared if output.largest_error is not None]
+    problem = next((f'"{output.name}" {output.problem}.' for output in compared if output.problem), None)
+    change = OutputChange(verdict="close" if any(errors) else "same", sqnr=lowest, reason=problem)
+    change.largest_error, change.unequal = max(errors, default=None), unequal_share(compared)
+    if any(output.unequal for output in compared) or (lowest is not None and lowest < ROUNDING):
+        change.verdict = "different"
+    return change
+
+
+def _attempt(check: Callable[[], T]) -> tuple[T | None, str | None]:
+    """Return a check's result, or else why it failed. The times stand without it."""
+    try:
+        return check(), None
+    except (CancelledError, TimedOutError, UnreachableError):
+        raise
+    except DaisyError as error:
+        return None, one_line(without_output(str(error)), 500)

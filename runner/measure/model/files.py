@@ -1,0 +1,121 @@
+"""Bringing the files that a model benchmark names to the host, and recording exactly which they were."""
+
+import contextlib
+import os
+import posixpath
+import re
+from pathlib import Path
+
+from runner.errors import InputError, listed
+from runner.files import copy_file, sha256_of
+from runner.measure.side import Side
+from runner.models.client import AnalysisClient, command
+from runner.models.protocol import ARRAY_SUFFIXES, HUB, IMAGE_SUFFIXES, Download, HubCalls
+from runner.partitions.host import Launch
+from runner.partitions.process import start_here
+from runner.probe.host.lock import holding
+from runner.results.model import StoredFile
+from runner.workflow.spec import BenchmarkSpec
+
+MAX_IMAGES = 64
+MAX_ARRAYS = 256
+"""More than any model has inputs, so each is a sample."""
+_NO_INPUT = re.compile(r"/(output_|labels\.)[^/]*$")
+_OTHER_IMAGES = (
+    ".avif",
+    ".heic",
+    ".heif",
+    ".jxl",
+    ".jp2",
+    ".j2k",
+    ".dcm",
+    ".dng",
+    ".exr",
+    ".hdr",
+    ".pfm",
+    ".tga",
+    ".svg",
+)
+
+
+class ModelFiles:
+    def __init__(self, side: Side, cwd: str) -> None:
+        self._side = side
+        self._cwd = cwd
+        self.revision: str | None = None
+
+    def fetch(self, path: str, copy: Path) -> StoredFile:
+        if path.startswith(HUB):
+            self._side.progress(f"fetching {path}")
+            download = self._download(path)
+            self.revision = download.revision
+            copy_file(Path(download.file), copy)
+        else:
+            self._side.fetch(path, self._cwd, copy)
+        return StoredFile(path, sha256_of(copy), copy.stat().st_size)
+
+    def is_folder(self, path: str) -> bool:
+        return self._side.files(path, self._cwd) is not None
+
+    def fetch_inputs(
+        self, path: str, folder: Path, spec: BenchmarkSpec, notes: list[str], *, spread: int = 0, nested: bool = False
+    ) -> dict[str, StoredFile]:
+        """Return them by the path of each one's copy.
+
+        Of a folder's samples: `spread` evenly apart, or every one if they have labels, or else the first few.
+        Arrays come from the first folder that has any, unless they are `nested` or have labels.
+        """
+        names, paths, every = self._side.files(path, self._cwd), [path], bool(spec.labels) and not spread
+        if names is not None:
+            names = self._with_linked(path, names) if every or spread else names
+            others = {posixpath.normpath(each) for each in (spec.labels, spec.classes) if each}
+            paths = [each for name in names if posixpath.normpath(each := posixpath.join(path, name)) not in others]
+            paths = choose_samples(paths, path, notes, labelled=every, nested=nested or every)
+        if not every and (paths[0].lower().endswith(IMAGE_SUFFIXES) or len(paths) > MAX_ARRAYS):
+            count = min(spread, len(paths))
+            paths = [paths[index * len(paths) // count] for index in range(count)] or paths[:MAX_IMAGES]
+        return {str(folder / str(index)): self.fetch(each, folder / str(index)) for index, each in enumerate(paths)}
+
+    def _with_linked(self, path: str, names: list[str]) -> list[str]:
+        """Put the files of each linked folder in its place. A link into /data may look like a file from outside."""
+        found = []
+        for name in names:
+            may_be_link = not _is_hidden(name) and not posixpath.splitext(name)[1]
+            inside = self._side.files(posixpath.join(path, name), self._cwd) if may_be_link else None
+            found += [name] if inside is None else [posixpath.join(name, each) for each in inside]
+        return sorted(found)
+
+    def _download(self, url: str) -> Download:
+        side, env = self._side, os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
+        side.hub_cache.mkdir(exist_ok=True)
+        child = start_here(Launch(command(HubCalls.served_by, gives_way=side.is_remote), env, os.getcwd()))
+        with contextlib.closing(AnalysisClient(HubCalls, child, side.deadline, url)) as hub, holding(side.hub_cache):
+            # A workflow is written by whoever can push, so it does not get the runner's own hub login.
+            return hub.call.download(url, self.revision, None if side.files_on_host else str(side.hub_cache))
+
+
+def choose_samples(paths: list[str], folder: str, notes: list[str], *, labelled: bool, nested: bool) -> list[str]:
+    """Return a folder's arrays or else its images, and note what is left out. A labelled set must be whole."""
+    visible = [path for path in paths if not _is_hidden(path.removeprefix(folder))]
+    images = [path for path in visible if path.lower().endswith(IMAGE_SUFFIXES)]
+    arrays = [path for path in visible if path.lower().endswith(ARRAY_SUFFIXES) and not _NO_INPUT.search(path)]
+    chosen = [path for path in arrays if nested or posixpath.dirname(path) == posixpath.dirname(arrays[0])] or images
+    left = set(paths) - set(chosen)
+    for path in (path for path in visible if labelled and path in left):
+        if path.lower().endswith(IMAGE_SUFFIXES):
+            raise InputError(f"inputs: {folder} has both arrays ({arrays[0]}) and images ({path}). Keep one kind.")
+        if path.lower().endswith(_OTHER_IMAGES):
+            raise InputError(
+                f"inputs: {path} is a kind of image that is not read. Save it as PNG or JPEG, or remove it."
+            )
+        if path.endswith("/"):
+            raise InputError(f"inputs: {path} is a link within a linked folder. Link to it from {folder} itself.")
+    if not chosen:
+        raise InputError(f"inputs: the folder {folder} holds no images and no .npz, .npy or .pb files.")
+    if left:
+        notes.append(f"Of the files in {folder}, these were not used as inputs: {listed(sorted(left), 5)}.")
+    return chosen
+
+
+def _is_hidden(name: str) -> bool:
+    return any(part.startswith(".") for part in name.split("/"))

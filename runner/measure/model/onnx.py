@@ -1,0 +1,82 @@
+"""Staging an ONNX model, and quantizing it for its partition."""
+
+import contextlib
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from runner import __version__
+from runner.measure.model.staging import StagedModel
+from runner.models.protocol import ONNX_FILE, QUANTIZED_FILE, Calibration, OnnxCalls
+from runner.results.correctness import Quantization
+from runner.results.model import CPU, StoredFile
+from runner.results.run import Hardware
+from runner.workflow.spec import QUANTIZE_TYPES, Quantize
+
+Calls = TypeVar("Calls", bound=OnnxCalls)
+
+
+def is_x86(hardware: Hardware) -> bool:
+    return hardware.architecture.lower() in ("x86_64", "amd64", "i686")
+
+
+def can_saturate(hardware: Hardware) -> bool:
+    """Without VNNI, x86 adds two products of uint8 and int8 in 16 bits, which two large ones overflow."""
+    return is_x86(hardware) and not any("vnni" in name or name == "amx_int8" for name in hardware.features)
+
+
+def for_partition(how: Quantize, hardware: Hardware, providers: list[str]) -> tuple[Quantize, bool]:
+    """Settle the options that were left open, and say whether activations are symmetric, as accelerators need.
+
+    On x86, ONNX Runtime fuses into integer kernels around uint8 activations; on Arm, int8 ones are the faster.
+    """
+    on_cpu = providers[:1] in ([], [CPU])
+    reduce_range = on_cpu and can_saturate(hardware) if how.reduce_range is None else how.reduce_range
+    activations = how.activations or ("uint8" if on_cpu and is_x86(hardware) else "int8")
+    return replace(how, reduce_range=reduce_range, activations=activations), not on_cpu and activations == "int8"
+
+
+def as_text(how: Quantize, symmetric: bool, calibration: str) -> dict[str, str]:
+    values = {name: getattr(how, name) for name in ("type", *QUANTIZE_TYPES[how.type])}
+    if how.type == "int8":
+        values |= {"calibration": calibration, "symmetric": symmetric}
+    values["exclude"] = ", ".join(how.exclude) or "none"
+    return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in values.items()}
+
+
+class OnnxModel(StagedModel[Calls]):
+    file_name = ONNX_FILE
+
+    def prepare(self) -> None:
+        """Read the model, quantize it if that is asked for, and send it to the workspace."""
+        files = self.read()
+        self.send({ONNX_FILE: self.quantize(self.spec.quantize)} if self.spec.quantize else files)
+
+    def quantize(self, asked: Quantize) -> Path:
+        spec, folder = self.spec, self.folder / "quantized"
+        how, symmetric = for_partition(asked, self.side.workspace.hardware, spec.providers)
+        data = self.calibration(how) if how.type == "int8" else Calibration()
+        options = as_text(how, symmetric, data.digest)
+
+        def make() -> None:
+            self.side.progress(f"{spec.name}: quantizing")
+            self.analysis.quantize(how, data, symmetric, str(folder))
+
+        tools = __version__, *map(_version, ("onnx", "onnxruntime"))
+        key = [file.sha256 for file in self._files], options, spec.shapes, tools
+        files = self.side.artifacts.get(key, folder, make, keep=self.side.trusted)
+        made = {file.path: file for file in files}[QUANTIZED_FILE]
+        self.analysis.measure_instead(str(folder))
+        name = f"{PurePosixPath(self.path).stem}.{how.type}.onnx"
+        self.description.quantization = Quantization(options=options, file=StoredFile(name, made.sha256, made.size))
+        return folder / QUANTIZED_FILE
+
+
+def _version(package: str) -> str:
+    """A build for an accelerator has another name."""
+    from importlib import metadata
+
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        return metadata.version(package)
+    return ""

@@ -1,0 +1,80 @@
+"""The seam for runtimes. A runtime is either timed (`timed.py`) or counted, and most also compute outputs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.measure.model.divergence import Errors
+from runner.measure.model.staging import StagedModel
+from runner.models.protocol import Explanation
+from runner.probe.replies import Reading
+from runner.results.benchmark import Counts
+from runner.results.model import Layer
+
+Infer = Callable[[Path, Path, list[str]], None]
+"""Runs a file of feeds, and writes at least the named outputs into another file."""
+
+
+class Runtime(ABC):
+    """One benchmark's model on one side. A subclass is made from the model's path, the benchmark and the side.
+
+    It gets `prepare`, is then timed or counted, and gets `explain` and last `close`.
+    """
+
+    model: StagedModel[Any]
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Get the model ready in the workspace, and add what is known by then to `model.description`."""
+
+    @abstractmethod
+    def explain(self) -> Explanation:
+        """Return the layers, from what was timed or counted."""
+
+    def close(self) -> None:
+        self.model.close()
+
+
+@dataclass(frozen=True)
+class Count:
+    seconds: float
+    """The time that the count stands for."""
+    readings: dict[str, Reading]
+
+
+class CountedRuntime(Runtime):
+    """A runtime that counts instructions or cycles. A count repeats, so one gives a verdict."""
+
+    @abstractmethod
+    def count(self) -> Count: ...
+
+
+@dataclass(frozen=True)
+class LayerErrors:
+    errors: Errors
+    without_saturation: Errors | None = None
+
+
+class ComputingRuntime(Runtime):
+    """A runtime that really runs the model, so that its outputs can be checked."""
+
+    outputs: Path | None = None
+    """The file with its outputs for the checked feeds, once it has run."""
+
+    @abstractmethod
+    def inferring(self) -> AbstractContextManager[Infer]:
+        """Open a session that is not timed, for the labelled samples."""
+
+    def layer_errors(self, layers: list[Layer]) -> LayerErrors | None:
+        """Compare each layer's output with the reference's. Return None if the runtime cannot show them."""
+        return None
+
+
+def set_count(layer: Layer, count: int, counts: Counts) -> None:
+    layer.seconds = seconds = count / counts.hertz
+    layer.spread, layer.samples = (seconds, seconds), [seconds]
+    layer.cycles, layer.instructions = (count, None) if counts.unit == "cycles" else (None, count)
+    layer.ops_per_second = layer.work / seconds if layer.work and seconds else None

@@ -1,0 +1,169 @@
+"""The seam for formats in the runner: a model's files are fetched, read by the analysis process, and sent on."""
+
+import hashlib
+import posixpath
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Generic, Literal, TypeVar
+
+import msgspec
+
+from runner.errors import InputError
+from runner.files import remove_tree
+from runner.measure.model.analysis_process import start_analysis
+from runner.measure.model.files import ModelFiles
+from runner.measure.side import Side
+from runner.models.protocol import CHECKED_FILE, CLASS_FOLDERS, INPUTS_FILE, Calibration, GivenInputs, ModelCalls
+from runner.results.correctness import Quantization
+from runner.results.model import Layer, Model, StoredFile
+from runner.results.record import to_json
+from runner.workflow.spec import BenchmarkSpec, Quantize
+
+Calls = TypeVar("Calls", bound=ModelCalls)
+
+
+@dataclass
+class Description:
+    """What is known of a benchmark apart from its measurements. It is reported also if the model then fails."""
+
+    threads: int
+    providers: list[str]
+    options: dict[str, str]
+    model: Model | None = None
+    layers: list[Layer] = field(default_factory=list)
+    """Without times, for a format that tells them before the model runs."""
+    layer_times: Literal["profiled", "isolated", "counted"] = "profiled"
+    quantization: Quantization | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    unavailable: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+class StagedModel(Generic[Calls]):
+    """Each format has a subclass."""
+
+    file_name: ClassVar[str]
+    """Of the copy that is measured."""
+
+    def __init__(self, calls: type[Calls], path: str, spec: BenchmarkSpec, side: Side) -> None:
+        self.path, self.spec, self.side = path, spec, side
+        self.description = Description(spec.threads, spec.providers, spec.options)
+        self.folder = Path(tempfile.mkdtemp(prefix="model-", dir=side.folder))
+        self.remote = f"{side.workspace.scratch}/{self.folder.name}"
+        self.file, self.inputs = f"{self.remote}/model/{self.file_name}", f"{self.remote}/model/{INPUTS_FILE}"
+        self.checked = f"{self.remote}/model/{CHECKED_FILE}"
+        self._client = start_analysis(
+            calls, self.folder, side.deadline, path, hidden=side.hidden, trusted=side.trusted, gives_way=side.is_remote
+        )
+        self.analysis = self._client.call
+        self.feed: list[str] = []
+        """For each input, a hash of its values."""
+        self._fetcher = ModelFiles(side, spec.cwd)
+        work = side.heads_work
+        self._samples = ModelFiles(work.side, work.cwd) if work else self._fetcher
+
+    def read(self) -> dict[str, Path]:
+        """Fetch and analyse all that the benchmark names. Return the model's prepared files, by their names."""
+        spec, external = self.spec, self._load()
+        self._prepare()
+        if spec.reference:
+            self._fetcher.revision = None
+            self._fetcher.fetch(spec.reference, copy := self.folder / "reference" / self.file_name)
+            self.analysis.take_reference(str(copy), spec.reference)
+        if spec.labels and spec.inputs:
+            self._take_labels(spec.labels, spec.inputs.path)
+        return {self.file_name: self.folder / self.file_name, **external}
+
+    def send(self, files: dict[str, Path]) -> None:
+        """Put those files and the model's inputs into the workspace."""
+        for name, file in (files | {name: self.folder / name for name in (INPUTS_FILE, CHECKED_FILE)}).items():
+            self.side.workspace.put(file, f"{self.remote}/model/{name}")
+
+    def with_files(self, model: Model) -> Model:
+        """Add which files it came from. Only the runner says that, since the analysis process is not trusted."""
+        return msgspec.structs.replace(model, **self._source)
+
+    def calibration(self, how: Quantize) -> Calibration:
+        """Fetch the samples that the model is quantized on."""
+        known, inputs = self.description, self.spec.inputs
+        path = how.calibration or (inputs.path if inputs else None)
+        fetcher = self._fetcher if how.calibration else self._samples
+        fetched: dict[str, StoredFile] = {}
+        if path:
+            # With several inputs and no labels, each folder may hold one sample, with a file for each input.
+            nested = bool(self.spec.labels and not how.calibration) or (
+                known.model is not None and len(known.model.inputs) == 1
+            )
+            notes, folder = known.notes if how.calibration else [], self.folder / "calibration"
+            fetched = fetcher.fetch_inputs(path, folder, self.spec, notes, spread=how.samples, nested=nested)
+        else:
+            known.notes.append(
+                'It was calibrated on generated inputs, which is good for timing only. Give "inputs" or "calibration".'
+            )
+        recipe = inputs and msgspec.structs.replace(inputs, path="")
+        content = [file.sha256 for file in fetched.values()], recipe, self.spec.shapes
+        digest = hashlib.sha256(to_json(content)).hexdigest()[:16] if path else "generated"
+        return Calibration(path, {copy: file.path for copy, file in fetched.items()}, how.samples, digest)
+
+    def calibration_for(self, tool: str, how: Quantize) -> Calibration:
+        """Fetch the samples for a tool that does its own quantizing, and so has no use for our other options."""
+        if msgspec.structs.replace(how, calibration=None, samples=0) != Quantize(samples=0):
+            self.description.notes.append(
+                f'Of "quantize", only "calibration" and "samples" are acted on: {tool} quantizes.'
+            )
+        return self.calibration(how)
+
+    def own_file(self, name: str, below: str = "") -> Path:
+        """Return the file that the analysis process names, which must be in its folder."""
+        path = Path(name)
+        if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name:
+            raise InputError(f'{self.path} names the file "{name}", outside its folder. Export it again.')
+        return self.folder / below / path
+
+    def close(self) -> None:
+        self._client.close()
+        remove_tree(self.folder)
+        self.side.leftovers.append(self.remote)
+
+    def _load(self) -> dict[str, Path]:
+        """Return the copies of the model's external data, by name."""
+        fetcher, source = self._fetcher, self.folder / "source"
+        self._files = [fetcher.fetch(self.path, source)]
+        external = {name: self.own_file(name, "external") for name in self.analysis.load(str(source), self.path)}
+        source.unlink()
+        for name, copy in external.items():
+            try:
+                self._files.append(fetcher.fetch(posixpath.join(posixpath.dirname(self.path), name), copy))
+            except InputError as error:
+                raise InputError(f"{self.path} keeps its weights in another file: {error}") from None
+        self._source: dict[str, object] = {"files": self._files, "revision": fetcher.revision}
+        return external
+
+    def _prepare(self) -> None:
+        spec, notes, folder = self.spec, self.description.notes, self.folder / "inputs"
+        heads = self.side.heads_work and self.side.heads_work.result.model
+        inputs = self._samples.fetch_inputs(spec.inputs.path, folder, spec, notes) if spec.inputs else {}
+        given = GivenInputs(
+            shapes=spec.shapes,
+            recipe=spec.inputs,
+            files={copy: file.path for copy, file in inputs.items()},
+            labelled=spec.labels is not None,
+            heads=heads.inputs if heads else [],
+        )
+        prepared = self.analysis.prepare(str(self.folder), given)
+        self._source["input_files"] = list(inputs.values())
+        if given.labelled and spec.classes:
+            self._source["classes_file"] = self._samples.fetch(spec.classes, self.folder / "classes")
+        self.description.model, self.feed = self.with_files(prepared.model), prepared.feed
+        notes += prepared.notes
+
+    def _take_labels(self, path: str, inputs: str) -> None:
+        copy = None if path == CLASS_FOLDERS or self._samples.is_folder(path) else self.folder / "labels"
+        if copy:
+            self._samples.fetch(path, copy)
+        elif path != CLASS_FOLDERS and posixpath.normpath(path) != posixpath.normpath(inputs):
+            raise InputError(
+                f'labels: {path} is a folder, but not that of the inputs. Give a file, or "{CLASS_FOLDERS}".'
+            )
+        self.analysis.take_labels(path, str(copy) if copy else None, self.spec.classes, str(self.folder / "classes"))

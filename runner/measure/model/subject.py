@@ -1,0 +1,113 @@
+"""A `model:` benchmark with any runtime, and how its result is put together."""
+
+from typing import Any, Self
+
+from runner.measure import metrics
+from runner.measure.model import checks
+from runner.measure.model.findings import find
+from runner.measure.model.runtime import ComputingRuntime, CountedRuntime
+from runner.measure.model.scenarios import phases_of
+from runner.measure.model.timed import TimedRuntime
+from runner.measure.profilers import valgrind
+from runner.measure.profilers.extra_run import ExtraRun
+from runner.measure.roofline import add_utilisation
+from runner.measure.rounds import Batch, Rounds, Sampler
+from runner.measure.side import Side
+from runner.probe.replies import Sample
+from runner.results.benchmark import Benchmark, Metric
+from runner.results.correctness import OutputChange
+from runner.workflow.spec import BenchmarkSpec
+
+
+class ModelSubject:
+    """The runtime and the checks return their parts, and only this class puts them into the result."""
+
+    batch = Batch(least=3, most=20, seconds=1.0)
+    has_layers = True
+
+    def __init__(self, path: str, spec: BenchmarkSpec, side: Side, result: Benchmark) -> None:
+        self.result, self.rounds = result, Rounds()
+        if side.leftovers:
+            side.run(["rm", "-rf", *side.leftovers])
+            side.leftovers.clear()
+        self._runtime = side.open_runtime(path, spec, side)
+        self._spec, self._side = self._runtime.model.spec, side
+        self.is_counted = isinstance(self._runtime, CountedRuntime)
+
+    def prepare(self) -> None:
+        self._side.progress(f"{self.result.name}: preparing the model")
+        try:
+            self._runtime.prepare()
+        finally:
+            self._add_description()
+        [self._phase] = phases_of(self._runtime.model)
+
+    def start(self, *, profiled: bool, paired: bool) -> Sampler:
+        return self._timed().start(self._phase, profiled=profiled, paired=paired)
+
+    def measure_once(self, *, in_full: bool) -> None:
+        if isinstance(self._runtime, CountedRuntime):
+            count = self._runtime.count()
+            self.rounds.add([Sample(count.seconds, None)], count.readings)
+        else:
+            self.rounds.take(self.start(profiled=False, paired=False), Batch(least=1, most=1))
+        self.conclude(in_full=in_full)
+
+    def fingerprint(self) -> str | None:
+        return self._timed().fingerprint(self._phase)
+
+    def conclude(self, *, in_full: bool) -> None:
+        """Add the figures, the layers, the checks and the advice. Each part stays if a later one fails."""
+        result, runtime, spec = self.result, self._runtime, self._spec
+        self._add_description()
+        result.latency, result.metrics = self.rounds.latency(), self.rounds.metrics(result.unavailable)
+        self._add_explanation()
+        if isinstance(runtime, ComputingRuntime):
+            self._add_correctness(runtime, in_full=in_full)
+        if not isinstance(runtime, TimedRuntime):
+            missing = (name for name in spec.metrics if name not in result.metrics)
+            result.unavailable = dict.fromkeys(missing, "this board or runtime gives no such figure")
+            return
+        metrics.complete(result, spec, self._side, self.rounds.figures, self._count_instructions)
+        if in_full and not result.emulated:
+            add_utilisation(result, self._side.peaks.for_benchmark(result, runtime.calibrate))
+            result.findings = find(result, on_cpu=runtime.on_cpu)
+
+    def output_change(self, base: Self) -> OutputChange | None:
+        ours, theirs = self._runtime, base._runtime
+        if isinstance(ours, ComputingRuntime) and isinstance(theirs, ComputingRuntime):
+            return checks.output_change(ours, self.result, theirs, base.result)
+        return None
+
+    def close(self) -> None:
+        self._runtime.close()
+
+    def _add_description(self) -> None:
+        result, known = self.result, self._runtime.model.description
+        result.threads, result.providers, result.options = known.threads, known.providers, known.options
+        result.model, result.layers, result.layer_times = known.model, known.layers, known.layer_times
+        result.quantization, result.versions, result.unavailable = known.quantization, known.versions, known.unavailable
+        result.notes += [note for note in known.notes if note not in result.notes]
+
+    def _add_explanation(self) -> None:
+        result, found = self.result, self._runtime.explain()
+        result.model, result.layers = self._runtime.model.with_files(found.model), found.layers
+        result.placement, result.counts, result.emulated = found.placement, found.counts, found.emulated
+        result.metrics |= found.metrics
+        result.notes += [note.text for note in found.notes]
+
+    def _add_correctness(self, runtime: ComputingRuntime, *, in_full: bool) -> None:
+        result = self.result
+        result.non_finite = checks.non_finite(runtime)
+        result.agreement = checks.agreement(runtime, result.notes) if in_full else None
+        if self._spec.labels:
+            result.accuracy = checks.accuracy(runtime, with_reference=result.agreement is not None)
+        if result.agreement:
+            result.agreement.divergence = checks.divergence(runtime, result, result.agreement)
+
+    def _timed(self) -> TimedRuntime[Any]:
+        assert isinstance(self._runtime, TimedRuntime), "a counted runtime is only measured once"
+        return self._runtime
+
+    def _count_instructions(self, run: ExtraRun) -> Metric:
+        return valgrind.count_inference(run, lambda under: self._timed().infer_marked(self._phase, run, under))

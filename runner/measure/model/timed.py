@@ -1,0 +1,161 @@
+"""The seam for runtimes that are timed in the probe."""
+
+import contextlib
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from runner.errors import DaisyError, InputError
+from runner.measure import metrics
+from runner.measure.model.runtime import ComputingRuntime, Infer
+from runner.measure.model.scenarios import Phase
+from runner.measure.model.staging import StagedModel
+from runner.measure.probe_client import Probe, start_probe
+from runner.measure.profilers import valgrind
+from runner.measure.profilers.extra_run import ExtraRun, NotHereError
+from runner.measure.rounds import Sampler
+from runner.measure.side import Side
+from runner.probe.replies import Reading, Sample
+from runner.probe.session import Session
+from runner.results.benchmark import Peak
+
+S = TypeVar("S", bound=Session)
+
+
+class TimedRuntime(ComputingRuntime, Generic[S]):
+    """A subclass gives its class in the probe, and has `prepare`, `_keep_profile` and `explain`."""
+
+    def __init__(self, session: type[S], model: StagedModel[Any], *, on_cpu: bool) -> None:
+        self.model, self.session, self.on_cpu = model, session, on_cpu
+        self._spec, self._side, self._steady = model.spec, model.side, on_cpu and model.spec.threads == 1
+        self._providers, self._options = model.spec.providers, model.spec.options
+        """What its sessions are given, which a subclass may change."""
+        self._early: list[Probe[S]] = []
+        self._profiles = 0
+
+    @abstractmethod
+    def _keep_profile(self, session: S, folder: str) -> None:
+        """Take the layers' times from a profiled session that has finished. `folder` is its own, in the workspace."""
+
+    def start(self, phase: Phase, *, profiled: bool, paired: bool) -> Sampler:
+        """Start a round in a fresh process. The first plain one also gives the outputs that are checked."""
+        model, probe = self.model, self._fresh_probe()
+        self._profiles += profiled
+        profile = f"{model.remote}/profile-{self._profiles}" if profiled else None
+        metered = [] if profiled else metrics.metered(self._spec)
+
+        def warm_up() -> None:
+            if metered:
+                probe.call.meter(metered, self._side.partition.power_sensor)
+            self._load(probe.call, phase, profile, paired=paired)
+            probe.call.warm_up(self._spec.warmup)
+
+        def finish() -> dict[str, Reading]:
+            readings = {}
+            if metered:
+                found = probe.call.metered()
+                readings, model.description.unavailable = (
+                    found.readings,
+                    model.description.unavailable | found.unavailable,
+                )
+            readings |= probe.call.finish()
+            if profile:
+                self._keep_profile(probe.call, profile)
+            elif self.outputs is None:
+                self.outputs = self._infer(probe.call, model.checked, model.folder / "outputs.npz", None)
+            probe.close()
+            return readings
+
+        return _SessionSampler(probe, self._steady, warm_up, finish)
+
+    def fingerprint(self, phase: Phase) -> str | None:
+        """Return a text that is equal on two sides only if the same code would run the model, or None."""
+        with contextlib.closing(self._fresh_probe()) as probe:
+            self._load(probe.call, phase)
+            digest = probe.call.fingerprint()
+        return f"{digest} {self.model.description.versions}" if digest else None
+
+    def infer_marked(self, phase: Phase, run: ExtraRun, under: Sequence[str]) -> None:
+        """Do the inferences that valgrind counts, in a probe under that program."""
+        if not self._steady:
+            raise NotHereError("there is no counter, and valgrind counts only a model on one thread of the CPU")
+        with contextlib.closing(self._spawn(run.side, under)) as probe:
+            self._load(probe.call, phase)
+            probe.call.marked_runs(valgrind.INFERENCES)
+
+    def calibrate(self) -> Peak | None:
+        """Measure the most that the partition does with this runtime. Return None if the runtime has no way to."""
+        return None
+
+    @contextlib.contextmanager
+    def inferring(self) -> Iterator[Infer]:
+        with self.untimed(self._options) as session:
+
+            def infer(feeds: Path, file: Path, names: list[str]) -> None:
+                self._side.workspace.put(feeds, there := f"{self.model.remote}/chunk.npz")
+                self._infer(session, there, file, names)
+
+            yield infer
+
+    @contextlib.contextmanager
+    def untimed(self, options: dict[str, str]) -> Iterator[S]:
+        """Open a session that is configured as the timed ones are, but with those options."""
+        with contextlib.closing(self._spawn(self._side)) as probe:
+            probe.call.configure(self.model.file, self._spec.threads, self._providers, options)
+            yield probe.call
+
+    def close(self) -> None:
+        for probe in self._early:
+            probe.close()
+        super().close()
+
+    def _start_early(self) -> None:
+        """Start the first round's two processes, which can then import the runtime while the model is read."""
+        self._early += [self._spawn(self._side) for _ in ("plain", "profiled")]
+
+    def _paired_options(self) -> dict[str, str]:
+        """Return the defaults that make a session leave the CPU alone between its samples."""
+        return {}
+
+    def _load(self, session: S, phase: Phase, profile: str | None = None, *, paired: bool = False) -> None:
+        model, options = self.model, (self._paired_options() if paired else {}) | self._options
+        session.configure(model.file, self._spec.threads, self._providers, options)
+        try:
+            model.description.versions = session.load(phase.inputs, profile)
+        except DaisyError as error:
+            if type(error) not in (DaisyError, InputError):
+                raise
+            # The runtime's messages name our prepared copy; the user knows the model by its own path.
+            raise type(error)(f"{model.path}: {str(error).replace(model.file, model.path)}") from None
+
+    def _infer(self, session: S, feeds: str, file: Path, names: list[str] | None) -> Path:
+        session.infer(feeds, there := f"{self.model.remote}/{file.name}", names)
+        self._side.workspace.get(there, file)
+        return file
+
+    def _spawn(self, side: Side, under: Sequence[str] = ()) -> Probe[S]:
+        return start_probe(self.session, side, self._spec, side.environment(self._spec), under)
+
+    def _fresh_probe(self) -> Probe[S]:
+        for probe in self._early:  # None may still be starting while another is timed.
+            probe.call.settle(False, None)
+        return self._early.pop() if self._early else self._spawn(self._side)
+
+
+@dataclass
+class _SessionSampler(Generic[S]):
+    probe: Probe[S]
+    steady: bool
+    warm_up: Callable[[], None]
+    finish: Callable[[], dict[str, Reading]]
+
+    def settle(self, core: int | None) -> int | None:
+        return self.probe.call.settle(self.steady, core)
+
+    def sample(self) -> Sample:
+        return self.probe.call.sample()
+
+    def close(self) -> None:
+        self.probe.close()

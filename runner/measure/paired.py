@@ -1,0 +1,284 @@
+"""Timing the base and the head in alternation, until there is a verdict or the time is up."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from runner.deadline import Stopwatch
+from runner.errors import CancelledError, DaisyError, InputError, TimedOutError, UnreachableError
+from runner.measure.rounds import Batch, Rounds, Sampler
+from runner.measure.side import Progress
+from runner.measure.subject import PROFILED_BATCH, PROFILED_ROUNDS, Subject
+from runner.measure.time_share import Steps, TimeShare
+from runner.probe.replies import Reading, Sample
+from runner.results.comparison import Comparison, Verdict
+from runner.stats.pairs import clean_figure, raw_figure, undisturbed_figures
+from runner.stats.verdict import MIN_ROUNDS, Judgement, judge
+from runner.workflow.spec import DEFAULT_BUDGET_SECONDS
+
+
+class BaseFailedError(Exception):
+    """Not a DaisyError, so that it is never recorded as the head's failure."""
+
+    def as_the_jobs(self) -> DaisyError:
+        """For where the comparison is all that was asked for."""
+        return (type(self.__cause__) if isinstance(self.__cause__, DaisyError) else DaisyError)(f"Base: {self}")
+
+    @property
+    def timed_out(self) -> bool:
+        return isinstance(self.__cause__, TimedOutError)
+
+    @property
+    def may_be_flaky(self) -> bool:
+        return isinstance(self.__cause__, DaisyError) and not isinstance(self.__cause__, InputError | TimedOutError)
+
+
+class UnlikeError(BaseFailedError):
+    """The two sides would not be timed in the same way."""
+
+
+class BaseUnavailableError(DaisyError):
+    """The runner could not get the base. That says nothing about the base, so no other commit may stand in for it."""
+
+
+@dataclass(frozen=True)
+class Turns:
+    head: Stopwatch
+    base: Stopwatch
+    check_disk: Callable[[], None] = lambda: None
+    """Raises OSError if the disk is full, since the base is then not to blame for failing."""
+
+    @contextlib.contextmanager
+    def of_base(self) -> Iterator[None]:
+        self.head.stop()
+        self.base.start()
+        try:
+            yield
+        except (CancelledError, UnreachableError, BaseUnavailableError):
+            raise
+        except DaisyError as error:
+            self.check_disk()
+            raise BaseFailedError(str(error)) from error
+        finally:
+            self.base.stop()
+            self.head.start()
+
+
+class BaseSampler:
+    """A sampler that works only in the base's turns."""
+
+    def __init__(self, sampler: Sampler, turns: Turns) -> None:
+        self.steady = sampler.steady
+        self._sampler = sampler
+        self._turn = turns.of_base
+
+    def settle(self, core: int | None) -> int | None:
+        with self._turn():
+            return self._sampler.settle(core)
+
+    def warm_up(self) -> None:
+        with self._turn():
+            self._sampler.warm_up()
+
+    def sample(self) -> Sample:
+        with self._turn():
+            return self._sampler.sample()
+
+    def finish(self) -> dict[str, Reading]:
+        with self._turn():
+            return self._sampler.finish()
+
+    def close(self) -> None:
+        self._sampler.close()
+
+
+MAX_ROUNDS = 2000
+# Without a budget of the user's, slow work gets this many rounds however long they take.
+ROUNDS_FOR_SLOW_WORK = 20
+
+# Of its share of the timeout, what is left for checking outputs when a suspect result takes all that it may.
+RESERVE = 0.25
+
+Stop = Literal["budget", "timeout", "rounds"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    threshold: float
+    measurements: int | None = None
+    """The least number of rounds."""
+    budget: float | None = None
+    patience: float = DEFAULT_BUDGET_SECONDS
+    """Without a `budget`, it may go on for so long, within its `share`."""
+    comparisons: int = 1
+    """In the whole run."""
+    remaining: Callable[[], float] = lambda: math.inf
+    """Seconds until either side's timeout."""
+    share: float = 1.0
+    """How much of the time until then is this benchmark's, so that those after it get theirs."""
+
+    def looks_after(self, count: int) -> bool:
+        """Only when both sides have led equally often."""
+        return count >= (self.measurements or 0) and count % 2 == 0
+
+    def stops(self, count: int, spent: float, *, suspect: bool = False) -> Stop | None:
+        """A `suspect` result must not pass for lack of time, so it goes on beyond the budget."""
+        two_more, remaining = 2 * spent / count, self.remaining()
+        over_budget = spent + two_more > (self.budget or DEFAULT_BUDGET_SECONDS)
+        is_patient = not self.budget and (count < ROUNDS_FOR_SLOW_WORK or spent + two_more <= self.patience)
+        if over_budget and not (suspect or is_patient):
+            return "budget"
+        # Each side's timeout counts its own half of the time; the other half is a reserve for slow rounds.
+        share = self.share * (1 - RESERVE if suspect and not is_patient else 1)
+        if two_more > remaining or (over_budget and (spent + two_more) / 2 > share * (remaining + spent / 2)):
+            return "timeout"
+        return "rounds" if count >= MAX_ROUNDS else None
+
+
+def why_inconclusive(judgement: Judgement, plan: Plan, count: int, stop: Stop, *, shaky: bool) -> str:
+    more = {
+        "budget": 'Raise "budget"',
+        "timeout": 'Raise "timeout"',
+        "rounds": "Give each run more work",
+    }[stop]
+    if judgement.ratio is None:
+        return "A clock read zero, so there is no ratio. Give each run more work."
+    if judgement.interval is None:
+        return f"A verdict needs at least {MIN_ROUNDS} rounds, and this had {count}. {more}."
+    margin = judgement.interval[1] / judgement.ratio - 1
+    threshold = f"the threshold of {100 * plan.threshold:.3g}%"
+    if max(judgement.interval[0], 1 / judgement.interval[1]) > 1 + plan.threshold:
+        return f"It has probably changed, but {count} rounds are too few to rule out a false alarm. {more}."
+    if margin < plan.threshold / 2 or not plan.threshold:
+        return f'The change is too close to {threshold} to tell in {count} rounds. {more}, or change "threshold".'
+    threads = " Several threads, or a device, are noisier than one thread on the CPU." if shaky else ""
+    return (
+        f"After {count} rounds the interval still reaches to both sides of {threshold}. "
+        f'{more}; or use a quieter machine or a higher "threshold".{threads}'
+    )
+
+
+PROFILED_FOR_BLAME = 5
+MIN_SAMPLING_SECONDS = 0.45
+# On a machine that switches between two speeds, a few short runs can agree closely, and wrongly, by chance.
+MIN_RUNS, MIN_RUNS_SECONDS = 16, 10
+
+
+def take_pairs(samplers: tuple[Sampler, Sampler], rounds: tuple[Rounds, Rounds], batch: Batch) -> None:
+    """One round. The first side leads, and they alternate strictly: in ABBA order every other sample follows
+    its own side and finds warmer caches, which made a round's figure four times as noisy."""
+    (leader, follower), started = samplers, time.monotonic()
+    follower.settle(leader.settle(None))
+    leader.warm_up()
+    follower.warm_up()
+    samples: tuple[list[Sample], list[Sample]] = [], []
+    # Samples and rounds reduce the error about equally, so the samples get as long as the round's start took.
+    seconds = min(batch.seconds, max(MIN_SAMPLING_SECONDS, time.monotonic() - started))
+    for _ in replace(batch, seconds=seconds).turns():
+        for side in (0, 1):
+            samples[side].append(samplers[side].sample())
+    readings = leader.finish(), follower.finish()
+    for side in (0, 1):
+        rounds[side].add(samples[side], readings[side])
+
+
+@dataclass
+class Pairing:
+    base: Subject
+    head: Subject
+    turns: Turns
+    plan: Plan
+    progress: Progress
+    time_share: TimeShare
+    goes_on: Callable[[Verdict], bool] = lambda verdict: verdict == "inconclusive"
+    """Whether more rounds are wanted, given the verdict on time so far."""
+    is_suspect: Callable[[Judgement], bool] = lambda _: False
+    """Whether a gate is undecided and may well trip, given the judgement on time so far."""
+
+    def __post_init__(self) -> None:
+        self.clock = self.time_share.clock
+        self._steady = False
+        self._profiled = 0
+        self._raw: list[float] = []
+        self._figures: list[float] = []
+
+    def run(self) -> Steps[Comparison]:
+        plan, started = self.plan, self.clock()
+        while True:
+            self._take_plain()
+            count = len(self._figures)
+            if self.head.has_layers and count <= min(plan.measurements or 1, PROFILED_ROUNDS):
+                self._take_profiled()
+            yield from self.time_share.give_way()
+            if not plan.looks_after(count):
+                continue
+            judgement = self._judge()
+            stop = plan.stops(count, self.clock() - started, suspect=self.is_suspect(judgement))
+            hasty = self.head.batch.most == 1 and count < MIN_RUNS and self.clock() - started < MIN_RUNS_SECONDS
+            if stop or not (hasty or self.goes_on(judgement.verdict)):
+                break
+        if self.head.has_layers and judgement.verdict in ("slower", "faster"):
+            each = (self.clock() - started) / count
+            while self._profiled < PROFILED_FOR_BLAME and 2 * each < plan.remaining():
+                self._take_profiled()
+        inconclusive = judgement.verdict == "inconclusive"
+        shaky = self.head.has_layers and not self._steady
+        return Comparison(
+            verdict=judgement.verdict,
+            ratio=judgement.ratio,
+            interval=judgement.interval,
+            threshold=plan.threshold,
+            reason=why_inconclusive(judgement, plan, count, stop, shaky=shaky) if inconclusive and stop else None,
+            rounds=[math.exp(figure) for figure in self._figures if math.isfinite(figure)],
+            standard_error=judgement.error,
+            raw_ratio=judge(self._raw, plan.threshold).ratio,
+            base_seconds=self.base.rounds.latency().median,
+            base_raw=self.base.rounds.latency().raw,
+        )
+
+    def _take_plain(self) -> None:
+        count = len(self._figures)
+        self.progress(f"round {count + 1} beside the base")
+        self._take(count, (self.base.rounds, self.head.rounds), self.head.batch, profiled=False)
+        samples = self.base.rounds.samples[-1], self.head.rounds.samples[-1]
+        self._raw.append(raw_figure(*samples))
+        self._figures.append(clean_figure(*samples, head_led=bool(count % 2)) if self._steady else self._raw[-1])
+
+    def _take_profiled(self) -> None:
+        if len(self._figures) > self._profiled + 1:
+            self.progress(f"round {self._profiled + 1} for the layers")
+        self._take(self._profiled, (Rounds(), Rounds()), PROFILED_BATCH, profiled=True)
+        self._profiled += 1
+
+    def _take(self, index: int, rounds: tuple[Rounds, Rounds], batch: Batch, *, profiled: bool) -> None:
+        """Order alone moves the figure, so the sides take turns to lead. The base is first: if it cannot run at
+        all, the head has not run in vain."""
+        with contextlib.ExitStack() as stack:
+            with self.turns.of_base():
+                base = BaseSampler(self.base.start(profiled=profiled, paired=True), self.turns)
+            stack.callback(base.close)
+            head = stack.enter_context(contextlib.closing(self.head.start(profiled=profiled, paired=True)))
+            self._steady = base.steady and head.steady
+            if index % 2:
+                take_pairs((head, base), (rounds[1], rounds[0]), batch)
+            else:
+                take_pairs((base, head), rounds, batch)
+
+    def _judge(self) -> Judgement:
+        """Leaving out preempted pairs would hide a slowdown that is made of waiting, so the raw figures count too."""
+        raw = self._judge_on(self._raw)
+        if self.head.batch.most > 1:
+            clean = self._judge_on(self._figures)
+            return raw if raw.verdict == "slower" and clean.verdict != "slower" else clean
+        if raw.verdict != "inconclusive" or raw.interval is None:
+            return raw
+        runs = ([run for [run] in side.rounds.samples] for side in (self.base, self.head))
+        clean = self._judge_on(undisturbed_figures(*runs))
+        agrees = clean.ratio is not None and raw.interval[0] <= clean.ratio <= raw.interval[1]
+        return clean if agrees and clean.verdict != "inconclusive" else raw
+
+    def _judge_on(self, figures: list[float]) -> Judgement:
+        return judge(figures, self.plan.threshold, comparisons=self.plan.comparisons)

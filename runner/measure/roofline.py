@@ -1,0 +1,94 @@
+"""The partition's peak, configured or measured once and kept, and how close each layer comes to it."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from runner.config.settings import Partition
+from runner.files import write_file
+from runner.results.benchmark import Benchmark, Peak, Utilisation
+from runner.results.model import CPU, Layer
+from runner.results.record import to_json
+from runner.results.run import Hardware
+
+
+def add_utilisation(result: Benchmark, peak: Peak | None) -> None:
+    accelerated = any(layer.provider != CPU for layer in result.layers)
+    for layer in result.layers:
+        # Beside an accelerator, the peak is the accelerator's, and says nothing of the layers left on the CPU.
+        _rate(layer, None if accelerated and layer.provider == CPU else peak)
+    if not (result.model and result.model.macs and result.latency):
+        return
+    latency = result.latency.median
+    share = sum(2 * (layer.macs or 0) / peak.ops_for(layer) for layer in result.layers) / latency if peak else None
+    result.utilisation = Utilisation(ops_per_second=2 * result.model.macs / latency, share=share, peak=peak)
+
+
+def least_seconds(layer: Layer, peak: Peak) -> float:
+    """The roofline: the layer can be no faster than its arithmetic or its memory traffic allows."""
+    moving = (layer.bytes or 0) / peak.bytes_per_second if peak.bytes_per_second else 0.0
+    return max((layer.work or 0) / peak.ops_for(layer), moving)
+
+
+def _rate(layer: Layer, peak: Peak | None) -> None:
+    if layer.work and layer.seconds:
+        layer.ops_per_second = layer.work / layer.seconds
+        layer.utilisation = layer.ops_per_second / peak.ops_for(layer) if peak else None
+    if peak and peak.bytes_per_second and layer.bytes and layer.work is not None:
+        layer.bound = "memory" if least_seconds(layer, peak) > layer.work / peak.ops_for(layer) else "compute"
+
+
+# A layer this much faster than the peak shows that the machine was busy while the peak was measured.
+OUTRUN = 1.05
+LONG_ENOUGH_SECONDS = 200e-6
+
+
+@dataclass(frozen=True)
+class Peaks:
+    folder: Path
+    partition: Partition
+    hardware: Hardware
+    trusted: bool
+    """Whether what this job measures may be kept for others. A fork's steps could have forged it."""
+
+    def for_benchmark(self, result: Benchmark, calibrate: Callable[[], Peak | None]) -> Peak | None:
+        measured = self._measured(result, calibrate)
+        if self.partition.peak_tops is None:
+            return measured
+        ops = self.partition.peak_tops * 1e12
+        bandwidth = measured.bytes_per_second if measured else None
+        return Peak(source="configured", ops_per_second=ops, int8_ops_per_second=ops, bytes_per_second=bandwidth)
+
+    def _measured(self, result: Benchmark, calibrate: Callable[[], Peak | None]) -> Peak | None:
+        identity = (self.partition.name, self.hardware, result.threads, result.providers or [CPU], result.versions)
+        file = self.folder / f"{hashlib.sha256(to_json(identity)).hexdigest()[:24]}.json"
+        kept = None
+        with contextlib.suppress(OSError, msgspec.MsgspecError):
+            kept = msgspec.json.decode(file.read_bytes(), type=Peak)
+        peak = kept or calibrate()
+        if peak and _is_outrun(peak, result) and (again := calibrate()):
+            peak = _higher(peak, again)
+        if peak and peak != kept and self.trusted:
+            write_file(file, to_json(peak))
+        return peak
+
+
+def _higher(one: Peak, other: Peak) -> Peak:
+    return Peak(
+        source=one.source,
+        ops_per_second=max(one.ops_per_second, other.ops_per_second),
+        int8_ops_per_second=max(one.int8_ops_per_second, other.int8_ops_per_second),
+        bytes_per_second=max(one.bytes_per_second or 0, other.bytes_per_second or 0) or None,
+    )
+
+
+def _is_outrun(peak: Peak, result: Benchmark) -> bool:
+    return any(
+        2 * layer.macs / layer.time > OUTRUN * peak.ops_for(layer)
+        for layer in result.layers
+        if layer.macs and layer.time > LONG_ENOUGH_SECONDS
+    )

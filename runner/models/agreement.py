@@ -1,0 +1,62 @@
+"""How close an array is to what it should be."""
+
+import math
+
+import numpy as np
+
+from runner.models.data.generated import Array
+from runner.results.correctness import EXACT, NO_MATCH, Output
+
+_BLOCK = 1 << 20
+
+
+def compare(name: str, expected: Array, found: Array) -> Output:
+    result = Output(name=name, values=found.size)
+    if found.dtype.kind == "f":
+        result.nan, result.inf = int(np.isnan(found).sum()), int(np.isinf(found).sum())
+    are_numbers = [array.dtype.kind in "biuf" for array in (expected, found)]
+    if expected.shape != found.shape or are_numbers[0] != are_numbers[1]:
+        result.sqnr = NO_MATCH
+        result.problem = f"is {found.dtype.name} {list(found.shape)}, not {expected.dtype.name} {list(expected.shape)}"
+        return result
+    if expected.dtype.kind != "f" and found.dtype.kind != "f":
+        result.unequal = int(np.sum(expected != found))
+    if all(are_numbers) and not (found.dtype.kind in "iu" and found.itemsize > 2):  # Class 900 is not close to 901.
+        result.sqnr, result.cosine, result.largest_error = _figures(expected, found)
+    return result
+
+
+def lowest_sqnr(outputs: list[Output]) -> float | None:
+    """Indices and text count only where there is nothing else."""
+    figures = [output.sqnr for output in outputs if output.sqnr is not None]
+    figures = figures or [NO_MATCH if output.unequal else EXACT for output in outputs if output.unequal is not None]
+    return min(figures, default=None)
+
+
+def sqnr(expected: Array, found: Array) -> float:
+    return _figures(expected, found)[0]
+
+
+def _figures(expected: Array, found: Array) -> tuple[float, float | None, float | None]:
+    """SQNR, cosine and largest error. A NaN or an infinity that both have in one place is no error."""
+    signal = noise = product = power = largest = 0.0
+    expected, found = expected.reshape(-1), found.reshape(-1)
+    for start in range(0, expected.size, _BLOCK):
+        ours, theirs = (array[start : start + _BLOCK].astype(np.float64) for array in (expected, found))
+        if (odd := ~(np.isfinite(ours) & np.isfinite(theirs))).any():
+            if not np.array_equal(ours[odd], theirs[odd], equal_nan=True):
+                return NO_MATCH, None, None
+            ours, theirs = ours[~odd], theirs[~odd]
+        with np.errstate(over="ignore", invalid="ignore"):
+            error = theirs - ours
+            signal, noise = signal + float(ours @ ours), noise + float(error @ error)
+            product, power = product + float(ours @ theirs), power + float(theirs @ theirs)
+        largest = max(largest, float(np.abs(error).max(initial=0)))
+    if not largest:
+        ratio = EXACT
+    elif signal > 0 and 0 < noise < math.inf:
+        ratio = 10 * math.log10(signal / noise)
+    else:
+        ratio = NO_MATCH
+    cosine = product / math.sqrt(signal) / math.sqrt(power) if 0 < signal < math.inf and 0 < power < math.inf else None
+    return round(min(EXACT, max(NO_MATCH, ratio)), 2), cosine and min(1.0, max(-1.0, cosine)), largest

@@ -1,0 +1,1 @@
+"""Generating C or C++ code from an ONNX model, for a microcontroller."""

@@ -1,0 +1,1 @@
+"""What a model is fed: shapes, arrays, images, samples and labels."""

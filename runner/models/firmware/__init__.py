@@ -1,1 +1,0 @@
-"""Turning an ONNX model into C or C++ for a microcontroller."""

@@ -1,0 +1,1 @@
+"""The ONNX format: its graph, work, reference outputs and quantization."""

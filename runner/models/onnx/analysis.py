@@ -1,0 +1,168 @@
+"""The ONNX format in the analysis process. Each runtime has a subclass that turns its profile into layers."""
+
+import math
+import posixpath
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+import onnx
+
+from runner.errors import InputError
+from runner.models.analysis import BaseAnalysis
+from runner.models.data.dataset import InputSpec, write_feed
+from runner.models.data.shapes import with_twins
+from runner.models.evaluator import Evaluator
+from runner.models.onnx.fusion import Removal
+from runner.models.onnx.graph import Graph, Node, read_graph
+from runner.models.onnx.inputs import declared_inputs
+from runner.models.onnx.loader import all_tensors, check_external_data, default_opset, external_data, load_model
+from runner.models.onnx.node_map import NodeMap, as_in_source
+from runner.models.onnx.reference import OnnxReference, random_outputs
+from runner.models.onnx.rewriting import fix_input_shapes, inline_functions, name_nodes, separate_scopes, upgrade_opset
+from runner.models.onnx.shape_inference import Weights, infer_shapes
+from runner.models.protocol import (
+    CHECKED_FILE,
+    INPUTS_FILE,
+    NODE_MAP_FILE,
+    ONNX_FILE,
+    QUANTIZED_FILE,
+    Calibration,
+    Explanation,
+    GivenInputs,
+    OnnxCalls,
+    Prepared,
+)
+from runner.models.weights import digest, is_weight
+from runner.models.work import Typed, add_totals, coverage_notes
+from runner.results.model import Layer, Model, SourceNode
+from runner.workflow.spec import Quantize
+
+MAX_ATTRIBUTE_CHARACTERS = 120
+
+
+class OnnxAnalysis(BaseAnalysis, OnnxCalls):
+    advice = "See whether onnx.checker accepts it."
+    _node_map: NodeMap | None = None
+
+    def load(self, file: str, shown_as: str) -> list[str]:
+        self.shown_as = shown_as
+        self._proto = load_model(Path(file), shown_as)
+        self._external_data = external_data(self._proto, shown_as)
+        return list(self._external_data)
+
+    def prepare(self, folder: str, given: GivenInputs) -> Prepared:
+        self._begin(folder, given)
+        proto, place, external = self._proto, self._place, self._place / "external"
+        for name, least in self._external_data.items():
+            check_external_data(external / name, least, posixpath.join(posixpath.dirname(self.shown_as), name))
+        opset = default_opset(proto)
+        notes = name_nodes(proto) + upgrade_opset(proto, self.shown_as)
+        with self._about_it():
+            notes += inline_functions(proto)
+            separate_scopes(proto.graph)
+            self._measured = self._source = source = read_graph(proto.graph)
+            self._input_spec = InputSpec(with_twins(declared_inputs(proto.graph, source), given.heads), given.shapes)
+            feed, feed_notes = self._timed_feed(given.labelled)
+        tensors = write_feed(feed, place / INPUTS_FILE)
+        (place / ONNX_FILE).write_bytes(proto.SerializeToString())
+        self._outputs = [entry.name for entry in proto.graph.output]
+        self._shapes = infer_shapes(proto, source, tensors)
+        del self._proto
+        self._model = Model(path=self.shown_as, opset=opset, inputs=tensors, nodes=_source_nodes(source, self._shapes))
+        self._reference = OnnxReference(
+            place / ONNX_FILE, source, external if self._external_data else None, given=False
+        )
+        self.evaluator = Evaluator(self._reference, place / CHECKED_FILE, random_outputs(source))
+        return Prepared(self._model, notes + feed_notes, self._write_checked(feed))
+
+    def take_reference(self, file: str, shown_as: str) -> None:
+        proto = load_model(Path(file), shown_as)
+        if external_data(proto, shown_as):
+            raise InputError(f"reference: {shown_as} keeps its weights in other files. Save it as one file.")
+        name_nodes(proto)
+        upgrade_opset(proto, shown_as)
+        Path(file).unlink()
+        Path(file).write_bytes(proto.SerializeToString())
+        self.evaluator.reference = self._reference = OnnxReference(
+            Path(file), read_graph(proto.graph), None, given=True
+        )
+
+    def quantize(self, how: Quantize, calibration: Calibration, symmetric: bool, folder: str) -> None:
+        from runner.models.onnx.quantize import quantize
+
+        with self._about_it(), tempfile.TemporaryDirectory(dir=self._place) as scratch:
+            feeds = self._calibration(calibration) if how.type == "int8" else iter(())
+            model, node_map = quantize(self._whole(), self._source, how, feeds, Path(scratch), symmetric=symmetric)
+        Path(folder, QUANTIZED_FILE).write_bytes(model.SerializeToString())
+        Path(folder, NODE_MAP_FILE).write_bytes(msgspec.json.encode(node_map))
+
+    def measure_instead(self, folder: str) -> None:
+        proto = onnx.load(Path(folder, QUANTIZED_FILE))
+        self._node_map = msgspec.json.decode(Path(folder, NODE_MAP_FILE).read_bytes(), type=NodeMap)
+        self._measured = read_graph(proto.graph)
+        self._shapes = infer_shapes(proto, self._measured, self._model.inputs)
+
+    def write_for_compiler(self, file: str) -> None:
+        Path(file).write_bytes(self._fixed(self._whole()).SerializeToString())
+
+    def weights(self) -> set[str]:
+        """External data is read one tensor at a time."""
+        digests = set()
+        for stored in all_tensors(onnx.load(self._place / ONNX_FILE, load_external_data=False)):
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(stored.data_type) if stored.data_type else None
+            if dtype is not None and is_weight(dtype.name, math.prod(stored.dims)):
+                (tensor := onnx.TensorProto()).CopyFrom(stored)
+                digests.add(digest(onnx.numpy_helper.to_array(tensor, str(self._place / "external")).tobytes()))
+        return digests
+
+    def producers(self) -> dict[str, str]:
+        return {tensor: node.name for tensor, node in self._measured.producer.items()}
+
+    def _explanation(self, layers: list[Layer], removed: Mapping[Node, Removal]) -> Explanation:
+        """Add parameters and totals to a runtime's layers, and name them by the nodes of the user's model.
+
+        `layers` and `removed` tell of the nodes of `_measured`, which may be the quantized graph.
+        """
+        graph, model, weights = self._measured, self._model, Weights(self._measured, self._shapes)
+        if self._node_map:
+            model = msgspec.structs.replace(model, nodes=_source_nodes(graph, self._shapes))
+        for layer in (layer for layer in layers if layer.origin != "untraced"):
+            layer.parameters = weights.claim(graph.by_name[name] for name in layer.nodes)
+        weights.claim(node for node in graph.nodes if not graph.static.issuperset(node.outputs))
+        model.parameters, model.weight_bytes = weights.parameters, weights.bytes
+        add_totals(model, layers)
+        for entry, node in zip(model.nodes, graph.nodes, strict=True):
+            entry.removed = removed.get(node)
+        explanation = Explanation(model=model, layers=layers, notes=coverage_notes(layers))
+        if self._node_map:
+            as_in_source(explanation, self._node_map, self._source, self._model.nodes)
+        return explanation
+
+    def _fixed(self, proto: onnx.ModelProto) -> onnx.ModelProto:
+        fix_input_shapes(proto.graph, self._model.inputs)
+        return onnx.shape_inference.infer_shapes(proto)
+
+    def _whole(self) -> onnx.ModelProto:
+        proto = onnx.load(self._place / ONNX_FILE, load_external_data=False)
+        onnx.load_external_data_for_model(proto, str(self._place / "external"))
+        return proto
+
+
+def _source_nodes(source: Graph, shapes: dict[str, Typed]) -> list[SourceNode]:
+    return [
+        SourceNode(
+            id=node.name,
+            op=node.op,
+            attributes=_attributes(node),
+            fed_by=[source.producer[name].name for name in node.inputs if name in source.producer],
+            weights=[shapes[name].shape for name in node.inputs if name in source.static and name in shapes],
+        )
+        for node in source.nodes
+    ]
+
+
+def _attributes(node: Node) -> dict[str, str]:
+    texts = {name: str(list(value) if isinstance(value, tuple) else value) for name, value in node.attributes.items()}
+    return {name: text[:MAX_ATTRIBUTE_CHARACTERS] for name, text in texts.items() if not text.startswith("<")}

@@ -1,0 +1,130 @@
+"""How far each kernel's output is from the reference's, and how much of that is its own doing."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import TensorProto
+
+from runner.models.agreement import sqnr
+from runner.models.data.generated import Array
+from runner.models.onnx.fusion import QUANTIZERS, Trace
+from runner.models.onnx.graph import Graph, Node
+from runner.models.onnx.reference import OnnxReference, range_of
+from runner.results.correctness import NO_MATCH
+
+MAX_ORDERS = 6
+CHANNEL_BLOCKS = (8, 16)
+# No layer repairs noise that is as strong as the signal, so such a figure is of two tensors that are not the same one.
+GARBAGE, REPAIRED = 3.0, 40.0
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
+
+
+@dataclass(frozen=True)
+class Tap:
+    """A kernel's output, and the tensors that it stands for."""
+
+    kernel: Node
+    tensor: str
+    measured: str
+    reference: str
+
+
+def find_taps(optimised: Graph, traced: Trace, measured: Graph, reference: OnnxReference) -> list[Tap]:
+    """In execution order."""
+    taps = []
+    for kernel in (kernel for kernel in optimised.nodes if kernel.parent is None and traced.covers.get(kernel)):
+        for tensor in (name for name in kernel.outputs if name in traced.stands_for):
+            own = traced.stands_for[tensor]
+            if own not in measured.static and (found := next(filter(reference.has, _same_values(own, measured)), None)):
+                taps.append(Tap(kernel, tensor, own, found))
+    return taps
+
+
+def measure_errors(
+    taps: list[Tap],
+    ran: dict[str, Array],
+    feed: dict[str, Array],
+    graphs: tuple[Graph, Graph],
+    reference: OnnxReference,
+) -> dict[Node, tuple[float, float]]:
+    """Each kernel's SQNR and own SQNR. `graphs` are the measured one and the optimised one."""
+    names = list(dict.fromkeys(tap.reference for tap in taps))
+    expected = reference.tensors(feed, names, {})
+    found: dict[Tap, tuple[float, Array]] = {}
+    for tap in taps:
+        right, values = expected[tap.reference], _real_values(tap, ran.pop(tap.tensor), graphs[0], reference)
+        if values is not None and right.dtype.kind == "f" and right.size:
+            forms = [(sqnr(right, form), form) for form in _layouts(values, right.shape)]
+            if forms:
+                best, form = max(forms, key=lambda pair: pair[0])
+                found[tap] = (
+                    NO_MATCH if np.isnan(form).any() else best,
+                    np.ascontiguousarray(form, right.dtype).reshape(right.shape),
+                )
+    _drop_mismatches(found, graphs[1])
+    del expected
+    alone = reference.tensors(feed, names, {tap.reference: values for tap, (_, values) in found.items()})
+    errors: dict[Node, tuple[float, float]] = {}
+    for tap, (whole, values) in found.items():
+        before = errors.get(tap.kernel, (np.inf, np.inf))
+        own = sqnr(alone[tap.reference], values) if alone[tap.reference].shape == values.shape else NO_MATCH
+        errors[tap.kernel] = min(before[0], whole), min(before[1], own)
+        alone[tap.reference] = values  # A kernel that only converts it again starts from this.
+    return errors
+
+
+def _same_values(tensor: str, graph: Graph) -> Iterator[str]:
+    """The names that it may have where nothing is rounded: its own, and those after and before its conversions."""
+    yield (name := tensor)
+    while after := next((n for n in graph.consumers.get(name, ()) if _converts(n) and n.inputs[0] == name), None):
+        yield (name := after.outputs[0])
+    name = tensor
+    while (before := graph.producer.get(name)) and _converts(before):
+        yield (name := before.inputs[0])
+
+
+def _converts(node: Node) -> bool:
+    return node.op in QUANTIZERS or (node.op == "Cast" and node.attributes.get("to") in _FLOATS)
+
+
+def _real_values(tap: Tap, values: Array, measured: Graph, reference: OnnxReference) -> Array | None:
+    readers = measured.consumers.get(tap.measured, [])
+    maker, theirs = measured.producer.get(tap.measured), reference.producer(tap.reference)
+    if values.dtype in (np.uint8, np.int8):
+        nodes = [*([maker] if maker and maker.op == "QuantizeLinear" else []), *readers]
+        bounds = next((range_of(node, measured) for node in nodes if node.op in QUANTIZERS), None)
+        # The runtime may have turned int8 into uint8; either way its lowest value is the lowest of the range.
+        steps = values.astype(np.float32) - np.iinfo(values.dtype).min
+        return bounds and steps * np.float32((bounds[1] - bounds[0]) / 255) + np.float32(bounds[0])
+    if values.dtype.kind != "f":
+        return None
+    bounds = range_of(readers[0], measured) if readers and readers[0].op == "QuantizeLinear" else None
+    if bounds and maker and theirs and theirs.op in ("Relu", "Clip") and maker.op != theirs.op:
+        # The activation was left to the range of the QuantizeLinear that follows.
+        return np.clip(values, bounds[0], bounds[1] if theirs.op == "Clip" else None)
+    return values
+
+
+def _layouts(values: Array, shape: tuple[int, ...]) -> Iterator[Array]:
+    """Each way in which a kernel may hold a tensor of that shape: in another order, or in blocks of channels."""
+    if values.ndim == len(shape) <= 5:
+        orders = itertools.permutations(range(values.ndim))
+        fitting = (order for order in orders if tuple(values.shape[axis] for axis in order) == shape)
+        yield from (values.transpose(order) for order in itertools.islice(fitting, MAX_ORDERS))
+    elif values.size == np.prod(shape):
+        yield values.reshape(shape)
+    if values.ndim == len(shape) == 4 and values.shape[::2] == shape[::2] and values.shape[3] == shape[3]:
+        count, channels, height, width = values.shape
+        for block in (block for block in CHANNEL_BLOCKS if channels % block == 0 and 0 <= channels - shape[1] < block):
+            blocked = values.reshape(count, -1, height, width, block).transpose(0, 1, 4, 2, 3)
+            yield blocked.reshape(values.shape)[:, : shape[1]]
+
+
+def _drop_mismatches(found: dict[Tap, tuple[float, Array]], optimised: Graph) -> None:
+    by_kernel = {tap.kernel: figure for tap, (figure, _) in found.items()}
+    for tap, (figure, _) in list(found.items()):
+        after = [by_kernel[node] for node in optimised.consumers.get(tap.tensor, ()) if node in by_kernel]
+        if NO_MATCH < figure < GARBAGE and after and min(after) > REPAIRED:
+            del found[tap]

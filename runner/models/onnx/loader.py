@@ -1,0 +1,96 @@
+"""Reading an ONNX file without its external weights, or saying what the file is instead."""
+
+import posixpath
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from runner.errors import InputError
+from runner.models.impostors import LFS_POINTER, impostor
+
+MAX_FILE_BYTES = 2**31  # Protocol buffers stop here.
+
+
+def load_model(file: Path, shown_as: str) -> onnx.ModelProto:
+    size = file.stat().st_size
+    if size == 0:
+        raise InputError(f"{shown_as} is empty (0 bytes), not a model. Export or upload it again.")
+    if size >= MAX_FILE_BYTES:
+        raise InputError(f"{shown_as} is over 2 GB, which one ONNX file cannot be. Save it with external data.")
+    content = file.read_bytes()
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(content)
+    except DecodeError:
+        model.Clear()
+    if not (model.graph.output and model.opset_import):
+        raise InputError(f"{shown_as} {_what_it_is(content[:512], size)}")
+    return model
+
+
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph and the bodies of its If, Loop and Scan nodes, at any depth."""
+    yield graph
+    for node in graph.node:
+        for body in bodies(node):
+            yield from all_graphs(body)
+
+
+def bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [g for attribute in node.attribute for g in ([attribute.g] if attribute.HasField("g") else attribute.graphs)]
+
+
+def external_data(model: onnx.ModelProto, shown_as: str) -> dict[str, int]:
+    """The files that hold its external data, each with the least size it must have."""
+    sizes: dict[str, int] = {}
+    for tensor in all_tensors(model):
+        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            continue
+        fields = {entry.key: entry.value for entry in tensor.external_data}
+        name = posixpath.normpath(fields.get("location", ""))
+        if name.startswith("/") or name.partition("/")[0] in (".", ".."):
+            raise InputError(
+                f'{shown_as}: the data of "{tensor.name}" is at "{name}", outside the model\'s folder. '
+                "Save the model with its side files beside it."
+            )
+        end = int(fields.get("offset", 0)) + int(fields.get("length", 0))
+        sizes[name] = max(sizes.get(name, 0), end)
+    return sizes
+
+
+def check_external_data(file: Path, least: int, shown_as: str) -> None:
+    with file.open("rb") as opened:
+        if opened.read(len(LFS_POINTER)) == LFS_POINTER:
+            raise InputError(f'{shown_as} is a Git LFS pointer, not weights. Run "git lfs pull" and upload it again.')
+    if (size := file.stat().st_size) < least:
+        raise InputError(f"{shown_as} is cut off: it has {size:,} of {least:,} bytes. Upload it again.")
+
+
+def default_opset(model: onnx.ModelProto) -> int | None:
+    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None)
+
+
+def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    in_functions = [node for function in model.functions for node in function.node]
+    roots = [model.graph, *(body for node in in_functions for body in bodies(node))]
+    graphs = [graph for root in roots for graph in all_graphs(root)]
+    for graph in graphs:
+        yield from graph.initializer
+        yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
+    for node in (*in_functions, *(node for graph in graphs for node in graph.node)):
+        for attribute in node.attribute:
+            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+
+
+def _what_it_is(start: bytes, size: int) -> str:
+    if found := impostor(start):
+        return found
+    if start[4:8] == b"TFL3":
+        return 'is a TFLite model. Call it .tflite, and leave "runtime" out or set it to litert.'
+    if start[4:8] == b"ORTM":
+        return "is in ONNX Runtime's own .ort format, not an ONNX model. Export it to ONNX first."
+    if start[0] == 0x08:  # Every ONNX file starts with its IR version, field 1.
+        return f"is cut off or corrupt: its {size:,} bytes start like a model but are not one. Upload it again."
+    return "is not an ONNX model, or is corrupt. Check the path, or export it again."

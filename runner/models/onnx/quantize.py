@@ -1,0 +1,154 @@
+"""Making a model's int8 or fp16 form with ONNX Runtime's own tools."""
+
+import fnmatch
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from runner.errors import DaisyError, InputError, did_you_mean
+from runner.models.data.dataset import Feed
+from runner.models.onnx.fusion import trace
+from runner.models.onnx.graph import Graph, in_order, read_graph
+from runner.models.onnx.loader import MAX_FILE_BYTES
+from runner.models.onnx.node_map import NodeMap, map_nodes
+from runner.models.onnx.reference import unoptimized_session
+from runner.models.onnx.rewriting import drop_unused_domains, modernised, name_nodes, separate_scopes
+from runner.workflow.spec import Quantize
+
+_WITH_WEIGHTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
+_DYNAMIC = ("MatMul", "Gemm", "Attention", "LSTM")  # ConvInteger is several times slower than a float Conv.
+_QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "MatMulInteger")
+
+
+def quantize(
+    model: onnx.ModelProto, source: Graph, how: Quantize, feeds: Iterator[Feed], folder: Path, *, symmetric: bool
+) -> tuple[onnx.ModelProto, NodeMap]:
+    """`folder` is for files on the way."""
+    logging.disable(logging.WARNING)
+    _check(model, source, how)
+    model = modernised(model, upgrade=how.type != "fp16")
+    if how.type == "int8":
+        model = _folded(model, folder)
+    name_nodes(model)
+    separate_scopes(model.graph)
+    ready = read_graph(model.graph)
+    traced, unwanted = trace(source, ready), _excluded(how.exclude, source)
+    exclude = [node.name for node, covered in traced.covers.items() if unwanted & {each.name for each in covered}]
+    try:
+        model = _convert(model, how, exclude, feeds, folder, symmetric)
+    except (DaisyError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(
+            f"ONNX Runtime's quantizer failed ({type(error).__name__}: {str(error)[:300]}). "
+            'Leave the node that it names in float with "exclude", or try another "method".'
+        ) from None
+    name_nodes(model)
+    drop_unused_domains(model)
+    return model, map_nodes(traced, ready, read_graph(model.graph))
+
+
+def _check(model: onnx.ModelProto, source: Graph, how: Quantize) -> None:
+    is_half = any(constant.dtype == onnx.TensorProto.FLOAT16 for constant in source.constants.values())
+    if is_half or any(node.op in _QUANTIZED for node in source.nodes):
+        raise InputError(
+            f'it is {"fp16" if is_half else "quantized"} already. Give the float32 model, or remove "quantize".'
+        )
+    if how.type == "dynamic" and not any(node.op in _DYNAMIC for node in source.nodes):
+        raise InputError('"dynamic" quantizes matrix products, and it has none. For convolutions, use "int8".')
+    if model.ByteSize() >= MAX_FILE_BYTES:
+        raise InputError("over 2 GB, it is too large to quantize here. Quantize it yourself, and store the result.")
+
+
+def _excluded(patterns: list[str], source: Graph) -> set[str]:
+    names = set()
+    for pattern in patterns:
+        found = {pattern} & source.by_name.keys()
+        found = found or {n.name for n in source.nodes if n.op == pattern or fnmatch.fnmatchcase(n.name, pattern)}
+        if not found:
+            hint = did_you_mean(pattern, {*source.by_name, *(node.op for node in source.nodes)})
+            raise InputError(
+                f'quantize.exclude: no node is called "{pattern}"{hint or ". The report lists their names."}'
+            )
+        names |= found
+    return names
+
+
+def _folded(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
+    """With constants, batch normalisation and biases folded in: each would otherwise be a float island."""
+    name_nodes(model)
+    onnx.save(model, folder / "unfolded.onnx")
+    unoptimized_session(folder / "unfolded.onnx", saving=folder / "folded.onnx")
+    folded = onnx.load(folder / "folded.onnx")
+    drop_unused_domains(folded)
+    readers = read_graph(folded.graph).consumers
+    for tensor in (tensor for tensor in folded.graph.initializer if len(tensor.dims) == 2 and tensor.dims[0] == 1):
+        if all(node.op == "Gemm" and tensor.name not in node.inputs[:2] for node in readers.get(tensor.name, ())):
+            del tensor.dims[0]  # The quantizer fails on a bias that is a row.
+    del folded.graph.value_info[:]
+    return folded
+
+
+def _convert(
+    model: onnx.ModelProto, how: Quantize, exclude: list[str], feeds: Iterator[Feed], folder: Path, symmetric: bool
+) -> onnx.ModelProto:
+    if how.type == "fp16":
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+
+        half: onnx.ModelProto = convert_float_to_float16(model, keep_io_types=True, node_block_list=exclude)
+        _sort(half.graph)
+        return half
+    from onnxruntime import quantization as tools
+    from onnxruntime.quantization import registry
+
+    onnx.save(model, before := folder / "float.onnx")
+    after = folder / "integer.onnx"
+    shared = {"per_channel": how.per_channel, "reduce_range": how.reduce_range, "weight_type": tools.QuantType.QInt8}
+    if how.type == "dynamic":
+        exclude += [f"{name}_MatMul" for name in exclude]  # What a Gemm is turned into.
+        tools.quantize_dynamic(before, after, list(_DYNAMIC), nodes_to_exclude=exclude, **shared)
+        return onnx.load(after)
+
+    class Reader(tools.CalibrationDataReader):  # type: ignore[misc]
+        def get_next(self) -> Feed | None:
+            return next(feeds, None)
+
+    methods = {name.lower(): method for name, method in tools.CalibrationMethod.__members__.items()}
+    tools.quantize_static(
+        before,
+        after,
+        Reader(),
+        # Probabilities in steps of 1/255 would leave most classes tied.
+        op_types_to_quantize=sorted({*registry.QLinearOpsRegistry, *registry.QDQRegistry} - {"Softmax"}),
+        activation_type=tools.QuantType.QUInt8 if how.activations == "uint8" else tools.QuantType.QInt8,
+        nodes_to_exclude=exclude,
+        calibrate_method=methods[how.method],
+        extra_options={"ActivationSymmetric": symmetric},
+        **shared,
+    )
+    return _keep_in_float(onnx.load(after), set(exclude))
+
+
+def _keep_in_float(model: onnx.ModelProto, excluded: set[str]) -> onnx.ModelProto:
+    """Between a DequantizeLinear and a QuantizeLinear, ONNX Runtime would quantize a node's weights as it loads."""
+    nodes = []
+    for node in model.graph.node:
+        if node.name in excluded and node.op_type in _WITH_WEIGHTS:
+            name = f"{node.name}_stays_float"
+            nodes.append(onnx.helper.make_node("Max", [node.input[0], f"{name}_bound"], [f"{name}_input"], name))
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(-np.inf, np.float32), f"{name}_bound"))
+            node.input[0] = f"{name}_input"
+        nodes.append(node)
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    return model
+
+
+def _sort(graph: onnx.GraphProto) -> None:
+    """The converter appends its Casts, and other tools expect nodes in their order."""
+    nodes = in_order(graph)
+    del graph.node[:]
+    graph.node.extend(nodes)

@@ -1,0 +1,186 @@
+"""What a model should compute: its float form, on this machine's CPU, with no optimisation."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from runner.errors import DaisyError
+from runner.models.data.generated import Array
+from runner.models.onnx.graph import RANDOM, Graph, Node
+from runner.models.onnx.loader import all_graphs, all_tensors
+from runner.models.onnx.rewriting import Names
+from runner.probe.arrays import as_array
+from runner.results.correctness import ReferenceKind
+
+_INTEGER_OPS = ("QLinear", "QGemm", "QAttention", "DynamicQuantize", "MatMulInteger", "ConvInteger", "MatMulNBits")
+_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+_LOWEST: dict[int, int] = {TensorProto.UINT8: 0, TensorProto.INT8: -128}
+RELU6 = 6.0
+
+
+class OnnxReference:
+    def __init__(self, file: Path, graph: Graph, beside: Path | None, *, given: bool) -> None:
+        """`beside` is the folder of its external data, if it has any."""
+        self._file, self._graph, self._folder = file, graph, beside or file.parent
+        self._has_external_data = beside is not None
+        self._pairs = [node for node in graph.nodes if _only_rounds(node, graph)]
+        self._is_half = any(each.dtype == TensorProto.FLOAT16 for each in graph.constants.values()) and not beside
+        self.kind: ReferenceKind = "given" if given else "source"
+        if any(node.op.startswith(_INTEGER_OPS) for node in graph.nodes):
+            self.kind = "integer"
+        elif not given and (self._pairs or self._is_half):
+            self.kind = "dequantized" if self._pairs else "widened"
+
+    def outputs(self, feed: dict[str, Array]) -> dict[str, Array]:
+        return _run(self._session, feed, [entry.name for entry in self._session.get_outputs()])
+
+    def producer(self, tensor: str) -> Node | None:
+        return self._graph.producer.get(tensor)
+
+    def has(self, tensor: str) -> bool:
+        """Outside any loop or branch."""
+        node = self.producer(tensor)
+        return node.parent is None if node else tensor in self._graph.inputs
+
+    def tensors(self, feed: dict[str, Array], names: list[str], instead: dict[str, Array]) -> dict[str, Array]:
+        """Where a node reads a tensor that is in `instead`, it gets that value and not the one that was computed."""
+        model, fresh = self._float_model(), Names({*self._graph.producer, *self._graph.inputs, *self._graph.constants})
+        stand_ins = {name: fresh.fresh(f"{name} as it ran") for name in instead}
+        for node in model.graph.node:
+            node.input[:] = [stand_ins.get(name, name) for name in node.input]
+        known = {entry.name for entry in model.graph.output}
+        computed = [name for name in names if name in self._graph.producer]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in computed if name not in known)
+        inputs = [entry.name for entry in model.graph.input if entry.name in self._graph.inputs]
+        for name, value in instead.items():
+            kind = helper.np_dtype_to_tensor_dtype(value.dtype)
+            model.graph.input.append(helper.make_tensor_value_info(stand_ins[name], kind, value.shape))
+        own = _by_name(feed, inputs)
+        values = _run(self._open(model), own | {stand_ins[name]: value for name, value in instead.items()}, computed)
+        return values | {name: own[name].astype(np.float32) for name in names if name in own}
+
+    @functools.cached_property
+    def _session(self) -> Any:
+        is_as_stored = not (self._pairs or self._is_half or self._has_external_data)
+        return unoptimized_session(self._file) if is_as_stored else self._open(self._float_model())
+
+    def _open(self, model: onnx.ModelProto) -> Any:
+        (file := self._folder / "daisy-reference.onnx").write_bytes(model.SerializeToString())
+        return unoptimized_session(file)
+
+    def _float_model(self) -> onnx.ModelProto:
+        model = onnx.load(self._file, format="protobuf", load_external_data=False)
+        _stop_rounding(model.graph, self._pairs, self._graph)
+        if self._is_half:
+            _widen(model)
+        return model
+
+
+def unoptimized_session(file: Path, saving: Path | None = None) -> Any:
+    """With `saving`, it does the optimisations that suit any hardware, and writes the result there."""
+    import onnxruntime
+
+    settings, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
+    settings.graph_optimization_level = levels.ORT_ENABLE_BASIC if saving else levels.ORT_DISABLE_ALL
+    settings.optimized_model_filepath = str(saving or "")
+    settings.intra_op_num_threads, settings.log_severity_level = 1, 4
+    try:
+        return onnxruntime.InferenceSession(str(file), settings, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        reason = str(error).replace(str(file), "it")[:300]
+        raise DaisyError(f"the runner's ONNX Runtime {onnxruntime.__version__} cannot load it ({reason}).") from None
+
+
+def random_outputs(graph: Graph) -> set[str]:
+    """Those that depend on a node that draws random numbers."""
+    drawn: set[str] = set()
+    for node in graph.nodes:
+        mode = graph.constants.get(node.inputs[2]) if node.op == "Dropout" and len(node.inputs) > 2 else None
+        if node.op in RANDOM or (mode and mode.values and mode.values[0]) or drawn.intersection(node.inputs):
+            drawn.update(name for each in _with_parents(node) for name in each.outputs if name)
+    return drawn & graph.outputs
+
+
+def range_of(quantizer: Node, graph: Graph) -> tuple[float, float] | None:
+    """The lowest and highest value that a QuantizeLinear with one scale and 8 bits can hold."""
+    scale, zero = (graph.constants.get(name) for name in [*quantizer.inputs, ""][1:3])
+    if not (scale and scale.values and len(scale.values) == 1) or (zero and not zero.values):
+        return None
+    lowest = _LOWEST.get(zero.dtype if zero else TensorProto.UINT8)
+    if lowest is None:
+        return None
+    low = (lowest - (zero.values[0] if zero and zero.values else 0)) * scale.values[0]
+    return low, low + 255 * scale.values[0]
+
+
+def _with_parents(node: Node | None) -> Iterator[Node]:
+    while node:
+        yield node
+        node = node.parent
+
+
+def _by_name(feed: dict[str, Array], names: list[str]) -> dict[str, Array]:
+    """Another model may call its inputs otherwise."""
+    if set(names) <= set(feed):
+        return feed
+    if len(names) != len(feed):
+        raise DaisyError(f"it takes {len(names)} inputs, and the model {len(feed)}.")
+    return dict(zip(names, feed.values(), strict=True))
+
+
+def _run(session: Any, feed: dict[str, Array], outputs: list[str]) -> dict[str, Array]:
+    types = {entry.name: _TYPES.get(entry.type) for entry in session.get_inputs() if "optional" not in entry.type}
+    feed = {
+        name: value.astype(object if value.dtype.kind == "U" else types.get(name) or value.dtype, copy=False)
+        for name, value in _by_name(feed, list(types)).items()
+    }
+    try:
+        values = session.run(outputs, feed)
+    except Exception as error:
+        raise DaisyError(f"it failed on the runner's CPU ({str(error)[:300]}).") from None
+    return {name: as_array(value) for name, value in zip(outputs, values, strict=False)}
+
+
+def _only_rounds(node: Node, graph: Graph) -> bool:
+    """A QuantizeLinear whose integers are only ever turned back."""
+    if node.op != "QuantizeLinear" or node.parent or node.outputs[0] in graph.outputs:
+        return False
+    return all(
+        other.op == "DequantizeLinear" and not other.parent for other in graph.consumers.get(node.outputs[0], ())
+    )
+
+
+def _stop_rounding(proto: onnx.GraphProto, quantizers: list[Node], graph: Graph) -> None:
+    """Quantizers drop a Relu or a ReLU6 that the integers' range does anyway, so that is put back."""
+    ranges = {node.outputs[0]: range_of(node, graph) for node in quantizers}
+    for node in proto.node:
+        if node.op_type == "DequantizeLinear" and node.input[0] in ranges:
+            node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output, node.name))
+        elif node.op_type == "QuantizeLinear" and node.output[0] in ranges:
+            low, high = (ranges[node.output[0]] if node.input[0] in graph.producer else None) or (-1, 1)
+            node.CopyFrom(helper.make_node("Identity" if low else "Relu", node.input[:1], node.output, node.name))
+            if not low and abs(high - RELU6) < 1e-3:
+                bounds = [f"{node.output[0]} {end}" for end in ("low", "high")]
+                proto.initializer.extend(map(numpy_helper.from_array, np.array([0, RELU6], np.float32), bounds))
+                node.CopyFrom(helper.make_node("Clip", [node.input[0], *bounds], node.output, node.name))
+    if quantizers:
+        del proto.value_info[:]
+
+
+def _widen(model: onnx.ModelProto) -> None:
+    for tensor in all_tensors(model):
+        if tensor.data_type == TensorProto.FLOAT16:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
+    for graph in all_graphs(model.graph):
+        del graph.value_info[:]
+        for entry in (*graph.input, *graph.output):
+            if entry.type.tensor_type.elem_type == TensorProto.FLOAT16:
+                entry.type.tensor_type.elem_type = TensorProto.FLOAT
+        for attribute in (attribute for node in graph.node for attribute in node.attribute):
+            if attribute.name in ("to", "dtype") and attribute.i == TensorProto.FLOAT16:
+                attribute.i = TensorProto.FLOAT

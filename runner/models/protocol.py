@@ -1,0 +1,162 @@
+"""The calls that the runner makes to the analysis process, and the records that pass between them.
+
+The runner imports only this side, never the classes that serve it, since those import onnx and numpy.
+"""
+
+from typing import ClassVar, Literal, Protocol
+
+from runner.results.benchmark import Counts, Metric, Placement
+from runner.results.correctness import Accuracy, Agreement, NonFinite, Output
+from runner.results.model import Layer, Model, Tensor
+from runner.results.record import Record
+from runner.workflow.spec import Inputs, Quantize
+
+ONNX_FILE, TFLITE_FILE = "daisy-model.onnx", "daisy-model.tflite"
+INPUTS_FILE = "daisy-inputs.npz"
+QUANTIZED_FILE, NODE_MAP_FILE = "quantised.onnx", "origins.json"
+SLICES_FILE = "daisy-slices.npz"
+CLASS_FOLDERS = "folders"
+CHECKED_FILE = "daisy-checked.npz"
+"""The feeds whose outputs are checked, stacked; the timed one is first."""
+HUB = "hf://"
+ARRAY_SUFFIXES = (".npz", ".npy", ".pb")
+_JPEG, _NETPBM = (".jpg", ".jpeg", ".jpe", ".jfif"), (".ppm", ".pgm", ".pbm", ".pnm")
+IMAGE_SUFFIXES = (".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", *_JPEG, *_NETPBM)
+
+
+NoteKind = Literal["untraced", "uncounted", "memory", "placement", "host_clock", "layer_times", "precision", "emulated"]
+
+
+class Note(Record):
+    """A limit of a model's layer figures."""
+
+    kind: NoteKind
+    text: str
+
+
+class Download(Record):
+    file: str
+    revision: str
+
+
+class GivenInputs(Record, kw_only=True):
+    """What a benchmark says about a model's inputs."""
+
+    shapes: dict[str, int | list[int]] = {}
+    recipe: Inputs | None = None
+    files: dict[str, str] = {}
+    """The user's path of each file, by the path of its copy."""
+    labelled: bool = False
+    heads: list[Tensor] = []
+    """The head's inputs, if this is a base that must do the same work."""
+
+
+class Calibration(Record):
+    """The samples that a model is quantized on. Without a path, they are generated."""
+
+    path: str | None = None
+    files: dict[str, str] = {}
+    samples: int = 0
+    digest: str = ""
+
+
+class Prepared(Record):
+    model: Model
+    notes: list[str]
+    feed: list[str]
+    """For each input, a hash of the values that it is timed and checked on."""
+
+
+class Explanation(Record, kw_only=True):
+    """How a runtime ran a model."""
+
+    model: Model
+    layers: list[Layer]
+    placement: Placement | None = None
+    notes: list[Note] = []
+    metrics: dict[str, Metric] = {}
+    counts: Counts | None = None
+    emulated: bool = False
+
+
+class Calls(Protocol):
+    served_by: ClassVar[str]
+    """The class that answers in the other process, as MODULE:NAME."""
+
+
+class HubCalls(Calls, Protocol):
+    served_by: ClassVar[str] = "runner.models.hub:Hub"
+
+    def download(self, url: str, revision: str | None, cache: str | None) -> Download:
+        """`revision` overrides the address's own, so that external data comes from the same commit as its model.
+
+        With a `cache`, neither the user's login is used nor their own cache, which has the private models they fetched.
+        """
+
+
+class EvaluatorCalls(Protocol):
+    """Each `file` holds a runtime's outputs: for the checked feeds, or in `score_chunk` for the last chunk."""
+
+    def non_finite(self, file: str) -> NonFinite: ...
+
+    def against_reference(self, file: str, generated: bool) -> Agreement: ...
+
+    def against_base(self, file: str, base_file: str) -> list[Output]: ...
+
+    def has_random_outputs(self) -> bool: ...
+
+    def write_chunk(self, file: str, with_reference: bool) -> list[str]:
+        """Write the next labelled feeds, and return the names of the outputs to score; none when all are done."""
+
+    def score_chunk(self, file: str) -> None: ...
+
+    def accuracy(self) -> Accuracy: ...
+
+
+class ModelCalls(Calls, Protocol):
+    """What every format answers. `load` comes first, then `prepare`, then the others in any order."""
+
+    evaluator: EvaluatorCalls
+
+    def load(self, file: str, shown_as: str) -> list[str]:
+        """Return the names of the model's external data, which `prepare` expects in the folder "external"."""
+
+    def prepare(self, folder: str, given: GivenInputs) -> Prepared:
+        """Write the copy of the model that is measured, and its inputs."""
+
+    def take_reference(self, file: str, shown_as: str) -> None: ...
+
+    def take_labels(self, path: str, copy: str | None, classes: str | None, classes_copy: str) -> None:
+        """`copy` is None for class folders."""
+
+    def weights(self) -> set[str]:
+        """Return a hash of each weight."""
+
+    def producers(self) -> dict[str, str]:
+        """Return the node that makes each tensor."""
+
+    def write_for_compiler(self, file: str) -> None:
+        """Write the model as one file, with the shapes of the timed inputs."""
+
+    def write_feeds(self, file: str, calibration: Calibration) -> int:
+        """Write the calibration's feeds, stacked, and return their number."""
+
+    def repeat_feed(self, file: str, times: int) -> None: ...
+
+
+class OnnxCalls(ModelCalls, Protocol):
+    def quantize(self, how: Quantize, calibration: Calibration, symmetric: bool, folder: str) -> None:
+        """Write the quantized model into the folder, with the map from its nodes to the float model's."""
+
+    def measure_instead(self, folder: str) -> None:
+        """Take the profiles that follow to be of the quantized model in that folder."""
+
+
+class TfliteCalls(ModelCalls, Protocol):
+    served_by: ClassVar[str] = "runner.models.tflite.analysis:TfliteAnalysis"
+
+    def layers(self) -> list[Layer]:
+        """Return a layer for each operator, without times."""
+
+    def write_slices(self) -> None:
+        """Write each operator as a model of its own, called by its id, and its inputs as "ID NUMBER"."""

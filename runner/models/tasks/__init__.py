@@ -1,0 +1,1 @@
+"""Whether a model's answers are right, by the score of its task."""

@@ -1,0 +1,1 @@
+"""The runtimes that run models, one folder each. `registry.py` lists them."""

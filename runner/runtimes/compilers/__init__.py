@@ -1,0 +1,1 @@
+"""Providers and delegates that must compile a model before they can run it."""

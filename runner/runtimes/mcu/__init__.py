@@ -1,0 +1,1 @@
+"""`runtime: aidge` and `emx-onnx-cgen`: a model as firmware for a microcontroller."""

@@ -1,0 +1,73 @@
+"""From the steps of generated code to layers that have the source nodes' names."""
+
+import msgspec
+
+from runner.models.codegen.export import Export, Step
+from runner.results.model import Layer, Model
+
+_ADAPTERS = ("Transpose", "Cast", "Quantizer", "Dequantizer")
+"""What a generator puts beside a node, and names after it."""
+
+
+def layers_of(export: Export, simplified: list[Layer], model: Model) -> list[tuple[Layer, list[int]]]:
+    """Each with its steps. `simplified` has a layer for each node of the model that the generator was given."""
+    by_kernel, order = (
+        {layer.kernel: layer for layer in simplified},
+        {layer.id: at for at, layer in enumerate(simplified)},
+    )
+    groups: list[tuple[list[Layer], list[int]]] = []
+    for at, step in enumerate(export.steps):
+        parts = [by_kernel[name] for name in step.nodes if name in by_kernel]
+        parts = [part for part in parts if step.kernel not in _ADAPTERS or part.op == step.kernel]
+        if (same := next((group for group in groups if any(part in group[0] for part in parts)), None)) is None:
+            groups.append(same := ([], []))
+        same[0].extend(part for part in parts if part not in same[0])
+        same[1].append(at)
+    layers: list[tuple[Layer, list[int]]] = []
+    heirs: dict[str, str] = {}
+    for parts, steps in groups:
+        parts.sort(key=lambda part: order[part.id])
+        step = export.steps[steps[-1]]
+        layer = _joined(parts, step) if parts else _inserted(step, steps[0], by_kernel)
+        if any(other.id == layer.id for other, _ in layers):
+            layer.id += f" {steps[0]}"
+        layer.precision = "int8" if export.inputs[0].scale else layer.precision
+        layers.append((layer, steps))
+        heirs |= {part.id: layer.id for part in parts}
+    dropped = {layer.id: layer for layer in simplified if layer.id not in heirs}
+    for layer, _ in layers:
+        feeders = [name for each in layer.fed_by for name in (dropped[each].fed_by if each in dropped else [each])]
+        layer.fed_by = [name for name in dict.fromkeys(map(heirs.get, feeders)) if name and name != layer.id]
+    gone = {name for layer in dropped.values() for name in layer.nodes}
+    for node in model.nodes:
+        node.removed = "no-op" if node.id in gone else node.removed
+    model.activation_bytes = None
+    return layers
+
+
+def _joined(parts: list[Layer], step: Step) -> Layer:
+    main = max(parts, key=lambda part: part.macs or 0)
+    layer = msgspec.structs.replace(main, kernel=step.kernel, provider=step.lib, bytes=None, live_bytes=None)
+    layer.nodes, layer.fed_by = [n for x in parts for n in x.nodes], [n for x in parts for n in x.fed_by]
+    layer.seconds, layer.spread, layer.samples = None, None, []  # They were the host's.
+    layer.output_shapes = parts[-1].output_shapes
+    for name in ("macs", "operations", "parameters"):
+        values = [getattr(part, name) for part in parts]
+        setattr(layer, name, None if None in values else sum(values))
+    return layer
+
+
+def _inserted(step: Step, at: int, by_kernel: dict[str, Layer]) -> Layer:
+    beside = next((by_kernel[name].id for name in step.nodes if name in by_kernel), "")
+    return Layer(
+        id=f"{step.kernel}({beside or at})",
+        op=step.kernel,
+        nodes=[],
+        origin="inserted",
+        kernel=step.kernel,
+        provider=step.lib,
+        input_shapes=[],
+        output_shapes=[],
+        calls=1,
+        macs=0,
+    )

@@ -1,0 +1,64 @@
+"""ONNX Runtime in the analysis process: its profiles become layers, and its tensors each layer's error."""
+
+import statistics
+from pathlib import Path
+
+from runner.models.onnx.analysis import OnnxAnalysis
+from runner.models.onnx.fusion import Trace, read_optimised, trace
+from runner.models.onnx.graph import Graph, Node
+from runner.models.onnx.layer_errors import find_taps, measure_errors
+from runner.models.protocol import Explanation
+from runner.probe.arrays import read_arrays
+from runner.runtimes.onnxruntime.layers import Pass, identify, layers_of, placement, removed_nodes, runtime_notes
+from runner.runtimes.onnxruntime.peak_models import write_peak_models
+from runner.runtimes.onnxruntime.profile import read_profile
+from runner.runtimes.onnxruntime.protocol import OrtCalls, PeakModel, Tensors
+
+
+class OrtAnalysis(OnnxAnalysis, OrtCalls):
+    _first: Pass | None = None
+
+    def add_profile(self, profile: str, graph: str | None, runs: list[int], exact: bool = True) -> None:
+        """Each session is traced on its own, since two need not name their kernels alike."""
+        optimised, traced = Graph(), Trace({}, {}, {})
+        if graph is not None:
+            optimised = read_optimised(graph)
+            traced = trace(self._measured, optimised)
+        kernels = identify(read_profile(Path(profile), runs), self._measured, optimised, traced, exact)
+        self._first = self._first or Pass(kernels, optimised, traced)
+        for layer_id in kernels.keys() & self._first.kernels.keys():
+            kept, new = self._first.kernels[layer_id], kernels[layer_id]
+            kept.rounds.append(round(statistics.median(new.times.seconds), 9))
+            if kept is not new:
+                kept.times.seconds += new.times.seconds
+
+    def explain(self) -> Explanation:
+        run, graph = self._first or Pass({}, Graph(), Trace({}, {}, {})), self._measured
+        layers = layers_of(run, graph, self._shapes)
+        offloaded, notes = placement(layers, graph, run.trace), runtime_notes(layers, graph, self._shapes)
+        explanation = self._explanation(layers, removed_nodes(run))
+        explanation.placement, explanation.notes = offloaded, explanation.notes + notes
+        kernels = zip(run.kernels.values(), layers, strict=True)
+        self._layer_ids = {_cover_key(kernel.times.op, kernel.nodes): layer.id for kernel, layer in kernels}
+        return explanation
+
+    def choose_tensors(self, graph: str) -> Tensors:
+        self._optimised = read_optimised(graph)
+        self._traced = trace(self._measured, self._optimised)
+        self._taps = find_taps(self._optimised, self._traced, self._measured, self._reference)
+        wanted = [tap.tensor for tap in self._taps]
+        return Tensors(self.evaluator.worst_feed, wanted, [x for x in wanted if x not in self._optimised.outputs])
+
+    def layer_errors(self, file: str) -> dict[str, tuple[float, float]]:
+        ran, feed = read_arrays(file), self.evaluator.feeds()[self.evaluator.worst_feed]
+        errors = measure_errors(self._taps, ran, feed, (self._measured, self._optimised), self._reference)
+        keys = {kernel: _cover_key(kernel.op, self._traced.covers[kernel]) for kernel in errors}
+        return {self._layer_ids[key]: errors[kernel] for kernel, key in keys.items() if key in self._layer_ids}
+
+    def peak_models(self, folder: str) -> list[PeakModel]:
+        return write_peak_models(Path(folder))
+
+
+def _cover_key(op: str, nodes: list[Node]) -> tuple[str, ...]:
+    """Identify a kernel by its operator and the nodes that it covers. Unlike its name, that holds in every session."""
+    return op, *(node.name for node in nodes)

@@ -1,0 +1,192 @@
+"""Turning the kernels of ONNX Runtime's profile into layers, with their time, work, memory and placement."""
+
+import statistics
+from dataclasses import dataclass, field
+from typing import Literal
+
+from runner.errors import listed
+from runner.models.onnx.flops import FORMULAS, VIEWS
+from runner.models.onnx.fusion import ALWAYS_INSERTED, Removal, Trace, main_node, namesake
+from runner.models.onnx.graph import Graph, Node
+from runner.models.onnx.rewriting import Names
+from runner.models.protocol import Note
+from runner.models.work import Step, Typed, live_bytes
+from runner.results.benchmark import Placement
+from runner.results.model import CPU, Layer
+from runner.runtimes.onnxruntime.costs import CallTensors, Costing, precision
+from runner.runtimes.onnxruntime.probe_options import CUDA, TENSORRT
+from runner.runtimes.onnxruntime.profile import KernelKey, KernelTimes
+from runner.stats.summary import quartiles
+
+
+@dataclass
+class TimedKernel:
+    name: str
+    origin: Literal["source", "inserted", "untraced"]
+    nodes: list[Node]
+    times: KernelTimes
+    kernel: Node | None
+    """In the optimised graph or, where that could not be saved, the source node that it is named after."""
+    rounds: list[float] = field(default_factory=list)
+    """Its median in each pass."""
+
+
+def identify(
+    profile: dict[KernelKey, KernelTimes], source: Graph, optimised: Graph, traced: Trace, exact: bool
+) -> dict[str, TimedKernel]:
+    """Return one pass's kernels by layer id. Ids come from the source, so they agree between passes and commits."""
+    kernels = {(k.parent.name if k.parent else "", k.name): k for k in optimised.nodes}
+    nameless = [kernel for kernel in optimised.nodes if not kernel.name and exact]
+    only_copy = set(ALWAYS_INSERTED) - {kernel.op for kernel, nodes in traced.covers.items() if nodes}
+    found: list[tuple[str, TimedKernel]] = []
+    for key, times in profile.items():
+        name = key[1]
+        kernel = kernels.get(key) or optimised.by_name.get(name) or _take_nameless(nameless, times.op)
+        if kernel and not exact and (kernel.op != times.op or kernel.op in ALWAYS_INSERTED):
+            kernel = None  # Those are numbered as they come, so the same name says nothing.
+        stand_in = kernel or Node(name, times.op, "", [], [], {}, None, 0)
+        nodes = [] if kernel is None and times.op in only_copy else traced.covers.get(stand_in)
+        if nodes is None and (node := namesake(stand_in, source)):
+            nodes, kernel = [node], kernel or node
+        if nodes:
+            found.append((main_node(stand_in.op, nodes).name, TimedKernel(name, "source", nodes, times, kernel)))
+        elif nodes is None:
+            found.append((name, TimedKernel(name, "untraced", [], times, kernel)))
+        else:
+            tensor = next((traced.stands_for[t] for t in stand_in.inputs if t in traced.stands_for), None)
+            tensor = tensor or next((traced.stands_for[t] for t in stand_in.outputs if t in traced.stands_for), name)
+            found.append((f"{times.op}({tensor})", TimedKernel(name, "inserted", [], times, kernel)))
+    names = Names()
+    return {names.fresh(wanted): kernel for wanted, kernel in found}
+
+
+def _take_nameless(nameless: list[Node], op: str) -> Node | None:
+    """The profile numbers kernels that have no name; they run in the order in which they were saved."""
+    kernel = next((kernel for kernel in nameless if kernel.op == op), None)
+    if kernel:
+        nameless.remove(kernel)
+    return kernel
+
+
+@dataclass
+class Pass:
+    """One profiled session. The times of later ones are added to its kernels."""
+
+    kernels: dict[str, TimedKernel]
+    optimised: Graph
+    trace: Trace
+
+
+def layers_of(run: Pass, source: Graph, shapes: dict[str, Typed]) -> list[Layer]:
+    graph = run.optimised if run.optimised.nodes else source
+    costing = Costing(graph, run.trace.stands_for, shapes)
+    ids = {timed.kernel: layer_id for layer_id, timed in run.kernels.items()}
+    layers, steps = [], []
+    for layer_id, timed in run.kernels.items():
+        layers.append(layer := _timed_layer(layer_id, timed))
+        if kernel := timed.kernel:
+            tensors = costing.tensors(kernel, timed.times.calls[0])
+            steps.append(_step(kernel, tensors, graph))
+            _add_work(layer, timed, kernel, tensors, costing)
+            feeders = (graph.producer.get(name) for name in kernel.inputs)
+            layer.fed_by = list(dict.fromkeys(ids[feeder] for feeder in feeders if feeder and feeder in ids))
+        elif timed.origin == "inserted":
+            layer.macs = layer.operations = 0
+    if layers and len(steps) == len(layers):
+        for layer, live in zip(layers, live_bytes(steps, graph.outputs), strict=True):
+            layer.live_bytes = live
+    return layers
+
+
+def removed_nodes(run: Pass) -> dict[Node, Removal]:
+    ran = {node for timed in run.kernels.values() for node in timed.nodes}
+    idle = {node for kernel, nodes in run.trace.covers.items() if kernel.parent for node in nodes} - ran
+    return run.trace.removed | dict.fromkeys(idle, "not-taken")
+
+
+def _step(kernel: Node, tensors: CallTensors, graph: Graph) -> Step:
+    return Step(
+        {kernel.inputs[at]: x.bytes for at, x in tensors.inputs.items() if kernel.inputs[at] not in graph.constants},
+        {kernel.outputs[at]: typed.bytes for at, typed in tensors.outputs.items()},
+        is_view=kernel.op in VIEWS and 0 in tensors.outputs,
+        body=kernel.parent,
+    )
+
+
+def _timed_layer(layer_id: str, timed: TimedKernel) -> Layer:
+    times = timed.times
+    median = statistics.median(times.seconds)
+    return Layer(
+        id=layer_id,
+        op=times.op,
+        nodes=[node.name for node in timed.nodes],
+        origin=timed.origin,
+        kernel=timed.name,
+        provider=times.provider,
+        input_shapes=[shape for _, shape in times.calls[0].inputs],
+        output_shapes=[shape for _, shape in times.calls[0].outputs],
+        seconds=median,
+        spread=quartiles(times.seconds) or (median, median),
+        samples=timed.rounds,
+        calls=len(times.calls),
+    )
+
+
+def _add_work(layer: Layer, timed: TimedKernel, kernel: Node, tensors: CallTensors, costing: Costing) -> None:
+    shapes = costing.as_in_source(kernel, timed.nodes, tensors)
+    cost = costing.cost(kernel, timed.nodes, timed.times.calls)
+    layer.input_shapes, layer.output_shapes = list(shapes.inputs.values()), list(shapes.outputs.values())
+    layer.macs, layer.operations, layer.bytes = cost.macs, cost.operations, cost.bytes
+    layer.precision = precision(kernel, tensors)
+
+
+def placement(layers: list[Layer], source: Graph, traced: Trace) -> Placement | None:
+    """Count the offloaded nodes. A provider that compiles does not name its own: they are those the CPU did not run.
+
+    So the count is unknown if the CPU's own are not all known.
+    """
+    if any(layer.origin == "untraced" and layer.provider == CPU for layer in layers):
+        return None
+    elsewhere = [layer for layer in layers if layer.provider != CPU]
+    on_cpu = {node for layer in layers if layer.provider == CPU for node in layer.nodes}
+    offloaded = {node for layer in elsewhere for node in layer.nodes} - on_cpu
+    if any(layer.origin == "untraced" for layer in elsewhere):
+        ran = (
+            node for node in source.nodes if node not in traced.removed and not source.static.issuperset(node.outputs)
+        )
+        offloaded = {node.name for node in ran} - on_cpu
+    return Placement(offloaded=len(offloaded), nodes=len(offloaded | on_cpu)) if layers else None
+
+
+def runtime_notes(layers: list[Layer], source: Graph, shapes: dict[str, Typed]) -> list[Note]:
+    if not layers:
+        text = "The runtime's profile has no kernels: the model does no work, or too much to record."
+        return [Note("layer_times", text)]
+    notes = []
+    if any(x.live_bytes is not None and ("Sequence" in x.op or x.op in ("Loop", "Scan")) for x in layers):
+        text = "Live activations are a lower bound: sequences, and what a loop has gathered so far, are left out."
+        notes.append(Note("memory", text))
+    devices = sorted({layer.provider for layer in layers} - {CPU})
+    if devices and any(layer.origin == "untraced" and layer.provider == CPU for layer in layers):
+        text = "How many nodes were offloaded is not known, since some layers on the CPU are untraced."
+        notes.append(Note("placement", text))
+    if blocking := [name for name in devices if name in (CUDA, TENSORRT)]:
+        text = f"Layer times on {listed(blocking)} were taken with each launch waiting for the GPU. They include "
+        text += "that wait, so they can add up to more than the latency, which was measured without it."
+        notes.append(Note("layer_times", text))
+    if others := [name for name in devices if name not in blocking]:
+        text = f"Layer times on {listed(others)} are taken on the host. If it works asynchronously, as a GPU does, "
+        notes.append(Note("host_clock", f"{text}they are launch times."))
+    return notes + [Note("precision", text) for text in _precision_notes(layers, source, shapes)]
+
+
+def _precision_notes(layers: list[Layer], source: Graph, shapes: dict[str, Typed]) -> list[str]:
+    def stored_as_half(layer: Layer) -> bool:
+        nodes = (source.by_name[name] for name in layer.nodes)
+        names = (name for node in nodes if node.op != "Cast" for name in (*node.inputs, *node.outputs))
+        return any(name in shapes and shapes[name].dtype == "float16" for name in names)
+
+    widened = [layer for layer in layers if layer.precision == "float32" and stored_as_half(layer)]
+    if any(layer.op in FORMULAS for layer in widened) or len(widened) > len(layers) / 2:
+        return [f"The model is stored fp16, run as fp32: {len(widened)} layers have no fp16 kernel on this hardware."]
+    return []

@@ -1,0 +1,41 @@
+"""The calls that this runtime adds to the analysis process."""
+
+from typing import ClassVar, Protocol
+
+from runner.models.protocol import Explanation, OnnxCalls
+from runner.results.record import Record
+
+
+class Tensors(Record):
+    """The tensors of an optimised graph that are compared with the reference's."""
+
+    feed: int
+    """Of the checked feeds, the one with the worst outputs."""
+    wanted: list[str]
+    more_outputs: list[str]
+    """Those of them that are not outputs of the graph yet."""
+
+
+class PeakModel(Record):
+    """A model of which one inference does `amount` of "ops", "int8_ops" or "bytes"."""
+
+    file: str
+    """Its name in the folder."""
+    measures: str
+    amount: int
+
+
+class OrtCalls(OnnxCalls, Protocol):
+    served_by: ClassVar[str] = "runner.runtimes.onnxruntime.analysis:OrtAnalysis"
+
+    def add_profile(self, profile: str, graph: str | None, runs: list[int], exact: bool = True) -> None:
+        """Add a profiled session. A graph that is not `exact` is the one that the CPU alone would run."""
+
+    def explain(self) -> Explanation: ...
+
+    def choose_tensors(self, graph: str) -> Tensors: ...
+
+    def layer_errors(self, file: str) -> dict[str, tuple[float, float]]:
+        """Return each layer's SQNR and its own SQNR, from a file of the chosen tensors."""
+
+    def peak_models(self, folder: str) -> list[PeakModel]: ...

@@ -1,0 +1,38 @@
+"""The runtimes, by the name that a workflow gives them."""
+
+import pkgutil
+
+from runner.config.settings import Partition
+from runner.errors import InputError, require_extra, unknown
+from runner.measure.model.runtime import Runtime
+from runner.measure.side import Side
+from runner.runtimes.mcu.options import for_partition
+from runner.workflow.spec import BenchmarkSpec
+
+FIRMWARE = "mcu.runtime:McuRuntime"
+RUNTIMES = {
+    "onnxruntime": "onnxruntime.runtime:OnnxRuntime",
+    "litert": "litert.runtime:LiteRt",
+    "tflite-micro": "tflite_micro.runtime:TfliteMicro",
+    "vela": "vela.runtime:Vela",
+    "aidge": FIRMWARE,
+    "emx-onnx-cgen": FIRMWARE,
+}
+"""Each one's class, as MODULE:NAME below this package. It is imported when it is used."""
+
+
+def open_runtime(path: str, spec: BenchmarkSpec, side: Side) -> Runtime:
+    if spec.runtime not in RUNTIMES:
+        raise InputError(unknown("runtime", spec.runtime, RUNTIMES))
+    spec, notes = for_partition(spec, side.partition)
+    require_tools(side.partition)
+    name = FIRMWARE if side.partition.runs_firmware else RUNTIMES[spec.runtime]
+    runtime: Runtime = pkgutil.resolve_name(f"{__package__}.{name}")(path, spec, side)
+    runtime.model.description.notes += notes
+    return runtime
+
+
+def require_tools(partition: Partition) -> None:
+    """Raise InputError if the runner lacks what every model on that partition needs."""
+    if partition.runs_firmware:
+        require_extra("mcu", "aidge_core", "A microcontroller")

@@ -1,0 +1,1 @@
+"""`runtime: vela`: a compiler's estimates for an Ethos-U accelerator."""
