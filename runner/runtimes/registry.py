@@ -12,6 +12,7 @@ from runner.workflow.spec import BenchmarkSpec
 FIRMWARE = "mcu.runtime:McuRuntime"
 RUNTIMES = {
     "onnxruntime": "onnxruntime.runtime:OnnxRuntime",
+    "openvino": "openvino.runtime:OpenVino",
     "litert": "litert.runtime:LiteRt",
     "tflite-micro": "tflite_micro.runtime:TfliteMicro",
     "vela": "vela.runtime:Vela",

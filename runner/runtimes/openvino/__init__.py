@@ -1,0 +1,1 @@
+"""`runtime: openvino`: OpenVINO itself on the CPU, for ONNX files."""
