@@ -2,16 +2,21 @@ PYTHON ?= python3
 # One more than there are cores, since many tests wait.
 WORKERS ?= $(shell n=$$(getconf _NPROCESSORS_ONLN); echo $$((n < 12 ? n + 1 : 12)))
 BIN := .venv/bin
+PYTEST = $(BIN)/pytest -n $(WORKERS) --dist worksteal
 CREATE = micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test check bench schemas
+.PHONY: demo test test-slow check bench schemas
 
 demo: .venv/installed
 	$(BIN)/daisy demo --dir .demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n $(WORKERS) --dist worksteal
+	$(PYTEST) -m 'not part and not slow'
+
+# All the other tests. pyproject.toml says what the two markers mean.
+test-slow: .venv/installed-dev
+	$(PYTEST) -m 'part or slow'
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .

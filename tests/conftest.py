@@ -1,5 +1,6 @@
 import compileall
 import contextlib
+import gc
 import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -13,10 +14,32 @@ from tests.support.serving import SECRET, Service
 from tests.support.sshd import Sshd
 from tests.support.stand_in import TOKEN, StandIn
 
+# A test that asks for one of these fixtures tests an optional part.
+PARTS = {"dockerd", "gitea", "sshd", "temporal"}
+GIT_CONFIG = """
+[user]
+name = Test
+email = test@example.invalid
+# Or each commit, push and fetch would start one more process.
+[maintenance]
+auto = false
+[receive]
+autogc = false
+"""
+
 
 def pytest_configure():
     """As an installed copy is. Where Python may not keep bytecode, every process would compile the package again."""
     compileall.compile_dir(ROOT / "runner", quiet=1)
+
+
+def pytest_itemcollected(item):
+    if PARTS.intersection(item.fixturenames):
+        item.add_marker("part")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk through all that the tests import.
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +47,7 @@ def own_machine(tmp_path, monkeypatch):
     """Each test has its own home, machine lock and git identity, and none of the user's git settings."""
     monkeypatch.setenv("DAISY_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("DAISY_MACHINE_LOCK", str(tmp_path / "machine.lock"))
-    (tmp_path / "gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n")
+    (tmp_path / "gitconfig").write_text(GIT_CONFIG)
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     for name in ("GITHUB_ACTIONS", "GITLAB_CI", "DAISY_TOKEN"):
@@ -34,6 +57,22 @@ def own_machine(tmp_path, monkeypatch):
 @pytest.fixture
 def daisy(tmp_path):
     return Daisy(tmp_path)
+
+
+@pytest.fixture
+def fake_runtime(daisy):
+    """For tests of rules, to which it does not matter how a job is measured."""
+    with daisy.simulated():
+        yield
+
+
+@pytest.fixture
+def known_peak(daisy, tmp_path_factory):
+    """A home measures its machine's peak once, which takes longer than most tests of a model. So they share it."""
+    base = tmp_path_factory.getbasetemp()
+    (shared := (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "peaks").mkdir(exist_ok=True)
+    daisy.home.mkdir(exist_ok=True)
+    (daisy.home / "peaks").symlink_to(shared)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from tests.support import planting
 
 
 @pytest.fixture
-def models(tmp_path):
+def models(tmp_path, known_peak):
     head = planting.chain(4, side=48)
     for _ in range(3):
         planting.enlarge_kernel(head, "conv2")
@@ -22,6 +22,7 @@ def test_a_slower_model_ends_with_status_1_and_names_its_layer(daisy, models):
     assert {"MACs", "Parameters", "Model's SHA-256"} <= {each["name"] for each in comparison["differences"]}
 
 
+@pytest.mark.slow
 def test_equal_models_are_really_measured(daisy, models):
     comparison = daisy.json("compare", "base.onnx", "base.onnx", "--threshold", 0.5)["comparison"]
     assert (comparison["verdict"], comparison["identical"]) == ("unchanged", False)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jsonschema
 import onnx
+import pytest
 
 from runner.results.schema import result_schema
 from runner.workflow.parse import parse_workflow
@@ -24,6 +25,7 @@ def test_help_imports_nothing_heavy(daisy):
     assert not imported & {"onnx", "onnxruntime", "numpy", "jinja2", "jsonschema"}
 
 
+@pytest.mark.part
 def test_the_demo_works_from_the_wheel_outside_the_checkout(daisy, tmp_path):
     def run(*argv):
         return subprocess.run(list(map(str, argv)), cwd=tmp_path, check=True, capture_output=True, text=True).stdout
@@ -61,6 +63,7 @@ def test_the_demo_removes_nothing_of_the_users(daisy, project, tmp_path):
     assert (project.path / ".git").exists()
 
 
+@pytest.mark.slow
 def test_the_tutorial_works_word_for_word(daisy, tmp_path):
     onnx.save(graphs.small_cnn(), tmp_path / "model.onnx")
     script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL))

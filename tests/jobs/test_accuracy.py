@@ -15,6 +15,7 @@ def save(tmp_path, text, name="m.onnx", **weights):
     return name
 
 
+@pytest.mark.slow
 def test_the_digits_are_counted_exactly_and_int8_keeps_them(daisy, tmp_path):
     pixels, labels = needs.digits()
     np.save(tmp_path / "X.npy", (pixels / 255).astype(np.float32).reshape(-1, 1, 28, 28))
@@ -60,6 +61,7 @@ def test_class_folders_and_a_csv_of_file_names_label_more_images_than_are_timed(
         )
 
 
+@pytest.mark.slow
 def test_classes_orders_folders_of_arrays_for_both_sides_and_a_linked_folder_counts(daisy, tmp_path):
     model = save(tmp_path, "g (float[1,3] x) => (float[1,3] y) { y = Relu(x) }")
     names = ["class2", "class10", "class1"]
@@ -89,7 +91,7 @@ def test_what_does_not_match_is_named_on_both_sides(daisy, tmp_path, inputs, lab
     model = save(tmp_path, "g (float[1,4] x) => (float[1,4] y) { y = Relu(x) }")
     np.save(tmp_path / "X.npy", inputs)
     np.save(tmp_path / "Y.npy", labels)
-    error = daisy("profile", model, "--inputs", "X.npy", "--labels", "Y.npy", status=2).stderr
+    error = daisy("profile", model, "--inputs", "X.npy", "--labels", "Y.npy", *ONCE, status=2).stderr
     assert all(part in error for part in words), error
 
 
@@ -129,6 +131,7 @@ def test_the_scores_are_not_mistaken_for_an_embedding_and_chance_is_pointed_out(
     assert "hardly better than chance" in Path(result["report"]).read_text()
 
 
+@pytest.mark.slow
 def test_a_comparison_says_whether_the_outputs_changed(daisy, tmp_path):
     def outputs(body, shape="[1,4]", status=0):
         head = save(tmp_path, f"g (float{shape} x) => (float{shape} z) {{ {body} }}", "head.onnx")
@@ -143,6 +146,7 @@ def test_a_comparison_says_whether_the_outputs_changed(daisy, tmp_path):
     assert outputs("z = Relu(x)", "[1,5]")["reason"] == "The sides have different inputs."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forge", ["gitlab"], indirect=True)
 def test_limits_on_correctness_block_a_pull_request_and_are_in_its_comment(daisy, project, forge, tmp_path):
     def classifier(op):

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.support.driving import sleepers, wait_until
+from tests.support.marks import plain_is_slow
 
 
 def test_steps_run_in_order_with_their_environment(daisy, project, either_way):
@@ -33,6 +34,7 @@ def test_steps_run_in_order_with_their_environment(daisy, project, either_way):
     assert not (project.path / "built").exists()
 
 
+@plain_is_slow
 def test_wall_time_cpu_time_and_memory_are_the_commands_own(daisy, project, either_way):
     spin = "import time\nwhile time.process_time() < 0.3: pass"
     project.workflow({"sleep": "sleep 0.3", "spin": f"python -c '{spin}'", "big": "python -c 'b\"x\" * 300_000_000'"})
@@ -46,6 +48,7 @@ def test_wall_time_cpu_time_and_memory_are_the_commands_own(daisy, project, eith
     assert 300e6 < big["peak_memory"] < 400e6
 
 
+@plain_is_slow
 def test_one_failing_benchmark_does_not_cost_the_others(daisy, project, either_way):
     project.workflow(
         {
@@ -90,6 +93,7 @@ def hanging(project, **parameters):
     return mark
 
 
+@plain_is_slow
 def test_a_timeout_ends_the_whole_tree_and_keeps_what_finished(daisy, project, either_way):
     mark = hanging(project, timeout=0.1)
     job = daisy.job(project, status=1)
@@ -98,6 +102,7 @@ def test_a_timeout_ends_the_whole_tree_and_keeps_what_finished(daisy, project, e
     wait_until(lambda: not sleepers(mark), 5)
 
 
+@plain_is_slow
 @pytest.mark.parametrize("how", ["interrupt", "terminate", "cancel"])
 def test_stopping_ends_the_whole_tree_and_keeps_what_finished(daisy, project, either_way, how):
     mark = hanging(project)
@@ -114,6 +119,7 @@ def test_stopping_ends_the_whole_tree_and_keeps_what_finished(daisy, project, ei
     assert not list((daisy.home / "work").iterdir())
 
 
+@plain_is_slow
 def test_a_killed_runner_leaves_no_process(daisy, project, either_way):
     mark = hanging(project)
     process = daisy.start("run", project.path)

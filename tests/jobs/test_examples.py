@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import needs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def example(daisy, project):

@@ -34,6 +34,7 @@ def cnn(project):
     return {"model": "m.onnx"}
 
 
+@pytest.mark.part
 def test_instructions_repeat_and_include_children(daisy, project, cnn):
     needs.program("valgrind")
     once, asked = COUNTING.format(100_000), {"metrics": ["instructions"]}
@@ -46,6 +47,7 @@ def test_instructions_repeat_and_include_children(daisy, project, cnn):
     assert model["model"]["macs"] / 64 < inference < 5 * model["model"]["macs"]
 
 
+@pytest.mark.part
 def test_what_cannot_be_measured_has_a_reason_and_no_zero(daisy, project):
     needs.perf()
     names = ["runtime", "page_faults", "flops_sp", "br_misp_ratio", "l2_volume", "cuda:::dram__bytes"]
@@ -59,6 +61,7 @@ def test_what_cannot_be_measured_has_a_reason_and_no_zero(daisy, project):
     assert all(words in notes for words in ("CUPTI", "nsys is not supported", "per GPU kernel were not collected"))
 
 
+@pytest.mark.part
 def test_energy_comes_from_a_sensor_or_is_estimated(daisy, project, cnn, tmp_path):
     (sensor := tmp_path / "hwmon/power1_input").parent.mkdir()
     sensor.write_text("5000000\n")
@@ -78,6 +81,7 @@ def test_energy_comes_from_a_sensor_or_is_estimated(daisy, project, cnn, tmp_pat
             assert energy["estimated"] == (job["partition"] == "rated")
 
 
+@pytest.mark.part
 def test_the_function_that_grew_is_in_the_comment(daisy, project):
     project.write("work.py", PROGRAM.format(1))
     project.workflow({"it": {"command": "python work.py", "profiler": "py-spy", "measurements": 6, "threshold": 0.2}})
@@ -90,6 +94,7 @@ def test_the_function_that_grew_is_in_the_comment(daisy, project):
     assert "| `grown`" in markdown.comment([msgspec.json.decode(stored.read_bytes(), type=JobResult)], None)
 
 
+@pytest.mark.part
 @pytest.mark.parametrize("then", ["sleep 0.5; python second.py", "python -c '\nimport second\n'"])
 def test_py_spy_follows_one_python_after_another(daisy, project, then):
     for name in ("first", "second"):
@@ -100,6 +105,7 @@ def test_py_spy_follows_one_python_after_another(daisy, project, then):
     assert set(names[:2]) == {"first", "second"}
 
 
+@pytest.mark.part
 @pytest.mark.parametrize("env", [{}, {"LD_PRELOAD": "which/makes/every/program/complain.so"}])
 def test_other_programs_are_not_counted_as_python(daisy, project, env):
     project.write("work.py", "from time import monotonic as now\nend = now() + 0.4\nwhile now() < end: pass")
@@ -135,6 +141,7 @@ def test_the_time_until_py_spy_finds_a_process_is_no_change(base, head, changed)
     assert {each.name for each in changed_functions(spied(*base), spied(*head))} == changed
 
 
+@pytest.mark.part
 def test_a_profile_with_more_samples_than_cpu_time_says_so(daisy, project):
     """Waiting for a core depends on the machine's load. A child that nobody waits for gives the same surplus."""
     child = "from time import monotonic as now\nend = now() + 1.5\nwhile now() < end: pass"
@@ -157,6 +164,7 @@ def test_a_crowded_profile_blames_only_a_function_that_outgrew_the_rest(first, s
     assert [each.name for each in changes] == grown
 
 
+@pytest.mark.part
 def test_a_command_that_fails_under_py_spy_is_quoted_and_the_partition_is_not_blamed(daisy, project):
     command = "if test -e ran; then echo no second time; exit 7; fi; touch ran"
     project.workflow({"it": {"command": command, "profiler": "py-spy", "measurements": 1}})
@@ -165,6 +173,7 @@ def test_a_command_that_fails_under_py_spy_is_quoted_and_the_partition_is_not_bl
     assert ("no second time" in note, "py-spy>" in note) == (True, False)
 
 
+@pytest.mark.part
 def test_perf_sees_only_the_enabled_stretches(daisy, project):
     needs.perf()
     say = 'say() { echo $1 >"$PERF_CTL_FIFO"; read -r _ <"$PERF_ACK_FIFO"; }; '
@@ -175,6 +184,7 @@ def test_perf_sees_only_the_enabled_stretches(daisy, project):
     assert programs & {"awk", "md5sum"} == {"awk"}
 
 
+@pytest.mark.part
 def test_a_profiler_that_finds_nothing_costs_only_the_profile(daisy, project):
     project.workflow({"it": {"command": "sleep 0.1", "profiler": "py-spy"}})
     [found] = daisy.job(project)["benchmarks"]
@@ -207,6 +217,7 @@ def test_doubtful_times_come_with_their_remedy(daisy, project):
     assert max(warmed["latency"]["samples"]) < 1
 
 
+@pytest.mark.slow
 def test_endless_output_is_cut(daisy, project):
     project.workflow({"loud": "yes | head -c 300M; echo the end"})
     process, most = daisy.start("run", project.path), 0
@@ -218,6 +229,7 @@ def test_endless_output_is_cut(daisy, project):
     assert (len(log) < 1_200_000, "the end" in log, most < 250e6) == (True, True, True)
 
 
+@pytest.mark.part
 def test_a_count_that_fails_trips_its_gate_and_threads_are_counted_again(daisy, project):
     needs.program("valgrind")
     meters = Meters(["instructions"], None)

@@ -10,6 +10,7 @@ from PIL import Image
 
 import runner
 from tests.support import graphs
+from tests.support.marks import plain_is_slow
 from tests.support.needs import minilm
 
 
@@ -57,6 +58,7 @@ def test_profile_refuses_clearly(daisy, cnn, arguments, status, words):
     assert done.stdout == ""
 
 
+@plain_is_slow
 def test_models_come_from_the_checkout_the_build_and_data(daisy, project, cnn, tmp_path, either_way):
     (tmp_path / "data/nested").mkdir(parents=True)
     external = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
@@ -109,6 +111,7 @@ def test_the_benchmarks_python_measures_and_its_chatter_does_no_harm(daisy, proj
     assert "cannot import ONNX Runtime" in bare["error"]
 
 
+@pytest.mark.slow
 def test_a_runtime_that_crashes_or_hangs_costs_one_benchmark(daisy, project, cnn):
     endless = graphs.model(
         """g (float[1] x) => (float[1] y) {
@@ -137,6 +140,7 @@ def test_a_provider_that_takes_no_node_is_not_passed_off_as_having_run(daisy, cn
     assert "fell back to the CPU" in done.stdout
 
 
+@plain_is_slow
 def test_inputs_come_from_a_folder_and_are_recorded(daisy, project, cnn, tmp_path, either_way):
     project.write("m.onnx", cnn.read_bytes())
     (tmp_path / "data/photos/cats").mkdir(parents=True)
@@ -147,6 +151,7 @@ def test_inputs_come_from_a_folder_and_are_recorded(daisy, project, cnn, tmp_pat
     assert [file["path"] for file in result["model"]["input_files"]] == ["/data/photos/cats/a.jpg"]
 
 
+@pytest.mark.part
 def test_a_hub_model_is_recorded_by_revision(daisy):
     revision = minilm("model_quantized.onnx").parents[1].name
     daisy.env["HF_HUB_OFFLINE"] = "1"
@@ -158,6 +163,7 @@ def test_a_hub_model_is_recorded_by_revision(daisy):
     assert "not a hub address" in daisy("profile", "hf://Xenova", status=2).stderr
 
 
+@pytest.mark.part
 def test_a_workflow_gets_no_model_from_the_users_own_hub_cache(daisy, project, tmp_path):
     """A private one would be there, once the user has fetched it with their login."""
     daisy.env |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}

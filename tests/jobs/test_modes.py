@@ -7,11 +7,12 @@ import pytest
 from runner.errors import DaisyError
 from runner.measure.command.manual_mode import MARKER, read_reported
 from tests.support.dockerd import BUSYBOX
+from tests.support.marks import part
 
 SAY = 'say() { echo $1 >"$PERF_CTL_FIFO"; read -r _ <"$PERF_ACK_FIFO"; }; '
 
 
-@pytest.fixture(params=["probe", "shell"])
+@pytest.fixture(params=["probe", part("shell")])
 def either_timer(request, daisy):
     if request.param == "shell":
         daisy.partitions(box=request.getfixturevalue("dockerd").partition(BUSYBOX))

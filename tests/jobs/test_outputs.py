@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 from tests.support import graphs
+from tests.support.marks import slow
 
 BRIEF = ("--measurements", 1, "--threshold", "900%", "--budget", 0.01)
 
@@ -28,15 +29,19 @@ W = np.random.default_rng(0).normal(size=(10, 10))
     ("before", "after", "weights", "keys", "kinds"),
     [
         ("y = Abs(t)", "y = Sqrt(t)", W, {}, ["finite"]),
-        ("y = Sqrt(t)", "u = Identity(t) y = Sqrt(u)", W, {}, []),
-        ("y = Identity(t)", "y = Neg(t)", W, {"given": "renamed", "external": True}, ["base_outputs"]),
-        ("y = Identity(t)", "z = Abs(t) y = Neg(t)", W, {"outputs": "float[1,10] z, float[1,10] y"}, ["base_outputs"]),
-        ("y = Identity(t)", "z = Abs(t) y = Identity(t)", W, {"outputs": "float[1,10] z, float[1,10] y"}, []),
-        ("y = Identity(t)", "z = Abs(t) u = Neg(t)", W, {"outputs": "float[1,10] z, float[1,10] u"}, ["base_outputs"]),
-        ("y = Identity(t)", "z = Abs(t) u = Identity(t)", W, {"outputs": "float[1,10] z, float[1,10] u"}, []),
-        ("y = Identity(t)", "r = RandomUniformLike(t) y = Mul(t, r)", W, {}, ["base_outputs"]),
-        ("y = Identity(t)", "y = Squeeze(t)", W, {"outputs": "float[10] y", "given": "renamed"}, []),
-        ("y = Identity(t)", "y = Identity(t)", -W, {"external": True}, []),
+        slow("y = Sqrt(t)", "u = Identity(t) y = Sqrt(u)", W, {}, []),
+        slow("y = Identity(t)", "y = Neg(t)", W, {"given": "renamed", "external": True}, ["base_outputs"]),
+        slow(
+            "y = Identity(t)", "z = Abs(t) y = Neg(t)", W, {"outputs": "float[1,10] z, float[1,10] y"}, ["base_outputs"]
+        ),
+        slow("y = Identity(t)", "z = Abs(t) y = Identity(t)", W, {"outputs": "float[1,10] z, float[1,10] y"}, []),
+        slow(
+            "y = Identity(t)", "z = Abs(t) u = Neg(t)", W, {"outputs": "float[1,10] z, float[1,10] u"}, ["base_outputs"]
+        ),
+        slow("y = Identity(t)", "z = Abs(t) u = Identity(t)", W, {"outputs": "float[1,10] z, float[1,10] u"}, []),
+        slow("y = Identity(t)", "r = RandomUniformLike(t) y = Mul(t, r)", W, {}, ["base_outputs"]),
+        slow("y = Identity(t)", "y = Squeeze(t)", W, {"outputs": "float[10] y", "given": "renamed"}, []),
+        slow("y = Identity(t)", "y = Identity(t)", -W, {"external": True}, []),
     ],
 )
 def test_a_new_nan_fails_and_so_do_other_outputs_from_the_same_weights(
@@ -48,7 +53,7 @@ def test_a_new_nan_fails_and_so_do_other_outputs_from_the_same_weights(
     assert (tripped(result), result["comparison"]["outputs"]["verdict"] == "unknown") == (kinds, "Random" in after)
 
 
-@pytest.mark.parametrize(("swapped", "kinds"), [(True, ["score"]), (False, [])])
+@pytest.mark.parametrize(("swapped", "kinds"), [(True, ["score"]), slow(False, [])])
 def test_retrained_weights_are_judged_on_the_same_samples(daisy, tmp_path, swapped, kinds):
     np.save(tmp_path / "x.npy", np.eye(10, dtype="f4")[np.arange(100) % 10])
     np.save(tmp_path / "y.npy", np.arange(100) % 10)
@@ -59,7 +64,7 @@ def test_retrained_weights_are_judged_on_the_same_samples(daisy, tmp_path, swapp
     assert (tripped(result), result["comparison"]["outputs"]["flips"]) == (kinds, {"lost": 20 * swapped, "gained": 0})
 
 
-@pytest.mark.parametrize(("scale", "status"), [(1e-3, 1), (1, 0)])
+@pytest.mark.parametrize(("scale", "status"), [(1e-3, 1), slow(1, 0)])
 def test_profile_fails_for_a_model_that_its_own_quantizing_broke(daisy, tmp_path, scale, status):
     samples = np.random.default_rng(1).normal(size=(64, 10)).astype("f4")
     np.save(tmp_path / "x.npy", samples)
@@ -69,6 +74,7 @@ def test_profile_fails_for_a_model_that_its_own_quantizing_broke(daisy, tmp_path
     assert ("has wrong outputs" in daisy("profile", "m.onnx", *flags, status=status).stdout) == bool(status)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("made_for_them", "kinds"), [(np.eye(10)[[1, 0, *range(2, 10)]], ["score"]), (np.eye(10), []), (None, [])]
 )
@@ -88,6 +94,7 @@ def test_inputs_that_only_the_head_was_made_for_do_not_lower_the_score_to_beat(d
     assert ("where the base had 100.00% on the old" in Path(job["report"]).read_text()) == (made_for_them is None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("order", "top1", "kinds"), [(range(10), 1, []), ([1, 0, *range(2, 10)], 0.8, ["score"])])
 def test_a_new_order_of_classes_does_not_lower_the_score_to_beat(daisy, project, order, top1, kinds):
     np.save(project.path / "x.npy", np.eye(10, dtype="f4")[np.arange(100) % 10])

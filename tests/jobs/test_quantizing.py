@@ -26,6 +26,7 @@ def by_id(result):
     return {layer["id"]: layer for layer in result["layers"]}
 
 
+@pytest.mark.slow
 def test_squeezenet_gets_integer_kernels_and_25_db(daisy, tmp_path):
     models = needs.shared("models")
     flags = ("--inputs", models / "kitten_224.png", *quantized.BGR_BYTES, "--quantize", "int8", *ONCE)
@@ -67,6 +68,7 @@ def test_variants_line_up_with_the_float_model_and_list_what_differs(daisy, proj
     onnx.checker.check_model(page.parent / link)
 
 
+@pytest.mark.slow
 def test_it_is_quantized_once_for_a_model_its_data_and_its_options(daisy, project, resnet):
     def quantizes(**keys):
         project.workflow({"net": resnet | {"quantize": {"type": "int8", **keys}}})
@@ -84,6 +86,7 @@ def test_it_is_quantized_once_for_a_model_its_data_and_its_options(daisy, projec
     assert comparison["outputs"]["verdict"] == "different"
 
 
+@pytest.mark.slow
 def test_a_bad_scale_is_found_in_its_layer(daisy, project, resnet):
     project.workflow({"net": resnet | {"quantize": "int8"}})
     made = daisy.job(project)["benchmarks"][0]["quantization"]["file"]["sha256"]
@@ -99,6 +102,7 @@ def test_a_bad_scale_is_found_in_its_layer(daisy, project, resnet):
     assert [result["agreement"]["divergence"]["layers"][0] for result in results] == planted
 
 
+@pytest.mark.slow
 def test_saturation_is_detected_and_located(daisy, tmp_path):
     if not can_saturate(Hardware(**hardware.describe())):
         pytest.skip("this CPU's integer sums do not saturate")
@@ -115,6 +119,7 @@ def test_saturation_is_detected_and_located(daisy, tmp_path):
     assert cured["divergence"]["saturated"] == []
 
 
+@pytest.mark.slow
 def test_a_quantized_model_is_not_its_own_reference(daisy, project, resnet):
     from onnxruntime.quantization import QuantFormat, QuantType
 
@@ -128,18 +133,21 @@ def test_a_quantized_model_is_not_its_own_reference(daisy, project, resnet):
     assert (integer["gates"][0]["tripped"], integer["gates"][0]["value"]) == (True, None)
 
 
+@pytest.mark.slow
 def test_fp16_halves_weights_that_are_listed_as_inputs(daisy):
     source = needs.shared("models/squeezenet-opset3.onnx")
     result = daisy.json("profile", source, "--quantize", "fp16", *ONCE)
     assert result["quantization"]["file"]["size"] < 0.51 * source.stat().st_size
 
 
+@pytest.mark.slow
 def test_a_stored_fp16_model_is_set_against_its_float32_form(daisy):
     result = daisy.json("profile", needs.shared("models/SqueezeNet_fp16.onnx"), *ONCE)
     assert result["agreement"]["reference"] == "widened"
     assert 40 < result["agreement"]["sqnr"] < 100
 
 
+@pytest.mark.part
 def test_a_transformer_is_quantized_dynamically(daisy):
     result = daisy.json("profile", needs.minilm(), "--quantize", "dynamic", *ONCE)
     products = [layer for layer in result["layers"] if layer["precision"] == "int8" and layer["macs"]]

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 from tests.support import graphs
+from tests.support.marks import slow
 
 
 def products(depth, batch="n"):
@@ -21,10 +22,10 @@ def products(depth, batch="n"):
     ("base", "head", "outcome"),
     [
         ((4, "n", {"shapes": {"n": 64}}), (32, "n", {"shapes": {"n": 16}}), ("slower", None)),
-        ((4, "n", {"shapes": {"n": 16}}), (4, "n", {"shapes": {"n": 256}}), ("unchanged", None)),
-        ((4, "n", {"shapes": {"n": 256}}), (32, 16, {}), ("slower", None)),
-        ((4, "n", {"inputs": "x.npy"}), (32, "n", {"inputs": "x.npy"}), ("slower", None)),
-        ((4, 512, {}), (4, "n", {"shapes": {"n": 8}}), ("faster", "inputs")),
+        slow((4, "n", {"shapes": {"n": 16}}), (4, "n", {"shapes": {"n": 256}}), ("unchanged", None)),
+        slow((4, "n", {"shapes": {"n": 256}}), (32, 16, {}), ("slower", None)),
+        slow((4, "n", {"inputs": "x.npy"}), (32, "n", {"inputs": "x.npy"}), ("slower", None)),
+        slow((4, 512, {}), (4, "n", {"shapes": {"n": 8}}), ("faster", "inputs")),
     ],
 )
 def test_both_sides_get_the_heads_work_if_the_base_can_take_it(daisy, project, base, head, outcome):

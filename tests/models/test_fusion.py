@@ -50,6 +50,7 @@ def assert_proved(source, folder):
     return outputs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", graphs.ARCHITECTURES)
 def test_real_architectures_are_traced(name, tmp_path):
     explanation = graphs.explain(graphs.LIGHT / f"light_{name}.onnx", tmp_path)
@@ -63,6 +64,7 @@ def test_minilm_is_traced(name, tmp_path):
     assert_traced(graphs.explain(minilm(name), tmp_path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["squeezenet", "resnet50", "shufflenet", "densenet121", "inception_v1", "inception_v2"]
 )

@@ -1,4 +1,8 @@
+import pytest
+
 from tests.support import needs
+
+pytestmark = pytest.mark.part
 
 
 def test_steps_get_that_python_and_cannot_change_it(daisy, project, sshd, dockerd):

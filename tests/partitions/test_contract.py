@@ -19,12 +19,13 @@ from runner.partitions.workspace import DataFile, WorkspaceRequest
 from runner.probe.host.folders import MOUNT_FROM_BYTES
 from tests.support import graphs
 from tests.support.driving import sleepers, wait_until
+from tests.support.marks import part
 
 ISOLATING = ("bubblewrap", "docker", "ssh", "docker over ssh")
 STORED = {"small": b"kept", "in/large, odd:name": b"x" * MOUNT_FROM_BYTES, "tool": b"#!/bin/sh\necho ran\n"}
 
 
-@pytest.fixture(params=["plain", "plain over ssh", *ISOLATING])
+@pytest.fixture(params=["plain", "bubblewrap", *map(part, ("plain over ssh", *ISOLATING[1:]))])
 def kind(request, daisy):
     """Configures it as the partition p."""
     partition = request.getfixturevalue("dockerd").partition() if "docker" in request.param else {}
@@ -111,6 +112,8 @@ def test_nothing_outlives_its_process_or_the_workspace(workspace):
     running[1].end()
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("known_peak")
 def test_a_model_and_a_command_are_measured_beside_their_base(kind, daisy, project):
     project.write("m.onnx", graphs.small_cnn().SerializeToString())
     project.workflow({"model": {"model": "made.onnx"}, "command": "test -s made.onnx"}, build="cp m.onnx made.onnx")
@@ -126,7 +129,7 @@ def test_a_model_and_a_command_are_measured_beside_their_base(kind, daisy, proje
         assert [model["versions"][name][:4] for name in ("python", "onnxruntime")] == ["3.10", "1.15"]
 
 
-@pytest.mark.parametrize("kind", ISOLATING, indirect=True)
+@pytest.mark.parametrize("kind", ["bubblewrap", *map(part, ISOLATING[1:])], indirect=True)
 def test_a_step_cannot_write_to_data_read_the_home_or_see_a_token(kind, daisy, project, tmp_path):
     daisy.env["FORGE_TOKEN"] = "token-of-the-forge"
     config = json.loads((daisy.home / "config.yml").read_text())["partitions"]["p"]

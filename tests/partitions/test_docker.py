@@ -10,6 +10,8 @@ from tests.support.dockerd import BUSYBOX, Dockerd, busybox_layer
 from tests.support.driving import sleepers, wait_until
 from tests.support.registry import LOGIN, Registry
 
+pytestmark = pytest.mark.part
+
 
 def test_a_command_is_timed_in_an_image_without_python(daisy, project, dockerd):
     daisy.partitions(box=dockerd.partition(BUSYBOX))

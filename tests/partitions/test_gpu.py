@@ -8,6 +8,8 @@ import pytest
 
 from tests.support import graphs, needs
 
+pytestmark = pytest.mark.part
+
 WATTS = 50
 # CUDA's first device is NVML's second. The energy counter moves every 50 ms.
 DRIVER = f"""

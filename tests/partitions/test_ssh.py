@@ -3,7 +3,6 @@ import json
 import os
 import random
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,8 @@ from tests.support import graphs
 from tests.support.driving import free_port, sleepers, wait_until
 from tests.support.needs import board_python
 from tests.support.sshd import Cable, Sshd
+
+pytestmark = pytest.mark.part
 
 
 @pytest.fixture
@@ -152,9 +153,9 @@ def test_a_board_does_one_job_at_a_time_and_says_so(daisy, project, sshd, mark):
     board, off = daisy.json("partitions")["partitions"]
     assert (board["state"], board["running"], off["state"]) == ("busy", 1, "unavailable")
     second = daisy.start("compare", "--command", "true", "true", "--measurements", 1, "--partition", "board")
-    while "waiting for another job" not in second.stderr.readline():
-        assert second.poll() is None
-    time.sleep(1)
+    for _ in range(2):  # It says so again for as long as it waits.
+        while "waiting for another job" not in second.stderr.readline():
+            assert second.poll() is None
     assert second.poll() is None
     sleeper.kill()
     daisy.finish(first, 1)

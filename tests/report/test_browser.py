@@ -5,6 +5,8 @@ import pytest
 
 from tests.support import graphs
 
+pytestmark = pytest.mark.usefixtures("known_peak")
+
 HOSTILE = '</script><script>alert(1)</script><a href="x">'
 
 
@@ -41,10 +43,11 @@ def test_the_site_opens_from_disk_sorts_filters_and_keeps_text_as_text(daisy, ru
 
     page.set_viewport_size({"width": 390, "height": 800})
     page.emulate_media(color_scheme="dark")
-    page.wait_for_timeout(1000)
+    page.wait_for_function("() => innerWidth === 390 && document.documentElement.scrollWidth <= 390")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
+@pytest.mark.part
 def test_tables_read_without_javascript(run, browser):
     page = browser.new_page(java_script_enabled=False)
     page.goto(f"file://{run['report']}")
@@ -52,6 +55,7 @@ def test_tables_read_without_javascript(run, browser):
     assert page.locator("[data-bars=operators] dt").first.is_visible()
 
 
+@pytest.mark.part
 def test_every_view_draws_a_layer_has_a_link_and_variants_stand_side_by_side(daisy, project, page):
     daisy.configure("partitions: {one: , two: {peak_tops: 0.5}}")
     onnx.save(graphs.small_cnn(first=f"/stem/{HOSTILE}"), project.write("m.onnx", ""))
@@ -82,6 +86,7 @@ def test_every_view_draws_a_layer_has_a_link_and_variants_stand_side_by_side(dai
     assert "2 layers" in beside.locator("tr", has_text="/stem/").inner_text()
 
 
+@pytest.mark.slow
 def test_densenets_page_is_small(daisy):
     result = daisy.json("profile", graphs.LIGHT / "light_densenet121.onnx", "--measurements", 1)
     assert Path(result["report"]).stat().st_size < 500_000

@@ -1,10 +1,13 @@
 from pathlib import Path
 
+import pytest
+
 from tests.support import needs
 
 COUNTING = "awk 'BEGIN { for (i = 0; i < 2000000; i++) sum += i }'"
 
 
+@pytest.mark.part
 def test_the_flame_graph_is_drawn_and_tags_filter(daisy, project, page):
     needs.perf()
     variants = {"old": {"tags": {"baseline": True, "lib": "<b>a"}, "profiler": "perf"}, "new": {"tags": {"lib": "b"}}}

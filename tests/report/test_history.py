@@ -1,6 +1,7 @@
 import re
 
 import onnx
+import pytest
 
 from runner.config.home import Home
 from runner.results.benchmark import Counts, FormerName, Metric
@@ -32,6 +33,7 @@ def record(store, ratios, first_depth=1, **keys):
         store.runs.finish(runs[-1], 0, job)
 
 
+@pytest.mark.part
 def test_the_history_shows_steps_creep_and_any_layer_and_its_points_are_links(daisy, page):
     with Store(Home(daisy.home)) as store:
         record(store, [1] * 5 + [1.2] + [1] * 4 + [1.01] * 10)
@@ -89,6 +91,8 @@ def test_an_estimate_is_marked_wherever_it_is_listed_and_the_history_tells_of_a_
     assert "outside its limit on memory" in history.read_text()
 
 
+@pytest.mark.part
+@pytest.mark.usefixtures("known_peak")
 def test_the_waterfall_leads_to_the_new_layer(daisy, tmp_path, page):
     head = planting.chain(2, side=48)
     planting.insert_conv(head, "conv1", size=7)

@@ -1,10 +1,13 @@
 import re
 
 import onnx
+import pytest
 from playwright.sync_api import expect
 
 from tests.support import graphs
 from tests.support.driving import wait_until
+
+pytestmark = pytest.mark.part
 
 DROP = """async (name) => {
     const dataTransfer = new DataTransfer();
@@ -13,6 +16,7 @@ DROP = """async (name) => {
 }"""
 
 
+@pytest.mark.usefixtures("known_peak")
 def test_sign_in_upload_a_model_push_and_see_its_layers(daisy, project, serve, browser, tmp_path):
     daisy("repo", "add", "p", project.remote, "--secret-env", "HOOK_SECRET")
     service, page, errors = serve(), browser.new_page(), []

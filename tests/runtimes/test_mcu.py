@@ -16,6 +16,8 @@ from runner.runtimes.mcu import options
 from tests.support import graphs, needs
 from tests.support.farm import PASSWORD, Farm
 
+pytestmark = pytest.mark.part
+
 M7 = {"kind": "mcu", "board": "mps2-an500"}
 PLAIN_C = ("--runtime", "emx-onnx-cgen")
 TWO_INPUTS = "g (float[1,5] x, float[1,5] z) => (float[1,5] y, float[1,5] a) { [mul] a = Mul(x, z)\n [sin] y = Sin(a) }"

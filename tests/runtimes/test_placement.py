@@ -5,6 +5,8 @@ from runner.results.model import CPU
 from tests.support import graphs
 from tests.support.needs import openvino_python
 
+pytestmark = pytest.mark.part
+
 
 @pytest.mark.parametrize(
     ("middle", "on_cpu", "placement"),

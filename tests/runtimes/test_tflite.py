@@ -57,6 +57,7 @@ def profile(daisy, model, *flags, status=0):
     return daisy.json("profile", model, "--measurements", 1, *flags, status=status)
 
 
+@pytest.mark.slow
 def test_macs_are_the_published_ones(daisy):
     resnet = profile(daisy, needs.shared("models/ic_int8.tflite"))
     assert [(layer["nodes"], layer["macs"]) for layer in resnet["layers"]] == [
@@ -107,6 +108,7 @@ def test_folded_weights_and_another_batch(daisy, tmp_path):
     assert (found["model"]["nodes"][0]["removed"], found["model"]["weight_bytes"]) == ("constant", 16)
 
 
+@pytest.mark.part
 def test_micro_and_vela_name_what_they_cannot_run(daisy, tmp_path):
     (tmp_path / "sign.tflite").write_bytes(tflite.brightest(then="SIGN"))
     micro = profile(daisy, "sign.tflite", "--runtime", "tflite-micro", status=1)
@@ -118,6 +120,7 @@ def test_micro_and_vela_name_what_they_cannot_run(daisy, tmp_path):
     assert "leaves out what stays on the CPU" in " ".join(vela["notes"])
 
 
+@pytest.mark.part
 def test_velas_estimates_add_up_and_give_a_verdict_at_once(daisy, model, tmp_path):
     (tmp_path / "wide.tflite").write_bytes(tflite.brightest(64))
     found = daisy.json("compare", model, "wide.tflite", "--runtime", "vela", status=1)
@@ -126,6 +129,7 @@ def test_velas_estimates_add_up_and_give_a_verdict_at_once(daisy, model, tmp_pat
     assert (found["comparison"]["verdict"], found["comparison"]["layers"][0]["id"]) == ("slower", "0")
 
 
+@pytest.mark.part
 def test_leaving_work_to_the_cpu_does_not_pass_for_faster(daisy, project):
     project.workflow({"m": {"model": "m.tflite", "runtime": "vela"}})
     project.write("m.tflite", tflite.brightest())
@@ -135,6 +139,7 @@ def test_leaving_work_to_the_cpu_does_not_pass_for_faster(daisy, project):
     assert "more work than the base that stays on the CPU" in Path(job["report"]).read_text()
 
 
+@pytest.mark.part
 def test_an_external_delegate_gets_its_options(daisy, project):
     project.write("m.tflite", tflite.brightest())
     project.write("delegate.c", DELEGATE)
@@ -145,6 +150,7 @@ def test_an_external_delegate_gets_its_options(daisy, project):
     assert "given cores=2" in daisy.log(1)
 
 
+@pytest.mark.part
 def test_tidls_delegate_compiles_and_tells_its_cycles(daisy, project):
     project.write("m.tflite", tflite.brightest())
     project.write("tflite_runtime/interpreter.py", TI_RUNTIME)

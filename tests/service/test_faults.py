@@ -43,10 +43,12 @@ def watched(daisy, project):
     return project
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_and_double_nothing(daisy, project):
     assert Trial(daisy, project, seed=1).run(kills=6)["ok"] >= 2
 
 
+@pytest.mark.slow
 def test_a_full_disk_loses_nothing(daisy, project, tmp_path):
     alone = [needs.program("unshare"), "--map-root-user", "--mount"]
     if subprocess.run([*alone, "true"], capture_output=True).returncode:
@@ -82,13 +84,15 @@ def test_a_remote_that_hangs_holds_up_no_other_and_ends_with_the_service(daisy, 
 
 @pytest.mark.parametrize("damage", ["rm -rf $PWD", "rm -rf objects", "touch packed-refs.lock refs/heads/main.lock"])
 def test_a_deleted_or_interrupted_mirror_is_mended(daisy, watched, damage):
-    [first] = daisy.watch()
+    with daisy.simulated():
+        [first] = daisy.watch()
     subprocess.run(damage, shell=True, cwd=daisy.home / "mirrors/p.git", check=True)
     watched.push()
     [run] = daisy.watch()
     assert (run["status"], run["jobs"][0]["base"]["commit"]["sha"]) == ("ok", first["commit"])
 
 
+@pytest.mark.slow
 def test_two_watchers_on_one_home_do_each_job_once(daisy, watched, tmp_path):
     daisy.break_bubblewrap()
     daisy.env["DAISY_MACHINE_LOCK"] = "off"
@@ -104,6 +108,7 @@ def test_two_watchers_on_one_home_do_each_job_once(daisy, watched, tmp_path):
     assert [run["status"] for run in daisy.json("runs", "list")["runs"]] == ["ok"] * 4
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_a_job_that_always_ends_the_runner_is_given_up(daisy, watched):
     daisy.watch()
     daisy("runs", "retry", 1)

@@ -93,7 +93,7 @@ def pushed(daisy, project):
 
 
 @on_gitlab
-@pytest.mark.parametrize("kind", ["local", "docker"])
+@pytest.mark.parametrize("kind", ["local", pytest.param("docker", marks=pytest.mark.part)])
 def test_a_forks_step_and_model_reach_no_token_and_no_other_repository(daisy, project, forge, hostile, kind, request):
     daisy.need_bubblewrap()
     partition = request.getfixturevalue("dockerd").partition() if kind == "docker" else {"mounts": []}
@@ -112,6 +112,7 @@ def test_without_a_sandbox_a_forks_model_is_refused_on_docker_too(daisy, project
     assert re.search("read only in a sandbox.*No permissions.*Install bubblewrap", model["error"])
 
 
+@pytest.mark.part
 @on_gitlab
 def test_a_forks_firmware_is_not_built_where_steps_are_not_isolated(daisy, project, forge):
     daisy.need_bubblewrap()
@@ -122,6 +123,8 @@ def test_a_forks_firmware_is_not_built_where_steps_are_not_isolated(daisy, proje
     assert "isolates its steps, and pc does not" in net["error"]
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("known_peak")
 @on_gitlab
 def test_what_is_made_of_a_forks_model_is_not_kept_for_other_jobs(daisy, project, forge):
     daisy.need_bubblewrap()
@@ -133,6 +136,7 @@ def test_what_is_made_of_a_forks_model_is_not_kept_for_other_jobs(daisy, project
     assert list(daisy.home.glob("made/*"))
 
 
+@pytest.mark.slow
 def test_steps_that_could_read_the_tokens_run_only_if_the_partition_says_so(daisy, project, hostile, secrets):
     daisy.break_bubblewrap()
     pushed(daisy, project)
@@ -145,6 +149,7 @@ def test_steps_that_could_read_the_tokens_run_only_if_the_partition_says_so(dais
     assert reached(daisy.watch(status=1)[0]) == [everything] * 2
 
 
+@pytest.mark.slow
 def test_a_service_refuses_such_steps_for_its_own_token_and_the_doctor_says_so(daisy, project, serve):
     def isolation(status):
         found = daisy.json("doctor", status=status)
@@ -197,6 +202,7 @@ def test_a_secret_is_a_token_to_the_steps_of_another_repository(tmp_path):
     assert (has_tokens(home, Settings(), repositories[:1]), has_tokens(home, Settings(), repositories)) == (False, True)
 
 
+@pytest.mark.slow
 def test_landlock_keeps_steps_and_models_from_them(daisy, project, hostile):
     daisy.break_bubblewrap()
     daisy.use_landlock()
@@ -205,6 +211,8 @@ def test_landlock_keeps_steps_and_models_from_them(daisy, project, hostile):
     assert reached(daisy.watch(status=1)[0]) == ["nothing."] * 2
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("known_peak")
 def test_ordinary_work_runs_under_landlock(daisy, project, tmp_path):
     daisy.break_bubblewrap()
     daisy.use_landlock()

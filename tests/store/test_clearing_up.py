@@ -137,6 +137,8 @@ def test_partial_files_go_once_nothing_writes_to_them(store):
     assert [file.exists() for file in (*old, new, unnamed)] == [False] * 5 + [True] * 2
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("known_peak")
 def test_made_models_go_with_their_copies_and_their_links(daisy, project):
     def offered():
         pages = (page for page in daisy.home.rglob("*.html") if "m.int8.onnx" in page.read_text())

@@ -163,6 +163,7 @@ def test_a_damaged_made_model_is_made_again(daisy, tmp_path, harm):
     assert made == ["first", "again"]
 
 
+@pytest.mark.usefixtures("fake_runtime")
 @pytest.mark.parametrize("garbage", GARBAGE)
 def test_a_damaged_queue_entry_fails_its_own_run_only(daisy, watched, garbage):
     watched.push()
@@ -177,6 +178,7 @@ def test_a_damaged_queue_entry_fails_its_own_run_only(daisy, watched, garbage):
     assert "Push again" in daisy("runs", "retry", 2, status=1).stderr
 
 
+@pytest.mark.usefixtures("fake_runtime")
 @pytest.mark.parametrize(
     ("statement", "status"),
     [
@@ -244,6 +246,7 @@ def test_a_damaged_repository_is_taken_to_have_a_token(daisy, watched):
         assert has_tokens(store.home, Settings(), store.repositories.all())
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_a_damaged_repository_waits_until_it_is_added_again(daisy, watched):
     daisy("repo", "add", "other", watched.remote)
     watched.push()
@@ -315,6 +318,7 @@ def test_a_home_that_never_had_a_run_or_a_repository_gets_a_database_without_a_w
     assert daisy("runs", "list").stderr == ""
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_a_damaged_listing_is_named_and_never_taken_for_an_empty_storage(daisy, watched):
     put(daisy, "a", b"first")
     watched.push()

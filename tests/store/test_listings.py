@@ -2,9 +2,12 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.support.pages import broken_links
 
 
+@pytest.mark.slow
 def test_a_result_does_not_grow_with_the_storage_and_the_listing_is_kept_once(daisy, project, tmp_path):
     (tmp_path / "set").mkdir()
     for number in range(5000):

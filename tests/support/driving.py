@@ -24,6 +24,7 @@ class Daisy:
         self.folder = folder
         self.home = folder / "home"
         self.env = {}
+        self._is_simulated = False
 
     def start(self, *arguments, cwd=None, output=subprocess.PIPE):
         self._keep_steps_from_tokens(arguments)
@@ -39,8 +40,18 @@ class Daisy:
 
     def __call__(self, *arguments, status=0, cwd=None, stdin=None):
         self._keep_steps_from_tokens(arguments)
-        done = forking.run([DAISY, *map(str, arguments)], cwd or self.folder, os.environ | self.env, stdin)
+        command = [DAISY, *map(str, arguments)]
+        done = forking.run(command, cwd or self.folder, os.environ | self.env, stdin, is_simulated=self._is_simulated)
         return _checked(done, status) if done else self.finish(self.start(*arguments, cwd=cwd), status, stdin)
+
+    @contextlib.contextmanager
+    def simulated(self):
+        """Commands that run to their end execute their jobs on the fake runtime. Git and the store stay real."""
+        before, self._is_simulated = self._is_simulated, True
+        try:
+            yield
+        finally:
+            self._is_simulated = before
 
     def finish(self, process, status=0, stdin=None):
         with process:
@@ -153,7 +164,7 @@ def wait_until(condition, seconds=60):
     until = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < until, "waited in vain"
-        time.sleep(0.1)
+        time.sleep(0.05)
     return found
 
 

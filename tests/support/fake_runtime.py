@@ -1,13 +1,18 @@
 """Checks on a real repository, with a made-up runtime in place of workspaces and processes.
 
 A benchmark's command or model names a file of its commit. That holds the seconds that a run takes, or "fails".
+The commands `true`, `sleep SECONDS` and `. ./FILE`, and the build `false`, mean what they do in a shell.
 """
 
+import functools
 import json
 
 from runner.config.home import Home
 from runner.config.loading import load_settings
+from runner.errors import DaisyError
+from runner.files import write_file
 from runner.jobs.execute import not_yet_done
+from runner.measure.benchmark import record_failure
 from runner.report import markdown, summary
 from runner.results.comparison import Unpaired
 from runner.results.run import Repository
@@ -19,8 +24,17 @@ from runner.store.store import Store
 from tests.support.simulation import Machine, Work, compare
 
 
-def execute(job, _context):
+def install():
+    """Make every executor of this process use it."""
+    Executor.__init__ = functools.partialmethod(Executor.__init__, execute=execute)
+
+
+def execute(job, context):
     result, machine = not_yet_done(job, [], 0.0), Machine(seed=1)
+    write_file(context.log, b"This job was simulated.\n")
+    if job.head.workflow.build == "false":
+        record_failure(result, DaisyError("The build exited with status 1."))
+        return result
     for spec, found in zip(job.head.workflow.benchmarks, result.benchmarks, strict=True):
         if (seconds := _seconds(job.head, spec)) is None:
             found.status, found.error = "failed", "The command exited with status 1."
@@ -41,8 +55,12 @@ def execute(job, _context):
 
 
 def _seconds(side, spec):
-    text = Git(side.source.git_folder).maybe("show", f"{side.source.sha}:{spec.command or spec.model}")
-    return None if text in (None, "fails") else float(text)
+    text = spec.command or spec.model
+    if text == "true":
+        return 0.001
+    if not text.startswith("sleep "):
+        text = Git(side.source.git_folder).maybe("show", f"{side.source.sha}:{text.removeprefix('. ./')}")
+    return None if text in (None, "fails") else float(text.removeprefix("sleep "))
 
 
 class Team:

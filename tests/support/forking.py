@@ -1,7 +1,7 @@
 """Running a `daisy` command to its end in a fork of a process that has imported the package already.
 
 Importing takes longer than most commands, and the tests give over a thousand of them. The fork has its own arguments,
-folder, variables and streams, and calls the same `main`.
+folder, variables and streams, and calls the same `main`. If asked, it executes jobs on the fake runtime.
 """
 
 import atexit
@@ -10,6 +10,7 @@ import gc
 import importlib
 import json
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
@@ -18,12 +19,15 @@ import threading
 from pathlib import Path
 
 SECONDS = 300
-_IMPORTED = ("cli.main", "cli.output", "usecases.run", "usecases.profile", "service.watch.watcher")
+_IMPORTED = (
+    *("runner.usecases.run", "runner.usecases.profile", "runner.service.watch.watcher"),
+    *("httpcore", "httpx", "scipy.special", "tests.support.fake_runtime"),
+)
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ")
 _free = threading.Lock()
 
 
-def run(command, cwd, env, stdin):
+def run(command, cwd, env, stdin, *, is_simulated):
     """None if only a new interpreter will do."""
     if _at_start(env) != _server().at_start or not _free.acquire(blocking=False):
         return None
@@ -32,7 +36,8 @@ def run(command, cwd, env, stdin):
             streams = [Path(folder, name) for name in ("in", "out", "err")]
             for stream, text in zip(streams, (stdin or "", "", ""), strict=True):
                 stream.write_text(text)
-            print(json.dumps([command, cwd, env, streams], default=str), file=_server().stdin, flush=True)
+            request = json.dumps([command, cwd, env, streams, is_simulated], default=str)
+            print(request, file=_server().stdin, flush=True)
             status = int(_server().stdout.readline())
             return subprocess.CompletedProcess(command, status, streams[1].read_text(), streams[2].read_text())
     finally:
@@ -54,9 +59,9 @@ def _server():
 
 
 def _serve():
-    for name in _IMPORTED:
-        importlib.import_module(f"runner.{name}")
-    importlib.import_module("scipy.special")
+    commands = pkgutil.iter_modules(importlib.import_module("runner.cli").__path__, "runner.cli.")
+    for name in (*(module.name for module in commands), *_IMPORTED):
+        importlib.import_module(name)
     gc.freeze()
     for line in os.fdopen(os.dup(0)):
         if child := os.fork():
@@ -65,7 +70,7 @@ def _serve():
             _become(*json.loads(line))
 
 
-def _become(command, cwd, env, streams):
+def _become(command, cwd, env, streams, is_simulated):
     for number, stream in enumerate(streams):
         os.dup2(opened := os.open(stream, os.O_WRONLY | os.O_APPEND if number else os.O_RDONLY), number)
         os.close(opened)
@@ -73,6 +78,8 @@ def _become(command, cwd, env, streams):
     os.environ.clear()
     os.environ.update(env)
     sys.argv = command
+    if is_simulated:
+        sys.modules["tests.support.fake_runtime"].install()
     signal.alarm(SECONDS)
     sys.exit(sys.modules["runner.cli.main"].main())
 

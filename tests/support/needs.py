@@ -39,10 +39,12 @@ def service(name):
 
 def shared(name):
     """Other people's files, which are kept beside the checkout and are not part of the project."""
-    path = ROOT.parent / "shared" / name
-    if not path.exists():
-        pytest.skip(f"../shared/{name} is not there; it is not part of the project")
-    return path
+    folder = ROOT.parent / "shared"
+    if not folder.exists():
+        pytest.skip("../shared is not there; it is not part of the project")
+    if not (folder / name).exists():
+        pytest.fail(f"../shared is there, but it has no {name}")
+    return folder / name
 
 
 def openvino_python():

@@ -26,11 +26,13 @@ class StandIn:
         self.forbidden = set()
         """GitLab's projects and refs where we may post no status."""
         self.down, self.limited_until = False, 0
+        self.limited_for = 0
+        """The seconds of a rate limit that begins with the next request."""
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.stand_in = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         self.api_url = f"{self.url}/api/{'v3' if kind == 'github' else 'v4'}"
-        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def close(self):
         self._server.shutdown()
@@ -106,6 +108,8 @@ class StandIn:
     def _admit(self, method, path, headers):
         if self.down:
             raise RefusedError(502, "Bad Gateway")
+        if self.limited_for:
+            self.limited_until, self.limited_for = time.time() + self.limited_for, 0
         if (left := self.limited_until - time.time()) > 0:
             self.too_early.append((method, path))
             if self.kind == "gitlab":

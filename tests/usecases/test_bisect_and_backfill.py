@@ -3,6 +3,7 @@ import re
 import pytest
 
 from runner.jobs.bisect import narrow
+from tests.support.marks import slow
 
 
 def history_of(daisy):
@@ -11,11 +12,17 @@ def history_of(daisy):
     return [re.findall(r'href="../commits/(\w+).html', part)[::-1] for part in (shown, dropped)]
 
 
-def test_bisect_finds_ten_percent_among_16_commits_of_which_one_does_not_build(daisy, project):
+@pytest.fixture(params=["fake", slow("real")])
+def either_runtime(request):
+    if request.param == "fake":
+        request.getfixturevalue("fake_runtime")
+
+
+def test_bisect_finds_ten_percent_among_16_commits_of_which_one_does_not_build(daisy, project, either_runtime):
     shas = []
     for number in range(17):
-        project.write("seconds", "0.11" if number >= 11 else "0.1")
-        work = {"command": "read -r s < seconds || sleep $s", "measurements": None}
+        project.write("work.sh", "sleep 0.11" if number >= 11 else "sleep 0.1")
+        work = {"command": ". ./work.sh", "measurements": None}
         project.workflow({"work": work}, build="false" if number == 8 else "true")
         shas.append(project.commit(f"Change {number}"))
     found = daisy.json("bisect", shas[0], cwd=project.path)
@@ -33,6 +40,7 @@ def test_the_search_ends_beside_the_first_bad_commit_or_its_skipped_neighbours(f
     assert set(range(good + 1, bad)) <= broken
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_backfill_gives_commit_order_resumes_and_survives_a_force_push(daisy, project):
     shas = [project.commit(f"Before the workflow {number}") for number in range(2)]
     project.workflow({"work": "true"})

@@ -19,16 +19,24 @@ from tests.support.ci_jobs import github, merge_request
 from tests.support.needs import ROOT
 
 
+def add_commits(project, branch, count):
+    """Add empty commits with one process. Returns the last."""
+    commit = f"commit refs/heads/{branch}\ncommitter Test <test@example.invalid> now\ndata <<END\nOn {branch}\nEND\n"
+    stream = f"{commit}from refs/heads/{branch}^0\n{commit * (count - 1)}"
+    command = ["git", "fast-import", "--quiet", "--date-format=now"]
+    subprocess.run(command, cwd=project.path, input=stream, text=True, check=True)
+    return project.git("rev-parse", branch)
+
+
 @pytest.fixture
 def forked_at(project):
     """Where "topic" left main. Both have moved on, further than a first deepening reaches."""
     project.workflow({"noop": {"command": "git remote -v", "gate": False}})
-    for number in range(40):
-        sha = project.commit(f"shared {number}")
+    project.commit("shared")
+    sha = add_commits(project, "main", 39)
     for branch in ("main", "topic"):
         project.git("checkout", "-q", "-B", branch, sha)
-        for number in range(36):
-            project.git("commit", "-q", "--allow-empty", "-m", f"{branch} {number}")
+        add_commits(project, branch, 36)
         project.push(branch)
     return sha
 
@@ -107,6 +115,7 @@ def test_a_base_that_cannot_be_fetched_is_an_error_and_no_step_sees_the_jobs_tok
     assert "https://example.invalid/a.git" in daisy.log(1)
 
 
+@pytest.mark.part
 def test_the_action_passes_its_linter_and_measures_a_push_beside_the_previous_tip(project, forked_at, tmp_path):
     clone, before = shallow_clone(project, "main"), project.git("rev-parse", "main~3")
     (tmp_path / "daisy-venv").symlink_to(sys.prefix)
@@ -124,6 +133,7 @@ def test_the_action_passes_its_linter_and_measures_a_push_beside_the_previous_ti
     assert (done.returncode, done.stdout) == (0, "")
 
 
+@pytest.mark.part
 def test_the_systemd_unit_passes_its_linter(tmp_path):
     unit = tmp_path / "daisy.service"
     unit.write_text((ROOT / "deploy/daisy.service").read_text().replace("/opt/daisy", sys.prefix))

@@ -87,6 +87,8 @@ def test_a_published_site_is_no_earlier_report(tmp_path):
         OutputFolder(tmp_path / "www")
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("known_peak")
 def test_a_report_leaves_nothing_of_the_last_one_but_a_model_that_it_measured(daisy, tmp_path):
     def own_files():
         return [name for name in names_below(out) if not name.startswith("assets/")]

@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import onnx
+import pytest
 
 from tests.support import graphs
 from tests.support.needs import ROOT
@@ -47,6 +48,8 @@ def test_inits_workflow_runs_in_a_plain_folder_without_models(daisy, project):
     assert daisy.job(project)["status"] == "ok"
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("known_peak")
 def test_the_projects_own_workflow_runs(daisy, project):
     for name in ("runner", "schemas", "templates", ".daisy"):
         shutil.copytree(ROOT / name, project.path / name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -60,6 +63,7 @@ def test_the_projects_own_workflow_runs(daisy, project):
     assert {benchmark["status"] for benchmark in daisy.job(project)["benchmarks"]} == {"ok"}
 
 
+@pytest.mark.usefixtures("known_peak")
 def test_run_takes_every_ignored_file_that_a_benchmark_names_and_no_other(daisy, project):
     model = graphs.model("g (float[1,4] x) => (float[1,4] y) { y = MatMul(x, w) }")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(4, dtype="f4"), "w"))

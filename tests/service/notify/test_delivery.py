@@ -1,7 +1,5 @@
 """Pull requests known from an API, and what goes back to it. No webhook is involved."""
 
-import time
-
 import pytest
 
 from runner.config.home import Home
@@ -33,6 +31,7 @@ def events(daisy):
         return [(run.info.event.action, run.info.event.target, run.status) for run in store.runs.latest(100)[::-1]]
 
 
+@pytest.mark.usefixtures("fake_runtime")
 @on_gitlab
 def test_every_type_of_pull_request_event_is_found_by_polling(daisy, watched, forge):
     watched.workflow(on="{pull_request: {types: [opened, reopened, synchronize, ready_for_review]}}")
@@ -54,6 +53,7 @@ def test_every_type_of_pull_request_event_is_found_by_polling(daisy, watched, fo
     assert sha[:10] in forge.comments[0]["body"]
 
 
+@pytest.mark.usefixtures("fake_runtime")
 @on_gitlab
 def test_a_fork_is_known_from_the_api_and_closing_it_ends_its_wait(daisy, watched, forge):
     watched.workflow(on="pull_request")
@@ -67,6 +67,7 @@ def test_a_fork_is_known_from_the_api_and_closing_it_ends_its_wait(daisy, watche
     assert (forge.states(sha), forge.comments) == (["pending", "canceled"], [])
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_a_workflow_that_a_path_filter_skips_reports_success(daisy, watched, forge):
     watched.workflow(on="{pull_request: {paths: [src/**]}}", partitions=["a", "b"])
     daisy.configure("partitions: {a: , b: }\nsite: {url: 'https://example.com/bench/'}")
@@ -92,6 +93,7 @@ def test_a_pull_requests_failure_is_not_hidden_by_the_push_of_the_same_commit(da
     assert forge.states(sha)[-1] == "success"
 
 
+@pytest.mark.usefixtures("fake_runtime")
 @on_gitlab
 def test_a_pull_request_cannot_skip_its_check_by_a_filter_of_its_own(daisy, watched, forge):
     watched.workflow(on="pull_request")
@@ -119,6 +121,7 @@ def test_only_a_pull_request_that_can_still_be_merged_decides_its_commits_status
         assert forge.states(sha)[-1] == state
 
 
+@pytest.mark.usefixtures("fake_runtime")
 @on_gitlab
 def test_a_push_is_not_green_while_its_pull_request_lags_behind(daisy, watched, forge):
     watched.workflow(on="{push: {branches: [topic]}}")
@@ -131,6 +134,7 @@ def test_a_push_is_not_green_while_its_pull_request_lags_behind(daisy, watched, 
     assert (daisy.watch(), forge.states(sha)[-1]) == ([], "success")
 
 
+@pytest.mark.usefixtures("fake_runtime")
 @on_github
 def test_pushes_run_during_an_outage_and_their_statuses_follow_after_a_restart(daisy, watched, forge):
     watched.workflow()
@@ -143,15 +147,17 @@ def test_pushes_run_during_an_outage_and_their_statuses_follow_after_a_restart(d
     assert forge.states(sha) == ["success"]
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_nothing_is_sent_during_a_rate_limit_even_after_a_restart(daisy, watched, forge, serve):
     watched.workflow()
-    sha, forge.limited_until = watched.push(), time.time() + 8
+    sha, forge.limited_for = watched.push(), 3
     daisy.watch(status=1)
     serve()
     wait_until(lambda: forge.states(sha))
     assert (forge.states(sha), len(forge.too_early)) == (["success"], 1)
 
 
+@pytest.mark.usefixtures("fake_runtime")
 @on_gitlab
 def test_a_regression_on_the_default_branch_is_announced_once(daisy, watched, forge):
     daisy.env["CHAT"] = f"{forge.url}/chat"
@@ -166,6 +172,7 @@ def test_a_regression_on_the_default_branch_is_announced_once(daisy, watched, fo
     assert "<!" not in message["text"]
 
 
+@pytest.mark.usefixtures("fake_runtime")
 @on_gitlab
 def test_an_open_pull_request_is_checked_again_when_its_target_changes_a_gate(daisy, watched, forge):
     watched.workflow({"work": "sleep 0.02"}, on="pull_request")

@@ -12,6 +12,7 @@ from runner.errors import DaisyError
 from runner.jobs import base_side
 from runner.measure.paired import BaseFailedError, Turns
 from tests.support import graphs
+from tests.support.marks import slow
 
 FAST, SLOW = "sleep 0.02", "sleep 0.12"
 
@@ -34,19 +35,21 @@ def main(daisy, project):
     commands(project, FAST, budget=2)
     sha = project.push()
     daisy("repo", "add", "p", project.remote)
-    [run] = daisy.watch()
+    with daisy.simulated():
+        [run] = daisy.watch()
     assert "There is no verdict, because this is the first commit." in job_of(run)["benchmarks"][0]["notes"]
     return sha
 
 
 def test_a_pull_request_is_set_against_its_merge_base_and_cannot_loosen_its_gates(daisy, project, main):
-    commands(project, SLOW, gate=False)
-    project.push()
-    [pushed] = daisy.watch()
+    with daisy.simulated():
+        commands(project, SLOW, gate=False)
+        project.push()
+        [pushed] = daisy.watch()
+        commands(project, FAST, budget=2)
+        project.push()
+        daisy.watch()
     assert (pushed["status"], verdict(pushed), job_of(pushed)["base"]["chosen_as"]) == ("ok", "slower", "previous tip")
-    commands(project, FAST, budget=2)
-    project.push()
-    daisy.watch()
 
     project.git("checkout", "-q", "--detach", main)
     commands(project, SLOW, gate=False, threshold="5000%", measurements=1, budget=0.01, timeout=0.005)
@@ -56,6 +59,7 @@ def test_a_pull_request_is_set_against_its_merge_base_and_cannot_loosen_its_gate
     assert "will apply once merged" in Path(pull["report"]).read_text()
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_an_accepted_slowdown_passes_also_when_merged_but_a_worse_one_does_not(daisy, project, main):
     commands(project, SLOW)
     project.push("refs/pull/1/head")
@@ -78,6 +82,7 @@ def test_an_accepted_slowdown_passes_also_when_merged_but_a_worse_one_does_not(d
     assert (merged["status"], verdict(merged)) == ("ok", "slower")
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_amending_a_slow_commit_does_not_make_it_pass(daisy, project, main):
     commands(project, SLOW)
     project.push()
@@ -93,7 +98,7 @@ def test_amending_a_slow_commit_does_not_make_it_pass(daisy, project, main):
     [
         (FAST, "echo broken; false", {}, "The build exited with status 1"),
         ("exit 4", None, {}, "status 4"),
-        ("sleep 600", None, {"timeout": 0.03}, "Not finished"),
+        slow("sleep 600", None, {"timeout": 0.03}, "Not finished"),
     ],
 )
 def test_a_base_that_fails_is_no_pass(daisy, project, script, build, keys, words):
@@ -111,7 +116,7 @@ def test_a_base_that_fails_is_no_pass(daisy, project, script, build, keys, words
     assert "is now ok" in daisy("runs", "accept", job["run"], "--reason", "It mends the base").stdout
 
 
-@pytest.mark.parametrize(("script", "status"), [(SLOW, 1), (FAST, 0)])
+@pytest.mark.parametrize(("script", "status"), [(SLOW, 1), slow(FAST, 0)])
 def test_a_broken_base_gives_way_to_one_that_works_and_both_are_in_the_log(daisy, project, main, script, status):
     commands(project, FAST, build="echo main is broken; false")
     project.push()
@@ -123,7 +128,7 @@ def test_a_broken_base_gives_way_to_one_that_works_and_both_are_in_the_log(daisy
     assert all(words in daisy.log(run["id"]) for words in ("main is broken", f"another job, beside {main[:10]}"))
 
 
-@pytest.mark.parametrize(("script", "status"), [(SLOW, 1), (FAST, 0)])
+@pytest.mark.parametrize(("script", "status"), [(SLOW, 1), slow(FAST, 0)])
 def test_a_flaky_build_and_a_flaky_run_are_tried_again(daisy, project, script, status):
     once = "test -f {0} || {{ touch {0}; exit 1; }}; "
     commands(project, once.format("ran") + FAST, build=once.format("built"))
@@ -179,8 +184,8 @@ def test_each_side_is_built_by_its_own_workflow_and_one_measurement_is_a_least_n
     assert "not a commit" in daisy("run", project.path, "--base", "nothing", status=2).stderr
 
 
-@pytest.mark.parametrize(("script", "status"), [(SLOW, 1), (FAST, 0)])
-@pytest.mark.parametrize("base_reports", [True, False])
+@pytest.mark.parametrize(("script", "status"), [(SLOW, 1), slow(FAST, 0)])
+@pytest.mark.parametrize("base_reports", [True, slow(False)])
 def test_a_new_mode_is_given_to_the_base_or_else_both_keep_the_old_one(daisy, project, base_reports, script, status):
     report = 'printf "duration_time,s,%s\\n" {} >> $DAISY_CI_RUNTIME_OUTPUT; '
     commands(project, report.format(0.002) * base_reports + FAST)
@@ -195,6 +200,8 @@ def test_a_new_mode_is_given_to_the_base_or_else_both_keep_the_old_one(daisy, pr
     assert (comparison["base_seconds"] == 0.002) == base_reports
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("known_peak")
 def test_an_untouched_model_is_not_paired_but_a_replaced_stored_one_is(daisy, project, tmp_path):
     def store(model):
         onnx.save(model, tmp_path / "m.onnx")
@@ -221,6 +228,7 @@ def test_an_untouched_model_is_not_paired_but_a_replaced_stored_one_is(daisy, pr
     assert "options.enable_mem_pattern" in [each["name"] for each in comparison["differences"]]
 
 
+@pytest.mark.usefixtures("known_peak")
 def test_limits_need_no_base(daisy, project):
     onnx.save(graphs.small_cnn(), project.write("m.onnx", ""))
     limits = {"latency": {"max": "1 min"}, "memory": {"max": "1MiB"}, "macs": {"max": "1k"}, "size": {"max": "1GB"}}

@@ -11,6 +11,7 @@ from runner.service.watch.polling import PollTimes
 from runner.service.watch.schedules import next_tick, start_due
 from runner.store.store import Store
 from tests.support.driving import sleepers, wait_until
+from tests.support.marks import slow
 
 
 @pytest.fixture
@@ -19,7 +20,8 @@ def watched(daisy, project, serve):
     return project
 
 
-def test_a_new_push_cancels_a_pull_requests_job_while_it_is_timed(daisy, watched, serve):
+def test_a_new_push_cancels_a_pull_requests_job_while_it_is_timed(daisy, watched, serve, tmp_path):
+    daisy.env["GIT_TRACE_PACKET"] = str(packets := tmp_path / "packets")
     mark, service = f"603.{os.getpid()}", serve()
     watched.push()
     watched.workflow({"long": f"sleep {mark}"}, on="pull_request", build="echo building it")
@@ -32,7 +34,8 @@ def test_a_new_push_cancels_a_pull_requests_job_while_it_is_timed(daisy, watched
     assert "running" in following.stdout.readline()
     watched.push("unrelated")
     service.hook()
-    time.sleep(4)  # Its poll is now waiting to fetch.
+    wait_until(lambda: b"refs/heads/unrelated" in packets.read_bytes())  # Its poll is now waiting to fetch.
+    assert watched.git("-C", str(daisy.home / "mirrors/p.git"), "branch", "--list", "unrelated") == ""
     watched.workflow(on="pull_request")
     watched.push("refs/pull/1/head")
     service.hook()
@@ -42,7 +45,7 @@ def test_a_new_push_cancels_a_pull_requests_job_while_it_is_timed(daisy, watched
     assert not sleepers(mark)
 
 
-@pytest.mark.parametrize("how", ["terminate", "kill"])
+@pytest.mark.parametrize("how", ["terminate", slow("kill")])
 def test_an_interrupted_job_runs_again_and_leaves_no_process(daisy, watched, serve, how):
     mark = f"604.{os.getpid()}"
     daisy.configure("partitions: {local: {env: {WAIT: yes}}}")
@@ -70,6 +73,7 @@ def test_partitions_that_share_no_machine_work_side_by_side_one_job_each(daisy, 
     service.wait_for("cancelled", "running")
 
 
+@pytest.mark.slow
 def test_a_pull_request_goes_before_a_backfill(daisy, watched, serve):
     mark, service = f"606.{os.getpid()}", serve()
     watched.workflow({"wait": f"test $DAISY_RUN != 1 || sleep {mark}"}, on="pull_request")
@@ -86,6 +90,7 @@ def test_a_pull_request_goes_before_a_backfill(daisy, watched, serve):
     assert pull["started"] + pull["seconds"] <= past["started"]
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_missed_ticks_of_a_schedule_give_one_run_on_the_default_branch(daisy, watched):
     watched.workflow(on="{schedule: [{cron: '0 3 1 1 *'}]}")
     main = watched.push()

@@ -22,6 +22,7 @@ def watched(daisy, project):
     return project
 
 
+@pytest.mark.usefixtures("known_peak")
 def test_a_folder_gets_logs_and_models_only_when_asked_and_keeps_its_own_files(daisy, watched, tmp_path):
     onnx.save(graphs.small_cnn(), tmp_path / "m.onnx")
     daisy("storage", "put", "p", "m.onnx")
@@ -39,6 +40,7 @@ def test_a_folder_gets_logs_and_models_only_when_asked_and_keeps_its_own_files(d
         assert (broken_links(www), (www / "mine.txt").read_text()) == ([], "mine")
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_a_branch_is_published_after_each_run_and_stays_one_commit(daisy, watched):
     def remote(*arguments):
         return watched.git("-C", str(watched.remote), *arguments)
@@ -87,6 +89,8 @@ def two(daisy, watched, tmp_path):
     return (tmp_path / "m.onnx").read_bytes()
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("known_peak")
 def test_of_several_repositories_only_the_named_ones_or_the_branchs_own_are_published(daisy, watched, two, tmp_path):
     def on_branch():
         clone = tmp_path / "clone"
@@ -149,12 +153,13 @@ def test_a_misspelt_choice_of_repositories_publishes_nothing(daisy, watched, tmp
     assert not (tmp_path / "www").exists()
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_gc_removes_only_what_is_old_and_not_referred_to(daisy, watched, tmp_path):
     def store(content):
         (tmp_path / "file").write_text(content)
         daisy("storage", "put", "p", "file")
 
-    watched.workflow({"read": "cat $DAISY_DATA/file"})
+    watched.workflow()
     for content, branch in (
         ("seen by main's past", "main"),
         ("seen by main's tip", "main"),

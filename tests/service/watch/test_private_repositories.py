@@ -37,6 +37,7 @@ def test_secrets_reach_steps_and_no_log_result_or_page(daisy, project, either_wa
     assert [(file.name, file.stat().st_mode & 0o777) for file in holders] == [("p.json", 0o600)]
 
 
+@pytest.mark.slow
 @on_gitlab
 def test_the_cache_lasts_and_a_fork_reads_it_but_cannot_write_it(daisy, project, forge):
     daisy.need_bubblewrap()

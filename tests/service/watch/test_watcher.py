@@ -10,6 +10,7 @@ import pytest
 
 from tests.support import graphs, needs
 from tests.support.driving import Project, free_port, sleepers, wait_until
+from tests.support.marks import plain_is_slow, slow
 
 
 def seen(runs):
@@ -38,7 +39,9 @@ def served(project):
         daemon.terminate()
 
 
-@pytest.mark.parametrize("source", ["shared", "ours"])
+@plain_is_slow
+@pytest.mark.usefixtures("known_peak")
+@pytest.mark.parametrize("source", [slow("shared"), "ours"])
 def test_the_tutorials_workflow_runs_for_a_push_and_a_pull_request(daisy, project, tmp_path, source, either_way):
     if source == "shared":
         workflow = needs.shared("facts/workflow-format.md").read_text().split("```yaml\n")[1].split("```")[0]
@@ -66,6 +69,7 @@ def test_the_tutorials_workflow_runs_for_a_push_and_a_pull_request(daisy, projec
     assert daisy.watch() == []
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_on_first_sight_only_the_default_branch_and_open_pull_requests_run(daisy, project):
     project.workflow()
     project.push("old", "refs/tags/v1", "refs/pull/1/head")
@@ -76,6 +80,7 @@ def test_on_first_sight_only_the_default_branch_and_open_pull_requests_run(daisy
     assert seen(daisy.watch()) == [("heads/main", main, "ok"), ("merge-requests/3/head", head, "ok")]
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_tags_force_pushes_and_deleted_branches(daisy, watched):
     first = watched.push("main", "topic/é")
     watched.git("tag", "-a", "v1", "-m", "annotated")
@@ -90,6 +95,7 @@ def test_tags_force_pushes_and_deleted_branches(daisy, watched):
     assert daisy.watch() == []
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_path_filters_see_what_changed(daisy, watched):
     watched.workflow(on="{push: {branches: [main], paths: [src/**]}, pull_request: {paths: [src/**]}}")
     statuses = []
@@ -105,6 +111,7 @@ def test_path_filters_see_what_changed(daisy, watched):
     assert statuses == ["ok", "skipped", "ok", "ok"]
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_an_invalid_workflow_and_an_unreachable_remote_do_not_stop_the_others(daisy, watched, tmp_path):
     assert "cannot fetch" in daisy("repo", "add", "gone", tmp_path / "nowhere").stderr
     watched.write(".daisy/a.yml", "on: push\nsteps: 3\n")
@@ -139,6 +146,7 @@ def test_a_remotes_submodule_cannot_be_a_local_path(daisy, project, served, tmp_
     assert "Could not fetch the submodules" in daisy.watch(status=1)[0]["jobs"][0]["error"]
 
 
+@plain_is_slow
 def test_a_fork_waits_for_approval_of_each_commit_and_needs_isolation(daisy, project, served, either_way):
     project.workflow(on="pull_request")
     project.push()
@@ -169,6 +177,7 @@ def test_a_retry_sees_todays_storage_and_both_runs_keep_a_page(daisy, watched, t
     assert ("No such file" in old, "No such file" in new, "Earlier runs" in new) == (True, False, True)
 
 
+@pytest.mark.slow
 def test_a_killed_watchers_job_runs_again(daisy, watched, tmp_path):
     daisy.break_bubblewrap()
     mark = f"601.{os.getpid()}"
@@ -184,6 +193,7 @@ def test_a_killed_watchers_job_runs_again(daisy, watched, tmp_path):
     assert not list((daisy.home / "work").iterdir())
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_the_site_is_rebuilt_from_results_alone(daisy, watched):
     watched.push("main", "refs/pull/1/head")
     daisy.watch()
@@ -208,6 +218,7 @@ def test_repo_add_refuses(daisy, watched, name, url, words):
     assert [repository["name"] for repository in daisy.json("repo", "list")["repositories"]] == ["p"]
 
 
+@pytest.mark.usefixtures("fake_runtime")
 def test_a_removed_repository_runs_no_more_and_keeps_its_reports(daisy, watched):
     watched.push()
     [run] = daisy.watch()
@@ -217,6 +228,7 @@ def test_a_removed_repository_runs_no_more_and_keeps_its_reports(daisy, watched)
     assert Path(run["report"]).exists()
 
 
+@pytest.mark.slow
 def test_a_running_watcher_sees_new_partitions_and_requeues_its_job_on_sigterm(daisy, watched):
     mark = f"602.{os.getpid()}"
     watcher = daisy.start("watch", "--interval", 0.2)
