@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.addresses import is_local, without_credentials
+from runner.addresses import is_local, is_path, is_same_remote, without_credentials
 from runner.errors import InputError, did_you_mean
 from runner.files import as_text
 from runner.results.run import Commit, Repository
@@ -90,17 +90,19 @@ def project_root(path: Path) -> Path:
     return next(marked, start)
 
 
+def watched_at(watched: list[Repository], url: str) -> list[Repository]:
+    """Return the repositories at `url`, in any spelling. Those with the same spelling come first."""
+    found = [each for each in watched if not each.is_damaged and is_same_remote(each.url, url)]
+    return sorted(found, key=lambda each: each.url != url)
+
+
 def repository_name(store: Store, root: Path) -> str:
     """A clone of a watched repository shares its name, and so its storage and its pages."""
-
-    def plain(url: str) -> str:
-        return url.removeprefix("file://").rstrip("/").removesuffix(".git").rstrip("/")
-
     remotes = Git(root).maybe("config", "--get-regexp", r"^remote\..*\.url$") or ""
     urls = [line.partition(" ")[2] for line in remotes.splitlines()]
-    known = {plain(url) for url in (str(root), *urls, *(os.path.realpath(root / url) for url in urls))}
+    known = [str(root), *(str(root / os.path.expanduser(url)) if is_path(url) else url for url in urls)]
     watched = store.repositories.all()
-    if match := next((repository for repository in watched if plain(repository.url) in known), None):
-        return match.name
+    if matches := [each for url in known for each in watched_at(watched, url)]:
+        return matches[0].name
     name = re.sub(r"[^\w.-]+", "-", as_text(root.name)).lstrip(".-")[:50] or "repository"
     return f"{name}-local" if any(repository.name == name for repository in watched) else name

@@ -8,13 +8,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runner import __version__
-from runner.addresses import is_path, is_same_remote, refuse_credentials
+from runner.addresses import is_path, refuse_credentials
 from runner.config.settings import Publishing, Settings
 from runner.errors import InputError, did_you_mean, listed, unknown
 from runner.files import remove_tree
 from runner.jobs.folders import job_folder
 from runner.report.site import Site
 from runner.results.record import UNFINISHED, to_json
+from runner.service.runs.clones import watched_at
 from runner.service.site.build import SiteBuilder
 from runner.store.access import Access, access_to
 from runner.store.site_branch import push_site
@@ -80,7 +81,7 @@ def _watched_at(store: Store, to: str) -> list[str]:
     """The names under which the repository `to`, a name or a URL, is watched."""
     watched = store.repositories.all()
     url = next((each.url for each in watched if each.name == to), to)
-    return [each.name for each in watched if is_same_remote(each.url, url)]
+    return [each.name for each in watched_at(watched, url)]
 
 
 def _builder(store: Store, plan: Publishing, folder: Path) -> SiteBuilder:
@@ -102,9 +103,12 @@ def _is_a_repository(store: Store, to: str) -> bool:
 
 def _access(store: Store, to: str) -> Access:
     watched = store.repositories.all()
-    if repository := next((each for each in watched if to in (each.name, each.url)), None):
+    if repository := next((each for each in watched if each.name == to), None):
         return access_to(repository)
     refuse_credentials(to, "Give a watched repository's name instead, whose token or key is then used.")
+    for repository in watched_at(watched, to):
+        if repository.token_env or repository.ssh_key:  # They go only to the address that they were given for.
+            return access_to(repository)
     if not is_path(to):
         return Access(url=to)
     if not (path := Path(to).expanduser()).exists():

@@ -2,11 +2,17 @@
 
 import re
 import shutil
+import subprocess
 
 import onnx
 import pytest
 
 from runner.addresses import is_same_remote
+from runner.config.home import Home
+from runner.results.run import Repository
+from runner.service.runs.clones import repository_name
+from runner.service.site.deploy import _access
+from runner.store.store import Store
 from tests.support import graphs
 from tests.support.driving import Project
 from tests.support.pages import broken_links
@@ -142,8 +148,19 @@ def test_of_several_repositories_only_the_named_ones_or_the_branchs_own_are_publ
         ("team/app", False),
     ],
 )
-def test_a_remote_is_known_in_any_spelling(url, same):
-    assert is_same_remote("https://example.com/team/app", url) == same
+def test_a_remote_is_known_in_any_spelling(daisy, tmp_path, url, same):
+    ours = "https://example.com/team/app"
+    assert is_same_remote(ours, url) == same
+    subprocess.run(["git", "init", "-q", clone := tmp_path / "clone"], check=True)
+    subprocess.run(["git", "-C", clone, "remote", "add", "origin", url], check=True)
+    with Store(Home(daisy.home)) as store:
+        store.repositories.add(Repository(name="p", url=ours))
+        assert repository_name(store, clone) == ("p" if same else "clone")
+        if ":" in url:
+            assert _access(store, url).url == url  # With no token, the user's own keys may be meant.
+            store.repositories.add(Repository(name="p", url=ours, token_env="TOKEN"))
+            access = _access(store, url)
+            assert (access.url, access.token_env) == ((ours, "TOKEN") if same else (url, None))
 
 
 @pytest.mark.parametrize(("keys", "words"), [("onyl: p", 'did you mean "only"'), ("only: pp", "unknown repository")])
