@@ -1,7 +1,6 @@
 """Requests to a forge's API: paging, conditional requests, and telling its kinds of refusal apart."""
 
 import contextlib
-import email.utils
 import functools
 import itertools
 import threading
@@ -27,11 +26,11 @@ T = TypeVar("T")
 
 
 class ForgeError(DaisyError):
-    """`status` is the reply's, or None if there was none."""
+    """A request failed. `status` is None if there was no reply, and `reason` is what the forge itself said."""
 
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, reason: str = "") -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.reason = status, reason
 
     @property
     def is_outage(self) -> bool:
@@ -59,9 +58,12 @@ class RateLimitedError(ForgeError):
 
 
 class Api:
-    def __init__(self, root: str, headers: Callable[[], Mapping[str, str]], *, write_gap: float = 0) -> None:
-        """`write_gap` is the least time from one write to the next."""
-        self._root, self._headers, self._write_gap = root, headers, write_gap
+    """A forge's API. A Link header or `next_page_header` announces a page; writes are `write_gap` seconds apart."""
+
+    def __init__(
+        self, root: str, headers: Callable[[], Mapping[str, str]], next_page_header: str = "", write_gap: float = 0
+    ) -> None:
+        self._root, self._headers, self._next_page_header, self._write_gap = root, headers, next_page_header, write_gap
         self._remembered: dict[str, httpx.Response] = {}
         self._one_at_a_time = threading.Lock()
         self._next_write = 0.0
@@ -74,7 +76,7 @@ class Api:
         for page in itertools.count(1):
             reply = self._get(f"{path}&page={page}")
             yield from self._decode(reply, list[item])  # type: ignore[valid-type]
-            if "next" not in reply.links and not reply.headers.get("x-next-page"):
+            if "next" not in reply.links and not reply.headers.get(self._next_page_header):
                 return
             if page == MAX_PAGES:
                 raise ForgeError(f"{self._root}{path} has over {MAX_PAGES} pages.", reply.status_code)
@@ -135,7 +137,7 @@ def request(
         return reply
     if (until := _paused_until(reply)) is not None:
         raise RateLimitedError(host, min(max(until, time.time() + 1), time.time() + MAX_PAUSE_SECONDS))
-    raise ForgeError(_refusal(reply, host if shown_as else f"{host}{place.path}"), reply.status_code)
+    raise _refusal(reply, host if shown_as else f"{host}{place.path}")
 
 
 def plain(text: str, most: int) -> str:
@@ -151,6 +153,8 @@ def _client() -> "httpx.Client":
 
 
 def _paused_until(reply: "httpx.Response") -> float | None:
+    import email.utils
+
     headers = reply.headers
     used_up = headers.get("x-ratelimit-remaining") == "0"
     said = used_up or "retry-after" in headers or "rate limit" in reply.text.lower()
@@ -166,7 +170,7 @@ def _paused_until(reply: "httpx.Response") -> float | None:
     return time.time() + UNSTATED_PAUSE_SECONDS
 
 
-def _refusal(reply: "httpx.Response", what: str) -> str:
+def _refusal(reply: "httpx.Response", what: str) -> ForgeError:
     said = reply.reason_phrase
     with contextlib.suppress(msgspec.MsgspecError, KeyError):
         said = plain(str(msgspec.json.decode(reply.content, type=dict)["message"]), 200)
@@ -175,4 +179,4 @@ def _refusal(reply: "httpx.Response", what: str) -> str:
         403: " Check the token's rights.",
         404: " Check the address and the token's rights.",
     }.get(reply.status_code, " Give the address that it leads to." if reply.is_redirect else "")
-    return f"{what} answered {reply.status_code} ({said}).{advice}"
+    return ForgeError(f"{what} answered {reply.status_code} ({said}).{advice}", reply.status_code, said)

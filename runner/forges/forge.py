@@ -1,29 +1,175 @@
-"""The seam between watching and the services that host repositories."""
+"""The base class of the services that host repositories. A subclass holds all the rules of its forge."""
 
+import abc
+import functools
+import hashlib
+import hmac
+import os
 from collections.abc import Iterable, Mapping
-from typing import Protocol
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
 
-from runner.forges.webhooks import Delivery
+from runner.addresses import is_web, split_remote
+from runner.config.credentials import from_environment
+from runner.forges.api import Api
 from runner.results.feedback import Comment, CommitStatus, PullRequest
+from runner.results.record import Record
+from runner.results.run import EventKind, Repository
 
 
-class Forge(Protocol):
-    """Calls that need the network raise an `api.ForgeError`."""
+@dataclass(frozen=True)
+class Delivery:
+    """An authentic webhook. Its content is never believed: it is only a reason to poll."""
 
-    requires_by_name: bool
-    """A branch's protection names the statuses that it needs. Otherwise every status can block a merge."""
-    has_merge_queue: bool
+    id: str
+    event: str
+    is_news: bool
+    """Whether to poll. Our own statuses and comments come back as webhooks too."""
 
-    def read_webhook(self, headers: Mapping[str, str], body: bytes, secret: str) -> Delivery | None:
-        """None unless it is authentic. The headers' names are in lower case."""
 
-    def pull_requests(self) -> list[PullRequest] | None:
-        """Those that are open; None if there is no API to ask."""
+@dataclass(frozen=True)
+class CiJob:
+    """What a forge's CI system tells a job about the event that started it."""
+
+    name: str
+    kind: EventKind
+    ref: str
+    summary: Path | None
+    before: str | None = None
+    pull_request: int | None = None
+    target: str | None = None
+    target_sha: str | None = None
+    """A commit of the target that has the merge base in its history, and is in the head's. It need not be the tip."""
+    target_remote: str = "origin"
+    """Where to fetch the target from: a URL, if the clone is of a fork."""
+    labels: tuple[str, ...] = ()
+
+
+class User(Record):
+    id: int
+    type: str = "User"
+
+
+class PostedComment(Record):
+    id: int
+    body: str | None = None
+    user: User | None = None
+    author: User | None = None
+
+
+class Forge(abc.ABC):
+    """One repository on a forge. Calls that need the network raise an `api.ForgeError`."""
+
+    public_origin: ClassVar[str | None] = None
+    """The web address of the hosted service, whose repositories need no --forge."""
+    api_path: ClassVar[str]
+    completes_api_url: ClassVar[bool] = True
+    """Whether `api_path` is added to an --api-url that lacks it."""
+    git_user: ClassVar[str] = "x-access-token"
+    """The user name that git sends with a token."""
+    pull_refs: ClassVar[str]
+    """The ref of a pull request's head, with * for its number."""
+    requires_by_name: ClassVar[bool] = True
+    """Whether a branch's protection names the statuses that it needs. Otherwise every status can block a merge."""
+    has_merge_queue: ClassVar[bool] = False
+    signature_headers: ClassVar[tuple[str, ...]]
+    news_events: ClassVar[tuple[str, ...]]
+    """The webhook events that are a reason to poll."""
+    ci_variables: ClassVar[tuple[str, str] | None] = None
+    """In a CI job: the variable that is "true", and the one that names the checkout's folder."""
+    _next_page_header: ClassVar[str] = ""
+    _write_gap: ClassVar[float] = 0
+
+    def __init__(self, repository: Repository) -> None:
+        def headers() -> Mapping[str, str]:
+            return self._headers(from_environment(repository.token_env) if repository.token_env else None)
+
+        self._repository = repository
+        self._api = Api(repository.api_url or "", headers, self._next_page_header, self._write_gap)
+
+    @classmethod
+    def api_url_of(cls, url: str) -> str:
+        """Return the API's address for a remote. A path above owner/name is the prefix that the forge is served at."""
+        origin, path = split_remote(url)
+        return "/".join([origin or "", *(path.split("/")[:-2] if is_web(url) else [])]) + cls.api_path
+
+    @classmethod
+    def project_of(cls, url: str, api_url: str) -> str:
+        """Return a remote's name on the forge, such as owner/name."""
+        return "/".join(split_remote(url)[1].split("/")[-2:])
+
+    @classmethod
+    def pull_ref(cls, number: int | str) -> str:
+        return cls.pull_refs.replace("*", str(number))
+
+    @classmethod
+    @abc.abstractmethod
+    def read_webhook(cls, headers: Mapping[str, str], body: bytes, secret: str) -> Delivery | None:
+        """Verify a webhook, and return None unless it is authentic. The headers' names are in lower case."""
+
+    @classmethod
+    def read_ci_job(cls, env: Mapping[str, str], origin_url: str) -> CiJob | None:
+        """Read a CI job's event and its pull request's labels. `origin_url` is the remote that the job cloned."""
+        return None
+
+    @abc.abstractmethod
+    def pull_requests(self) -> list[PullRequest]:
+        """List the open pull requests."""
 
     def pipelines(self, pulls: Iterable[PullRequest]) -> dict[int, str]:
-        """Their `PullRequest.pipeline`, by number. Empty where a status belongs to its commit alone."""
+        """Return `PullRequest.pipeline` by number, or nothing where a status belongs to its commit alone."""
+        return {}
 
+    @abc.abstractmethod
     def set_status(self, status: CommitStatus) -> None: ...
 
     def keep_comment(self, comment: Comment) -> None:
-        """Write our one comment on a pull request, or edit it."""
+        """Write or edit our one comment. It is known by a hidden mark and its author, as anybody can quote the mark."""
+        mark = f"<!-- daisy-runner: {self._repository.name.replace('--', '-~')} -->"
+        body = f"{comment.markdown}\n\n{mark}"
+        for other in self._comments(comment.pull_request):
+            text, author = (other.body or "").strip(), other.user or other.author
+            if text.endswith(f"\n{mark}") and author and self._is_ours(author):
+                if text != body:
+                    self._write_comment(comment.pull_request, other.id, body)
+                return
+        if not comment.only_edit:
+            self._write_comment(comment.pull_request, None, body)
+
+    @classmethod
+    @abc.abstractmethod
+    def _headers(cls, token: str | None) -> dict[str, str]: ...
+
+    @abc.abstractmethod
+    def _comments(self, number: int) -> Iterable[PostedComment]: ...
+
+    @abc.abstractmethod
+    def _write_comment(self, number: int, comment_id: int | None, body: str) -> None:
+        """Edit a comment of a pull request or, without an id, add one."""
+
+    def _is_ours(self, author: User) -> bool:
+        return author.id == self._account.id
+
+    @functools.cached_property
+    def _account(self) -> User:
+        return self._api.get("/user", User)
+
+    @classmethod
+    def _delivery(cls, delivery_id: str | None, event: str | None, body: bytes) -> Delivery:
+        is_news = not event or event in cls.news_events
+        return Delivery((delivery_id or hashlib.sha256(body).hexdigest())[:100], (event or "")[:100], is_news)
+
+
+def signature(secret: str, body: bytes) -> str:
+    return hmac.digest(os.fsencode(secret), body, "sha256").hex()
+
+
+def header_matches(header: str, expected: str) -> bool:
+    """Compare a header with a secret in constant time."""
+    return hmac.compare_digest(header.encode("latin-1", "replace"), os.fsencode(expected))
+
+
+def commit_or_none(sha: str | None) -> str | None:
+    """Read a hash from a CI system, which writes all zeros for no commit."""
+    return sha if sha and sha.strip("0") and sha.isalnum() else None

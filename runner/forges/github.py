@@ -1,16 +1,20 @@
-"""GitHub and GitHub Enterprise Server."""
+"""GitHub, GitHub Enterprise Server and GitHub Actions."""
 
-import functools
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
 from urllib.parse import quote
 
-from runner.config.credentials import from_environment
-from runner.forges import webhooks
+import msgspec
+
+from runner.addresses import split_remote
+from runner.errors import InputError
 from runner.forges.api import Api, ForgeError, plain
-from runner.forges.comments import Posted, User, keep_one
-from runner.results.feedback import Comment, CommitStatus, PullRequest, has_accept_label
+from runner.forges.forge import CiJob, Delivery, Forge, PostedComment, User, commit_or_none, header_matches, signature
+from runner.results.feedback import CommitStatus, PullRequest, has_accept_label
 from runner.results.record import Record, Status
-from runner.results.run import Repository
+from runner.results.run import Commit, Event, EventKind
 
 # A skipped workflow counts as a success, or a required check would wait for ever.
 _STATES: dict[Status, str] = {
@@ -47,25 +51,111 @@ class _Pull(Record):
     labels: list[_Label] | None = None
 
 
-class GitHub:
-    api_path = "/api/v3"
-    requires_by_name, has_merge_queue = True, True
+class _CiProject(Record):
+    full_name: str = ""
+    clone_url: str | None = None
+
+
+class _CiEnd(Record):
+    ref: str | None = None
+    sha: str | None = None
+    repo: _CiProject | None = None
+
+
+class _CiPull(Record):
+    """A pull request as a CI job learns of it, from its event or from the API. Any field may be missing."""
+
+    number: int | None = None
+    head: _CiEnd | None = None
+    base: _CiEnd | None = None
+    state: str = "open"
+    merged_at: str | None = None
+    merge_commit_sha: str | None = None
+    labels: list[_Label] = []
+
+    def ends_in(self, sha: str) -> bool:
+        is_live = self.state == "open" or self.merged_at is not None
+        return is_live and sha in (self.head and self.head.sha, self.merge_commit_sha)
+
+
+class _MergeGroup(Record):
+    base_sha: str
+    base_ref: str = ""
+
+
+class _CiEvent(Record):
+    before: str | None = None
+    number: int | None = None
+    pull_request: _CiPull | None = None
+    merge_group: _MergeGroup | None = None
+
+
+class GitHub(Forge):
+    public_origin: ClassVar[str | None] = "https://github.com"
+    api_path, completes_api_url = "/api/v3", False
+    pull_refs, has_merge_queue = "refs/pull/*/head", True
+    signature_headers: ClassVar[tuple[str, ...]] = ("x-hub-signature-256",)
+    news_events = ("push", "create", "delete", "pull_request", "merge_group", "ping")
+    ci_variables = ("GITHUB_ACTIONS", "GITHUB_WORKSPACE")
     _scheme, _write_gap = "Bearer", 1.0
     _open = "state=open&sort=created&direction=desc&per_page=100"
 
-    def __init__(self, repository: Repository) -> None:
-        self._repository = repository
-        self._api = Api(repository.api_url or "", self._headers, write_gap=self._write_gap)
-        self._project = f"/repos/{quote(repository.project or '')}"
+    @classmethod
+    def api_url_of(cls, url: str) -> str:
+        return "https://api.github.com" if split_remote(url)[0] == GitHub.public_origin else super().api_url_of(url)
 
-    def read_webhook(self, headers: Mapping[str, str], body: bytes, secret: str) -> webhooks.Delivery | None:
-        return webhooks.from_github(headers, body, secret)
+    @classmethod
+    def read_webhook(cls, headers: Mapping[str, str], body: bytes, secret: str) -> Delivery | None:
+        if header_matches(headers.get("x-hub-signature-256", ""), f"sha256={signature(secret, body)}"):
+            return cls._delivery(headers.get("x-github-delivery"), headers.get("x-github-event"), body)
+        return None
+
+    @classmethod
+    def read_ci_job(cls, env: Mapping[str, str], origin_url: str) -> CiJob:
+        payload, event = _CiEvent(), env.get("GITHUB_EVENT_NAME", "")
+        if path := env.get("GITHUB_EVENT_PATH"):
+            try:
+                payload = msgspec.json.decode(Path(path).read_bytes(), type=_CiEvent)
+            except (OSError, msgspec.MsgspecError) as error:
+                advice = "Give --ref and --base."
+                raise InputError(f"GITHUB_EVENT_PATH: {path} cannot be read ({error}). {advice}") from None
+        kinds: dict[str, EventKind] = {"push": "push", "merge_group": "push", "schedule": "schedule"}
+        ci = CiJob(
+            name="GitHub Actions",
+            kind=kinds.get(event, "manual"),
+            ref=env.get("GITHUB_REF", ""),
+            summary=Path(summary) if (summary := env.get("GITHUB_STEP_SUMMARY")) else None,
+            before=commit_or_none(payload.before),
+        )
+        if event.startswith("pull_request"):
+            pull = payload.pull_request or _CiPull()
+            return replace(
+                ci,
+                kind="pull_request",
+                pull_request=pull.number or payload.number,
+                target=env.get("GITHUB_BASE_REF") or (pull.base.ref if pull.base else None),
+                target_remote=_target_remote(pull, origin_url),
+                labels=tuple(label.name for label in pull.labels),
+            )
+        if ci.kind != "push":
+            return ci
+        entry = Event(kind="push", repository="", commit=Commit(sha=""), ref=ci.ref).merge_queue
+        if entry:
+            ci = replace(ci, target=entry.target, before=entry.base or ci.before)
+        if group := payload.merge_group:
+            target = group.base_ref.removeprefix("refs/heads/") or ci.target
+            ci = replace(ci, target=target, before=commit_or_none(group.base_sha))
+        return replace(ci, labels=_labels_in_ci(env, entry.pull_request if entry else None))
+
+    @property
+    def _project(self) -> str:
+        return f"/repos/{quote(self._repository.project or '')}"
 
     def pull_requests(self) -> list[PullRequest]:
         return [
             PullRequest(
                 number=pull.number,
-                ref=f"refs/pull/{pull.number}/head",
+                ref=self.pull_ref(pull.number),
                 sha=pull.head.sha,
                 target=pull.base.ref,
                 source=None if self._is_fork(pull) else pull.head.ref,
@@ -76,24 +166,17 @@ class GitHub:
             for pull in self._api.pages(f"{self._project}/pulls?{self._open}", _Pull)
         ]
 
-    def pipelines(self, pulls: Iterable[PullRequest]) -> dict[int, str]:
-        return {}
-
     def set_status(self, status: CommitStatus) -> None:
         document = {"state": _STATES[status.status], "context": plain(status.context, 255)}
         told = {"description": plain(status.summary, 140), "target_url": status.link}
         self._api.write("POST", f"{self._project}/statuses/{status.sha}", document | told)
 
-    def keep_comment(self, comment: Comment) -> None:
-        issues = f"{self._project}/issues"
-        comments = f"{issues}/{comment.pull_request}/comments"
+    def _comments(self, number: int) -> Iterable[PostedComment]:
+        return self._api.pages(f"{self._project}/issues/{number}/comments?per_page=100", PostedComment)
 
-        def write(old: int | None, body: str) -> None:
-            method, path = ("POST", comments) if old is None else ("PATCH", f"{issues}/comments/{old}")
-            self._api.write(method, path, {"body": body})
-
-        posted = self._api.pages(f"{comments}?per_page=100", Posted)
-        keep_one(comment, self._repository.name, posted, self._is_ours, write)
+    def _write_comment(self, number: int, comment_id: int | None, body: str) -> None:
+        method, path = ("POST", f"{number}/comments") if comment_id is None else ("PATCH", f"comments/{comment_id}")
+        self._api.write(method, f"{self._project}/issues/{path}", {"body": body})
 
     def _is_fork(self, pull: _Pull) -> bool:
         """Gitea also takes pull requests from anybody who can read, pushed with no branch; their ref is their own."""
@@ -101,17 +184,39 @@ class GitHub:
 
     def _is_ours(self, author: User) -> bool:
         try:
-            return author.id == self._account.id
+            return super()._is_ours(author)
         except ForgeError as error:
-            if error.status != 403 or "integration" not in str(error):
+            if error.status != 403 or "integration" not in error.reason:
                 raise
             return author.type == "Bot"  # An app's token may not ask who it is.
 
-    @functools.cached_property
-    def _account(self) -> User:
-        return self._api.get("/user", User)
+    @classmethod
+    def _headers(cls, token: str | None) -> dict[str, str]:
+        login = {"Authorization": f"{cls._scheme} {token}"} if token else {}
+        return {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"} | login
 
-    def _headers(self) -> dict[str, str]:
-        variable = self._repository.token_env
-        token = {"Authorization": f"{self._scheme} {from_environment(variable)}"} if variable else {}
-        return {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"} | token
+
+def _target_remote(pull: _CiPull, origin_url: str) -> str:
+    """Return where the target is. A job checks out the target's repository, unless its workflow asks for the fork."""
+    head, base = (end.repo if end else None for end in (pull.head, pull.base))
+    if not (head and base and base.clone_url) or head == base:
+        return "origin"
+    return base.clone_url if split_remote(origin_url)[1].lower() == head.full_name.lower() else "origin"
+
+
+def _labels_in_ci(env: Mapping[str, str], number: int | None) -> tuple[str, ...]:
+    """Ask for the labels of a pull request or, with None, of those whose head or merge is the job's commit."""
+    root, token, sha = env.get("GITHUB_API_URL"), env.get("GITHUB_TOKEN"), env.get("GITHUB_SHA", "")
+    if not (root and token):
+        return ()
+    headers = {"Accept": "application/vnd.github+json", "Authorization": f"Bearer {token}"}
+    api = Api(f"{root}/repos/{quote(env.get('GITHUB_REPOSITORY', ''))}", lambda: headers)
+    try:
+        if number is not None:
+            pulls = [api.get(f"/pulls/{number}", _CiPull)]
+        else:
+            found = api.pages(f"/commits/{quote(sha)}/pulls?per_page=100", _CiPull)
+            pulls = [pull for pull in found if pull.ends_in(sha)]
+    except ForgeError:
+        return ()
+    return tuple(label.name for pull in pulls for label in pull.labels)

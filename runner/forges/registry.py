@@ -1,63 +1,82 @@
-"""The kinds of forge, and where each has its API."""
+"""The kinds of forge. A repository on none of them is plain git: it has no API, and any forge may be hosting it."""
 
-from urllib.parse import urlsplit
+import re
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from runner.addresses import is_web, split_remote, web_address
+from runner.addresses import split_remote, web_address
 from runner.errors import InputError, unknown
-from runner.forges.forge import Forge
-from runner.forges.gitea import Gitea
+from runner.forges.forge import Delivery, Forge
+from runner.forges.gitea import Forgejo, Gitea
 from runner.forges.github import GitHub
 from runner.forges.gitlab import GitLab
-from runner.forges.plain_git import PlainGit
 from runner.results.record import to_json
 from runner.results.run import Repository
 
-PLAIN = "git"
-KINDS: dict[str, type[GitHub] | type[GitLab]] = {
+KINDS: dict[str, type[Forge]] = {
     "github": GitHub,
     "gitlab": GitLab,
     "gitea": Gitea,
-    "forgejo": Gitea,
+    "forgejo": Forgejo,
 }
-_HOSTED = {"https://github.com": "github", "https://gitlab.com": "gitlab", "https://codeberg.org": "forgejo"}
+PULL_REFS = tuple(dict.fromkeys(kind.pull_refs for kind in KINDS.values()))
+SIGNATURE_HEADERS = {name for kind in KINDS.values() for name in kind.signature_headers}
+_PLAIN = "git"
+_PULL_REF = re.compile("|".join(pattern.replace("*", "([0-9]{1,9})") for pattern in PULL_REFS))
 _open: dict[bytes, Forge] = {}
 
 
-def forge_of(repository: Repository) -> Forge:
-    """The same object each time, since it remembers replies for conditional requests."""
-    if repository.forge == PLAIN:
-        return PlainGit()
+def has_api(repository: Repository) -> bool:
+    return repository.forge != _PLAIN
+
+
+def forge_of(repository: Repository) -> Forge | None:
+    """Return None for plain git. A forge is the same object each time, as it keeps replies for conditional requests."""
+    if not has_api(repository):
+        return None
     key = to_json(replace(repository, polled=None, error=None))
     return _open.get(key) or _open.setdefault(key, _kind(repository.forge)(repository))
 
 
-def locate(repository: Repository, kind: str | None) -> Repository:
-    """With its forge, API and project worked out from its URL, where they were not given."""
-    origin, path = split_remote(repository.url)
-    guessed = _HOSTED.get(origin or "", PLAIN) if repository.token_env else PLAIN
-    kind = (kind or guessed).lower()
-    if kind == PLAIN:
+def git_user(repository: Repository) -> str:
+    return KINDS.get(repository.forge, Forge).git_user
+
+
+def pull_request_number(ref: str) -> int | None:
+    """Return the number of the pull request whose head is `ref`, on any kind of forge."""
+    found = _PULL_REF.fullmatch(ref)
+    return int("".join(found.groups(""))) if found else None
+
+
+def read_webhook(repository: Repository, headers: Mapping[str, str], body: bytes, secret: str) -> Delivery | None:
+    """Verify a webhook by the rules of the repository's forge or, for plain git, of any forge."""
+    kinds = [_kind(repository.forge)] if has_api(repository) else KINDS.values()
+    return next(filter(None, (kind.read_webhook(headers, body, secret) for kind in kinds)), None)
+
+
+def locate(repository: Repository, name: str | None) -> Repository:
+    """Return the repository with its forge, API and project worked out from its URL, where they were not given."""
+    origin = split_remote(repository.url)[0]
+    hosted = (each for each, kind in KINDS.items() if origin and origin == kind.public_origin and repository.token_env)
+    name = (name or next(hosted, _PLAIN)).lower()
+    if name == _PLAIN:
         if repository.api_url or repository.project:
             raise InputError(f"--api-url and --project need --forge, which is one of {', '.join(KINDS)}.")
         return repository
-    api_path, parts = _kind(kind).api_path, path.split("/")
+    kind = _kind(name)
     if repository.api_url:
         api = web_address(repository.api_url, "--api-url")
-        api += api_path if kind != "github" and not api.endswith(api_path) else ""
+        api += kind.api_path if kind.completes_api_url and not api.endswith(kind.api_path) else ""
     elif origin is None:
         raise InputError("A local path does not tell where the forge is. Give --api-url too.")
-    elif origin == "https://github.com":
-        api = "https://api.github.com"
-    else:  # GitLab's groups nest, so there a longer path is not a prefix under which the forge is served.
-        api = "/".join([origin, *(parts[:-2] if kind != "gitlab" and is_web(repository.url) else [])]) + api_path
-    nested = path.removeprefix(urlsplit(api).path.removesuffix(api_path).strip("/") + "/")
-    project = repository.project or (nested if kind == "gitlab" and origin else "/".join(parts[-2:]))
-    return replace(repository, forge=kind, api_url=api, project=project.strip("/"))
+    else:
+        api = kind.api_url_of(repository.url)
+    project = repository.project or kind.project_of(repository.url, api)
+    return replace(repository, forge=name, api_url=api, project=project.strip("/"))
 
 
-def _kind(name: str) -> type[GitHub] | type[GitLab]:
+def _kind(name: str) -> type[Forge]:
     if name not in KINDS:
-        raise InputError(unknown("forge", name, [*KINDS, PLAIN]))
+        raise InputError(unknown("forge", name, [*KINDS, _PLAIN]))
     return KINDS[name]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from runner.addresses import is_web, split_remote
 from runner.config.credentials import from_environment
+from runner.forges.registry import git_user
 from runner.results.record import Record
 from runner.results.run import Repository
 from runner.store.clone_access import clone_variables, over_the_web
@@ -18,7 +19,7 @@ class Access(Record, kw_only=True):
     """With nothing set, git uses the user's own keys and credential helpers."""
 
     url: str = ""
-    user: str = "x-access-token"
+    user: str = ""
     token_env: str | None = None
     ssh_key: str | None = None
     anonymous: bool = False
@@ -49,7 +50,5 @@ class Access(Record, kw_only=True):
 
 
 def access_to(repository: Repository) -> Access:
-    access = Access(url=repository.url, token_env=repository.token_env, ssh_key=repository.ssh_key)
-    if repository.forge == "gitlab":
-        access.user = "oauth2"
-    return access
+    user = git_user(repository)
+    return Access(url=repository.url, user=user, token_env=repository.token_env, ssh_key=repository.ssh_key)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from runner.deadline import Deadline
 from runner.files import remove_tree, write_file
+from runner.forges.registry import PULL_REFS
 from runner.locks import locked
 from runner.probe.host.caches import Cached, remove_path, size_of
 from runner.results.run import Event
@@ -19,7 +20,7 @@ from runner.store.git import Git, answer_within
 LIST_SECONDS = 60
 FETCH_SECONDS = 1800
 HEADS = "refs/heads/"
-_WATCHED = (f"{HEADS}*", "refs/tags/*", "refs/pull/*/head", "refs/merge-requests/*/head")
+_WATCHED = (f"{HEADS}*", "refs/tags/*", *PULL_REFS)
 _IS_WATCHED = re.compile("|".join(each.replace("*", ".*") for each in _WATCHED)).fullmatch
 _KEPT = "refs/daisy/kept/"
 """Refs of our own, for commits that the remote has dropped and that are still needed."""
@@ -71,9 +72,6 @@ class Mirror:
 
     def on_a_branch(self, sha: str) -> bool:
         return bool(self.git.maybe("for-each-ref", "--count=1", "--contains", sha, HEADS))
-
-    def is_merged(self, sha: str, branch: str) -> bool:
-        return self.git.is_ancestor(sha, HEADS + branch)
 
     def not_on(self, branch: str, shas: list[str]) -> set[str]:
         """Those of these commits that a force push took off the branch; none if the branch itself is gone."""

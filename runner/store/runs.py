@@ -1,11 +1,11 @@
 """Recording runs and looking them up."""
 
-import re
 import time
 from collections import defaultdict
 from typing import Literal, NamedTuple
 
 from runner.errors import NotFoundError, listed
+from runner.forges.registry import PULL_REFS, pull_request_number
 from runner.results.benchmark import Benchmark
 from runner.results.coverage import replaces
 from runner.results.gate_words import why_tripped
@@ -198,8 +198,8 @@ class Runs:
     def of_recent_pull_requests(self, repository: str, most: int) -> list[Run]:
         """The last run of each."""
         refs = " UNION ALL ".join(
-            f"SELECT max(id) AS last FROM runs WHERE repository = ?1 AND ref GLOB 'refs/{kind}/*' GROUP BY ref"
-            for kind in ("pull", "merge-requests")
+            f"SELECT max(id) AS last FROM runs WHERE repository = ?1 AND ref GLOB '{pattern}' GROUP BY ref"
+            for pattern in PULL_REFS
         )
         return self._select(f"id IN ({refs} ORDER BY last DESC LIMIT ?2)", repository, most)
 
@@ -307,13 +307,12 @@ def _columns_of(event: Event) -> tuple[str, str, EventKind, str]:
 
 def _partial_event(entry: _Entry) -> Event:
     """Enough to list the run, and to tell the forge that it failed."""
-    pull = re.fullmatch(r"refs/(?:pull|merge-requests)/([0-9]+)/head", entry.ref)
     return Event(
         kind=entry.kind,
         repository=entry.repository,
         commit=Commit(sha=entry.page),
         ref=entry.ref,
-        pull_request=int(pull[1]) if pull and entry.kind == "pull_request" else None,
+        pull_request=pull_request_number(entry.ref) if entry.kind == "pull_request" else None,
         damaged=True,
     )
 

@@ -1,212 +1,118 @@
-"""What GitHub Actions and GitLab CI tell a job about its event and its pull request's labels."""
+"""`daisy run` in a CI job: finding its event, and fetching as much of its shallow clone as the comparison needs."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import contextlib
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote
 
-import msgspec
+from runner.errors import DaisyError, TimedOutError
+from runner.forges.forge import CiJob
+from runner.forges.registry import KINDS
+from runner.jobs.choose_base import choose_base
+from runner.results.comparison import Unpaired
+from runner.results.run import Base, Event
+from runner.store.clone_access import login_variables
+from runner.store.git import Git, GitError, answer_within
+from runner.store.mirror import FETCH_SECONDS, HEADS
 
-from runner.addresses import is_web, split_remote
-from runner.errors import InputError
-from runner.forges.api import Api, ForgeError
-from runner.results.record import Record
-from runner.results.run import Commit, Event, EventKind
-from runner.store.git import Git
-from runner.store.mirror import HEADS
+MIN_ANCESTORS = 20
+"""Of the base and of the target's tip. They stand in for a base that is broken."""
+_STEPS = ("--deepen=32", "--deepen=500", "--unshallow")
+_TIP = "refs/daisy/target"
 
-
-@dataclass(frozen=True)
-class Ci:
-    name: str
-    kind: EventKind
-    ref: str
-    summary: Path | None
-    before: str | None = None
-    pull_request: int | None = None
-    target: str | None = None
-    target_sha: str | None = None
-    """A commit of the target that has the merge base in its history, and is in the head's. It need not be the tip."""
-    target_remote: str = "origin"
-    """Where the target is: a URL, if the clone is of a fork."""
-    labels: tuple[str, ...] = ()
+_Wanted = tuple[str, str]
+"""A remote, and a commit or refspec to fetch from it."""
 
 
-class _Repository(Record):
-    full_name: str = ""
-    clone_url: str | None = None
-
-
-class _End(Record):
-    ref: str | None = None
-    repo: _Repository | None = None
-
-
-class Label(Record):
-    name: str
-
-
-class _Pull(Record):
-    number: int | None = None
-    head: _End | None = None
-    base: _End | None = None
-    labels: list[Label] = []
-
-
-class _MergeGroup(Record):
-    base_sha: str
-    base_ref: str = ""
-
-
-class _Payload(Record):
-    before: str | None = None
-    number: int | None = None
-    pull_request: _Pull | None = None
-    merge_group: _MergeGroup | None = None
-
-
-def detect(env: Mapping[str, str], root: Path) -> Ci | None:
-    """None also when `root` is not what the job checked out, since the event is then not about it."""
-    if env.get("GITHUB_ACTIONS") == "true":
-        return _github(env, root) if _is_within(root, env.get("GITHUB_WORKSPACE")) else None
-    if env.get("GITLAB_CI") == "true":
-        return _gitlab(env) if _is_within(root, env.get("CI_PROJECT_DIR")) else None
+def detect(env: Mapping[str, str], root: Path) -> CiJob | None:
+    """Return the CI job that we run in. It is None also if the job did not check out `root`, so is not about it."""
+    for forge in KINDS.values():
+        if forge.ci_variables and env.get(forge.ci_variables[0]) == "true":
+            if not root.is_relative_to(Path(env.get(forge.ci_variables[1]) or root).resolve()):
+                return None
+            return forge.read_ci_job(env, Git(root).maybe("remote", "get-url", "origin") or "")
     return None
 
 
-def _is_within(root: Path, workspace: str | None) -> bool:
-    return root.is_relative_to(Path(workspace or root).resolve())
+def target_tip(git: Git, event: Event, ci: CiJob) -> str | None:
+    """The newest commit of the event's target, whose gates apply. It is always fetched: the clone's may be stale."""
+    if not event.target:
+        return None
+    git = _online(git)
+    _keep_ancestors(git, [_fetch_target(git, event.target, ci)], _TIP)
+    return git.text("rev-parse", "--verify", _TIP)
 
 
-def _github(env: Mapping[str, str], root: Path) -> Ci:
-    payload, event = _Payload(), env.get("GITHUB_EVENT_NAME", "")
-    if path := env.get("GITHUB_EVENT_PATH"):
-        try:
-            payload = msgspec.json.decode(Path(path).read_bytes(), type=_Payload)
-        except (OSError, msgspec.MsgspecError) as error:
-            raise InputError(f"GITHUB_EVENT_PATH: {path} cannot be read ({error}). Give --ref and --base.") from None
-    kinds: dict[str, EventKind] = {"push": "push", "merge_group": "push", "schedule": "schedule"}
-    ci = Ci(
-        name="GitHub Actions",
-        kind=kinds.get(event, "manual"),
-        ref=env.get("GITHUB_REF", ""),
-        summary=Path(summary) if (summary := env.get("GITHUB_STEP_SUMMARY")) else None,
-        before=_commit(payload.before),
-    )
-    if event.startswith("pull_request"):
-        pull = payload.pull_request or _Pull()
-        return replace(
-            ci,
-            kind="pull_request",
-            pull_request=pull.number or payload.number,
-            target=env.get("GITHUB_BASE_REF") or (pull.base.ref if pull.base else None),
-            target_remote=_github_target_remote(pull, root),
-            labels=tuple(label.name for label in pull.labels),
-        )
-    if ci.kind != "push":
-        return ci
-    entry = Event(kind="push", repository="", commit=Commit(sha=""), ref=ci.ref).merge_queue
-    if entry:
-        ci = replace(ci, target=entry.target, before=entry.base or ci.before)
-    if group := payload.merge_group:
-        ci = replace(ci, target=group.base_ref.removeprefix(HEADS) or ci.target, before=_commit(group.base_sha))
-    return replace(ci, labels=github_labels(env, entry.pull_request if entry else None))
+def base_in_ci(git: Git, event: Event, ci: CiJob) -> Base | Unpaired:
+    """A base that cannot be fetched is an error: without one, every change would pass."""
+    git, head = _online(git), event.commit.sha
+    wanted = [("origin", head)]
+    target = ci.target_sha or _TIP
+    if event.kind == "pull_request" and event.target:
+        if ci.target_sha is None:
+            wanted.append(_fetch_target(git, event.target, ci))
+        elif git.commit(target) is None:
+            wanted.append((ci.target_remote, target))
+            _fetch(git, "the base", wanted[-1], *["--depth=1"] * bool(_edge(git)))
+        _deepen(git, wanted, lambda: _has_merge_base(git, head, target))
+    elif before := event.before:
+        _deepen(git, wanted, lambda: git.is_ancestor(before, head))
+    else:
+        _deepen(git, wanted, lambda: bool(git.commit(f"{head}^")))
+    chosen = choose_base(git, event, target)
+    if isinstance(chosen, Base):
+        _keep_ancestors(git, wanted, chosen.commit.sha)
+    return chosen
 
 
-def _github_target_remote(pull: _Pull, root: Path) -> str:
-    """The job checks out the target's repository, unless its workflow asks for the fork."""
-    head, base = (end.repo if end else None for end in (pull.head, pull.base))
-    if not (head and base and base.clone_url) or head == base:
-        return "origin"
-    cloned = split_remote(Git(root).maybe("remote", "get-url", "origin") or "")[1]
-    return base.clone_url if cloned.lower() == head.full_name.lower() else "origin"
+def _online(git: Git) -> Git:
+    return replace(git, deadline=answer_within(FETCH_SECONDS), variables=login_variables(git))
 
 
-def _gitlab(env: Mapping[str, str]) -> Ci:
-    number, tag = env.get("CI_MERGE_REQUEST_IID", ""), env.get("CI_COMMIT_TAG")
-    kinds: dict[str, EventKind] = {"push": "push", "schedule": "schedule"}
-    kind: EventKind = "pull_request" if number else kinds.get(env.get("CI_PIPELINE_SOURCE", "push"), "manual")
-    ref = f"refs/tags/{tag}" if tag else HEADS + (env.get("CI_COMMIT_BRANCH") or env.get("CI_COMMIT_REF_NAME", ""))
-    labels = tuple(filter(None, env.get("CI_MERGE_REQUEST_LABELS", "").split(",")))
-    return Ci(
-        name="GitLab CI",
-        kind=kind,
-        ref=f"refs/merge-requests/{number}/head" if number else ref,
-        summary=Path(env.get("CI_PROJECT_DIR", ""), "daisy-summary.md"),  # It has no summary but an artifact.
-        before=_commit(env.get("CI_COMMIT_BEFORE_SHA")),
-        pull_request=int(number) if number.isdecimal() else None,
-        target=env.get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME"),
-        target_sha=_commit(env.get("CI_MERGE_REQUEST_TARGET_BRANCH_SHA") or env.get("CI_MERGE_REQUEST_DIFF_BASE_SHA")),
-        target_remote=_gitlab_target_remote(env),
-        labels=gitlab_labels(env) if kind == "push" else labels,
-    )
+def _fetch_target(git: Git, target: str, ci: CiJob) -> _Wanted:
+    """Only the first fetch has a depth, since that also cuts off history that the clone has."""
+    wanted = ci.target_remote, f"+{HEADS}{target}:{_TIP}"
+    is_first = bool(_edge(git)) and git.commit(_TIP) is None
+    _fetch(git, f'the target branch "{target}"', wanted, *["--depth=1"] * is_first)
+    return wanted
 
 
-def _gitlab_target_remote(env: Mapping[str, str]) -> str:
-    """A fork's merge request usually runs in the fork."""
-    project = env.get("CI_MERGE_REQUEST_PROJECT_URL")
-    if not project or project == env.get("CI_PROJECT_URL"):
-        return "origin"
-    return f"{project.removesuffix('.git')}.git" if is_web(project) else project
+def _keep_ancestors(git: Git, wanted: list[_Wanted], revision: str) -> None:
+    """They are needed only if the base is broken, so failing to fetch them is no error yet."""
+
+    def has_them() -> bool:
+        line = git.text("rev-list", "--first-parent", f"--max-count={MIN_ANCESTORS}", revision, "--")
+        return not _edge(git) & set(line.split())
+
+    with contextlib.suppress(DaisyError):
+        _deepen(git, wanted, has_them)
 
 
-def _commit(sha: str | None) -> str | None:
-    """All zeros stands for none."""
-    return sha if sha and sha.strip("0") and sha.isalnum() else None
+def _deepen(git: Git, wanted: list[_Wanted], is_enough: Callable[[], bool]) -> None:
+    for step, each in itertools.product(_STEPS, wanted):
+        if is_enough() or not _edge(git):
+            return
+        _fetch(git, "the base", each, step)
 
 
-class _Head(Record):
-    sha: str
+def _has_merge_base(git: Git, head: str, target: str) -> bool:
+    """While either side is cut off above the one that was found, a nearer one may be hidden."""
+    base = git.maybe("merge-base", head, target)
+    return base is not None and not _edge(git) & set(git.text("rev-list", head, target, f"^{base}", "--").split())
 
 
-class _AskedPull(Record):
-    head: _Head
-    state: str = "open"
-    merged_at: str | None = None
-    merge_commit_sha: str | None = None
-    labels: list[Label] = []
-
-    def ends_in(self, sha: str) -> bool:
-        return sha in (self.head.sha, self.merge_commit_sha) and (self.state == "open" or self.merged_at is not None)
+def _edge(git: Git) -> set[str]:
+    """The commits whose parents the clone lacks."""
+    file = Path(git.text("rev-parse", "--path-format=absolute", "--git-path", "shallow"))
+    return set(file.read_text().split()) if file.exists() else set()
 
 
-class _MergeRequest(Record):
-    sha: str | None = None
-    state: str = "opened"
-    merge_commit_sha: str | None = None
-    squash_commit_sha: str | None = None
-    labels: list[str] = []
-
-    def ends_in(self, sha: str) -> bool:
-        return sha in (self.sha, self.merge_commit_sha, self.squash_commit_sha) and self.state != "closed"
-
-
-def github_labels(env: Mapping[str, str], number: int | None) -> tuple[str, ...]:
-    """The labels of that pull request or, with None, of those whose head or merge is the job's commit."""
-    root, token, sha = env.get("GITHUB_API_URL"), env.get("GITHUB_TOKEN"), env.get("GITHUB_SHA", "")
-    if not (root and token):
-        return ()
-    headers = {"Accept": "application/vnd.github+json", "Authorization": f"Bearer {token}"}
-    api = Api(f"{root}/repos/{quote(env.get('GITHUB_REPOSITORY', ''))}", lambda: headers)
+def _fetch(git: Git, what: str, wanted: _Wanted, *options: str) -> None:
     try:
-        if number is not None:
-            pulls = [api.get(f"/pulls/{number}", _AskedPull)]
-        else:
-            found = api.pages(f"/commits/{quote(sha)}/pulls?per_page=100", _AskedPull)
-            pulls = [pull for pull in found if pull.ends_in(sha)]
-    except ForgeError:
-        return ()
-    return tuple(label.name for pull in pulls for label in pull.labels)
-
-
-def gitlab_labels(env: Mapping[str, str]) -> tuple[str, ...]:
-    """The labels of the merge requests whose head or merge is the job's commit."""
-    root, token, sha = env.get("CI_API_V4_URL"), env.get("CI_JOB_TOKEN"), env.get("CI_COMMIT_SHA", "")
-    if not (root and token):
-        return ()
-    api = Api(f"{root}/projects/{quote(env.get('CI_PROJECT_ID', ''))}", lambda: {"JOB-TOKEN": token})
-    try:
-        found = list(api.pages(f"/repository/commits/{quote(sha)}/merge_requests?per_page=100", _MergeRequest))
-    except ForgeError:
-        return ()
-    return tuple(label for request in found if request.ends_in(sha) for label in request.labels)
+        git.text("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", *options, "--", *wanted)
+    except (GitError, TimedOutError) as error:
+        raise DaisyError(
+            f"Could not fetch {what} ({str(error).rstrip('.')}). Check that it exists and that the clone keeps its "
+            'credentials (no "persist-credentials: false"), or give --ref and --base.'
+        ) from None

@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runner.errors import InputError, listed
+from runner.forges.forge import CiJob
 from runner.jobs.check import Check
 from runner.results.benchmark import marks_baseline
 from runner.results.comparison import Unpaired
@@ -23,8 +24,7 @@ from runner.service.watch.events import answering_for
 from runner.store.checkout import Source, WorkingTree
 from runner.store.git import Git
 from runner.store.store import Store
-from runner.usecases.ci import Ci
-from runner.usecases.shallow_clone import base_in_ci, target_tip
+from runner.usecases.ci import base_in_ci, target_tip
 from runner.workflow.parse import FOLDER, WorkflowFile, read_workflow, workflow_paths
 from runner.workflow.spec import BenchmarkSpec, Workflow
 
@@ -45,7 +45,7 @@ def run_now(
     base: str | None,
     data: Data,
     on_run: Callable[[Run], None],
-    ci: Ci | None = None,
+    ci: CiJob | None = None,
     tags: Mapping[str, str] | None = None,
 ) -> None:
     """With `ci`, the event is that job's, and so is the base unless one is given."""
@@ -102,7 +102,7 @@ def _tagged(workflow: Workflow, tags: Mapping[str, str]) -> list[BenchmarkSpec]:
     return [spec for spec in specs if spec in chosen or (spec.variant_of in parents and marks_baseline(spec.tags))]
 
 
-def _as_in(ci: Ci, event: Event) -> Event:
+def _as_in(ci: CiJob, event: Event) -> Event:
     """It never counts as a fork's: the CI system has decided that it may run, and with which secrets."""
     if not event.commit.sha:
         return event

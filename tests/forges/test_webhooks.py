@@ -3,8 +3,11 @@ from urllib.parse import urlencode
 
 import pytest
 
-from runner.forges import webhooks
-from runner.forges.plain_git import PlainGit
+from runner.forges.gitea import Gitea
+from runner.forges.github import GitHub
+from runner.forges.gitlab import GitLab
+from runner.forges.registry import SIGNATURE_HEADERS, read_webhook
+from runner.results.run import Repository
 from tests.support import needs
 from tests.support.serving import SECRET, signed
 
@@ -15,8 +18,8 @@ def lower(headers):
 
 def test_githubs_published_example_is_authentic():
     headers = {"x-hub-signature-256": "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"}
-    assert webhooks.from_github(headers, b"Hello, World!", "It's a Secret to Everybody")
-    assert webhooks.from_github(headers, b"Hello, World?", "It's a Secret to Everybody") is None
+    assert GitHub.read_webhook(headers, b"Hello, World!", "It's a Secret to Everybody")
+    assert GitHub.read_webhook(headers, b"Hello, World?", "It's a Secret to Everybody") is None
 
 
 def test_public_payloads_are_taken_as_json_and_as_a_form():
@@ -26,10 +29,10 @@ def test_public_payloads_are_taken_as_json_and_as_a_form():
         forge, event = file.stem.split("-")[:2]
         for body in (file.read_bytes(), urlencode({"payload": file.read_text()}).encode()):
             if forge == "github":
-                headers, read = lower(signed(body, event=event)), webhooks.from_github
+                headers, read = lower(signed(body, event=event)), GitHub.read_webhook
             else:
                 name = f"{event.replace('_', ' ').title()} Hook"
-                headers, read = {"x-gitlab-event": name, "x-gitlab-token": SECRET}, webhooks.from_gitlab
+                headers, read = {"x-gitlab-event": name, "x-gitlab-token": SECRET}, GitLab.read_webhook
             assert read(headers, body, SECRET).is_news
             assert read(headers, body, "another") is None
 
@@ -40,14 +43,15 @@ def test_what_a_real_gitea_sent_is_authentic():
     for file in files:
         headers = lower(json.loads(file.read_text()))
         body = file.with_name(file.name.replace(".headers", "")).read_bytes()
-        assert webhooks.from_gitea(headers, body, SECRET).id == headers["x-gitea-delivery"]
-        assert webhooks.from_gitea(headers, body + b" ", SECRET) is None
+        assert Gitea.read_webhook(headers, body, SECRET).id == headers["x-gitea-delivery"]
+        assert Gitea.read_webhook(headers, body + b" ", SECRET) is None
 
 
 @pytest.mark.parametrize("value", ["", "sha256=", "é", "0" * 64])
 def test_an_empty_or_odd_proof_is_refused(value):
-    assert PlainGit().read_webhook(dict.fromkeys(webhooks.PROOFS, value), b"{}", SECRET) is None
+    plain_git = Repository(name="p", url="/p.git")
+    assert read_webhook(plain_git, dict.fromkeys(SIGNATURE_HEADERS, value), b"{}", SECRET) is None
 
 
 def test_our_own_comment_coming_back_is_no_reason_to_fetch():
-    assert not webhooks.from_github(lower(signed(b"{}", event="issue_comment")), b"{}", SECRET).is_news
+    assert not GitHub.read_webhook(lower(signed(b"{}", event="issue_comment")), b"{}", SECRET).is_news

@@ -12,8 +12,7 @@ import yaml
 from runner.errors import DaisyError
 from runner.results.run import Event
 from runner.store.git import Git
-from runner.usecases.ci import detect
-from runner.usecases.shallow_clone import MIN_ANCESTORS, base_in_ci, target_tip
+from runner.usecases.ci import MIN_ANCESTORS, base_in_ci, detect, target_tip
 from tests.support import needs
 from tests.support.ci_jobs import github, merge_request
 from tests.support.needs import ROOT

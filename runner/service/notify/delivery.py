@@ -82,10 +82,10 @@ class Notifier:
 
     def _send(self, repository: Repository, entry: OutboxEntry) -> None:
         match entry.message:
-            case CommitStatus():
-                forge_of(repository).set_status(entry.message)
-            case Comment():
-                forge_of(repository).keep_comment(entry.message)
+            case CommitStatus() if forge := forge_of(repository):
+                forge.set_status(entry.message)
+            case Comment() if forge := forge_of(repository):
+                forge.keep_comment(entry.message)
             case Notice(text=text) if written := self._settings().notify_url:
                 if not is_web(url := os.path.expandvars(written).strip()):
                     raise DaisyError("notify.url in config.yml is not a web address, or its variable is not set.")

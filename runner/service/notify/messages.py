@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from runner.forges.registry import PLAIN
+from runner.forges.registry import forge_of
 from runner.report import markdown, summary
 from runner.report.site import page_of
 from runner.results.feedback import Comment, Message, Notice
@@ -25,8 +25,8 @@ class Feedback:
     def about(self, run: Run) -> Iterator[tuple[str, Message]]:
         """Each with its key in the outbox."""
         event, repository = run.info.event, self.repository
-        if repository.forge != PLAIN and repository.token_env:
-            for status in Statuses(self.store, repository, event.commit.sha).all(self._link):
+        if repository.token_env and (forge := forge_of(repository)):
+            for status in Statuses(self.store, repository, forge, event.commit.sha).all(self._link):
                 yield f"status {status.sha} {status.context.casefold()}", status
             if event.pull_request is not None:
                 yield from self._comment(event.pull_request, event.ref)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 
-from runner.forges.registry import forge_of
+from runner.forges.forge import Forge
 from runner.report import summary
 from runner.results.feedback import CommitStatus, PullRequest
 from runner.results.record import WORST_FIRST
@@ -24,9 +24,9 @@ Job = tuple[Run, JobResult]
 
 
 class Statuses:
-    def __init__(self, store: Store, repository: Repository, sha: str) -> None:
+    def __init__(self, store: Store, repository: Repository, forge: Forge, sha: str) -> None:
         self._store, self._repository, self._sha = store, repository, sha
-        self._forge, self._default = forge_of(repository), f"{HEADS}{repository.default_branch}"
+        self._forge, self._default = forge, f"{HEADS}{repository.default_branch}"
         self._runs = store.runs.of_commit(repository.name, sha)
         self._open = store.repositories.pull_requests(repository.name)
         self._proposing = [pull for pull in self._open.values() if pull.sha == sha]

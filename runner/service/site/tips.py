@@ -3,7 +3,7 @@
 import functools
 from pathlib import Path
 
-from runner.forges.registry import PLAIN
+from runner.forges.registry import has_api
 from runner.report.listing import Tip
 from runner.results.run import Repository, Run
 from runner.store.access import Access
@@ -58,7 +58,7 @@ class Tips:
     def of_pull_requests(self, listed: list[Run]) -> list[Tip]:
         """The open ones that had a run, and those of the `listed` runs. Without an API, recent ones count as open."""
         store, name = self._store, self._name
-        if self._is_polled and self._watched and self._watched.forge != PLAIN:
+        if self._is_polled and self._watched and has_api(self._watched):
             pulls = store.repositories.pull_requests(name).values()
             refs = {pull.number: pull.ref for pull in pulls if store.runs.has_ref(name, pull.ref)}
         else:

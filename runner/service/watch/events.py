@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from runner.config.settings import Settings
 from runner.errors import DaisyError, DamagedError
-from runner.forges.plain_git import Fetched
 from runner.gates.rules import has_new_rules
 from runner.results.run import Event, RunInfo
 from runner.service.runs.workflow_files import valid_workflows_at, workflows_at
 from runner.store.git import Git
-from runner.store.mirror import HEADS, Refs
+from runner.store.mirror import HEADS, Refs, Remote
 from runner.store.store import Store
 from runner.workflow.parse import WorkflowFile
 from runner.workflow.spec import DEFAULT_PULL_REQUEST_TYPES, Workflow
@@ -22,21 +21,13 @@ Match = tuple[Event, WorkflowFile, Decision]
 _FIRST_WINS = ("run", "skip", "ignore")
 
 
-def find_pushes(name: str, git: Git, fetched: Fetched, seen: Refs) -> Iterator[Event]:
+def find_pushes(name: str, git: Git, fetched: Remote, seen: Refs) -> Iterator[Event]:
     """The default branch's before others. A deleted ref, or a tag of no commit, is no event."""
     default = f"{HEADS}{fetched.default_branch}"
     for ref, sha in sorted(fetched.refs.items(), key=lambda item: (item[0] != default, item[0])):
         if ref.startswith((HEADS, "refs/tags/")) and seen.get(ref) != sha and (commit := git.commit(sha)):
             event = Event(kind="push", repository=name, commit=git.with_depth(commit), ref=ref, before=seen.get(ref))
             yield replace(event, target=event.merge_queue.target) if event.merge_queue else event
-
-
-def seen_at_first(fetched: Fetched, when_added: Refs | None) -> Refs:
-    """On the first poll, the refs from before the repository was added count as seen, but for the default
-    branch and open pull requests."""
-    wanted = {f"{HEADS}{fetched.default_branch}", *fetched.open_refs()}
-    past = fetched.refs if when_added is None else when_added
-    return {ref: sha for ref, sha in past.items() if ref not in wanted}
 
 
 def matching_workflows(

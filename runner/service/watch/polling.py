@@ -6,11 +6,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from runner.addresses import is_local
 from runner.config.settings import Settings
 from runner.errors import DaisyError, TimedOutError
-from runner.forges.plain_git import Fetched
-from runner.forges.registry import PLAIN, forge_of
+from runner.forges.registry import forge_of, has_api
 from runner.partitions import quiet
 from runner.results.feedback import PullRequest
 from runner.results.record import UNFINISHED, Status
@@ -21,7 +19,6 @@ from runner.service.watch.events import (
     add_run,
     find_pushes,
     matching_workflows,
-    seen_at_first,
     workflows_with_new_rules,
 )
 from runner.service.watch.pull_requests import (
@@ -30,6 +27,7 @@ from runner.service.watch.pull_requests import (
     list_open,
     moves_by_api,
     moves_by_refs,
+    open_pull_refs,
     report_again,
     supersede,
 )
@@ -108,11 +106,11 @@ def open_pull_requests(
     store: Store, repository: Repository, remote: Remote
 ) -> tuple[dict[int, PullRequest] | None, str | None]:
     """None if they are not known, with the reason if that is a fault."""
-    if not remote.refs:  # For an empty repository, Gitea answers 404.
-        return None, None
     try:
+        if not remote.refs or (forge := forge_of(repository)) is None:  # An API may not know an empty repository.
+            return None, None
         with within_limit(store, account_of(repository)):
-            return list_open(forge_of(repository), store.repositories.pull_requests(repository.name)), None
+            return list_open(forge, store.repositories.pull_requests(repository.name)), None
     except DaisyError as error:
         return None, f"{repository.name}: cannot list the pull requests. {error}"
 
@@ -148,14 +146,13 @@ def _take_in(
     """The runs and the state that caused them are one transaction."""
     name, git, refs = repository.name, mirror.git, mirror.fetch()
     touched = supersede(store, name, refs, listed) if refs != remote.refs else []
-    fetched = Fetched(refs, remote.default_branch, mirror, is_local(repository.url))
+    fetched = Remote(refs, remote.default_branch)
     seen = store.repositories.seen_refs(name)
     if seen is None or not repository.polled:
-        seen = seen_at_first(fetched, seen)
-    if repository.forge == PLAIN:
-        moves = list(moves_by_refs(fetched, seen))
-    else:
-        moves = _listed_moves(store, name, listed, refs)
+        # On the first poll, older refs count as seen, except the default branch and open pull requests.
+        wanted = {f"{HEADS}{remote.default_branch}", *open_pull_refs(git, fetched)}
+        seen = {ref: sha for ref, sha in (refs if seen is None else seen).items() if ref not in wanted}
+    moves = _listed_moves(store, name, listed, refs) if has_api(repository) else [*moves_by_refs(mirror, fetched, seen)]
 
     def matching(event: Event | None, actions: list[str]) -> list[Match]:
         if event is None:

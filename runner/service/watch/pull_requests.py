@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from runner.addresses import is_local
 from runner.forges.forge import Forge
-from runner.forges.plain_git import Fetched
+from runner.forges.registry import pull_request_number
 from runner.results.feedback import PullRequest
 from runner.results.run import Event, Repository
 from runner.service.runs.acceptance import review_commit
 from runner.store.git import Git
-from runner.store.mirror import Refs
+from runner.store.mirror import HEADS, Mirror, Refs, Remote
 from runner.store.store import Store
 
 PUSHED = "A newer commit was pushed to the pull request."
@@ -45,13 +46,11 @@ class Move:
         )
 
 
-def list_open(forge: Forge, known: Mapping[int, PullRequest]) -> dict[int, PullRequest] | None:
+def list_open(forge: Forge, known: Mapping[int, PullRequest]) -> dict[int, PullRequest]:
     """One that is missing is looked for again: it may have slipped between two pages as another closed."""
-    if (first := forge.pull_requests()) is None:
-        return None
-    listed = {pull.number: pull for pull in first}
+    listed = {pull.number: pull for pull in forge.pull_requests()}
     if any(pull.open and number not in listed for number, pull in known.items()):
-        listed |= {pull.number: pull for pull in forge.pull_requests() or []}
+        listed |= {pull.number: pull for pull in forge.pull_requests()}
     for number, pipeline in forge.pipelines(listed.values()).items():
         listed[number].pipeline = pipeline
     return listed
@@ -69,9 +68,20 @@ def moves_by_api(known: Mapping[int, PullRequest], listed: Mapping[int, PullRequ
                 yield Move(new, old.sha if old else None, actions)
 
 
-def moves_by_refs(fetched: Fetched, seen: Refs) -> Iterator[Move]:
-    for pull in fetched.moved_pull_requests(seen):
-        yield Move(pull, seen.get(pull.ref), ["synchronize" if pull.ref in seen else "opened"])
+def moves_by_refs(mirror: Mirror, fetched: Remote, seen: Refs) -> Iterator[Move]:
+    """Yield the moves that refs alone show. The default branch is the assumed target, and a fork the assumed source."""
+    for ref, sha in fetched.refs.items():
+        if seen.get(ref) != sha and (number := pull_request_number(ref)) is not None:
+            is_fork = not is_local(mirror.url) and not mirror.on_a_branch(sha)
+            pull = PullRequest(number=number, ref=ref, sha=sha, target=fetched.default_branch, fork=is_fork)
+            yield Move(pull, seen.get(ref), ["synchronize" if ref in seen else "opened"])
+
+
+def open_pull_refs(git: Git, fetched: Remote) -> set[str]:
+    """Guess the refs of open pull requests. Closed ones keep theirs, so only the tip of an unmerged branch counts."""
+    tips = {sha for ref, sha in fetched.refs.items() if ref.startswith(HEADS)}
+    pulls = {ref: sha for ref, sha in fetched.refs.items() if sha in tips and pull_request_number(ref) is not None}
+    return {ref for ref, sha in pulls.items() if not git.is_ancestor(sha, HEADS + (fetched.default_branch or ""))}
 
 
 def supersede(store: Store, name: str, refs: Refs, listed: Mapping[int, PullRequest] | None) -> list[int]:

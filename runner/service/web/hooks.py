@@ -12,8 +12,7 @@ from starlette.responses import Response
 
 from runner.config.credentials import from_environment
 from runner.errors import DaisyError
-from runner.forges.registry import forge_of
-from runner.forges.webhooks import PROOFS
+from runner.forges.registry import SIGNATURE_HEADERS, read_webhook
 from runner.results.run import Repository
 from runner.service.web import bodies
 from runner.service.web.context import Context
@@ -43,11 +42,11 @@ class Hooks:
         repository, secret = self._secret_of(request.path_params["name"])
         size = bodies.declared_size(request)
         bodies.check_size(size, MAX_BYTES)
-        if not any(request.headers.get(name) for name in PROOFS):
+        if not any(request.headers.get(name) for name in SIGNATURE_HEADERS):
             raise HTTPException(401, "The delivery has no signature. Give the webhook the repository's secret.")
         async with self._large if size is None or size > SMALL_BYTES else contextlib.nullcontext():
             body = await bodies.whole(request, MAX_BYTES)
-            read = functools.partial(forge_of(repository).read_webhook, request.headers, body, secret)
+            read = functools.partial(read_webhook, repository, request.headers, body, secret)
             delivery = read() if len(body) <= TINY_BYTES else await anyio.to_thread.run_sync(read)
         if delivery is None:
             raise HTTPException(401, "The signature is wrong. The webhook's secret must be the repository's.")
