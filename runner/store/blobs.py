@@ -56,7 +56,7 @@ class Blobs:
         return locked(self._folder / ".lock", shared=True)
 
     def sweeping(self, while_waiting: Callable[[], object]) -> AbstractContextManager[None]:
-        return locked(self._folder / ".lock", shared=False, while_waiting=while_waiting)
+        return locked(self._folder / ".lock", while_waiting=while_waiting)
 
     def all(self) -> set[str]:
         return {file.name for file in self._folder.glob("??/*") if is_hash(file.name)}

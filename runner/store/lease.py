@@ -10,24 +10,22 @@ import os
 import re
 from pathlib import Path
 
-import filelock
-
+from runner.locks import is_locked, locked
 from runner.probe.host.caches import LAST_JOB
 
 
 class Lease:
     def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
         self.token = os.urandom(8).hex()
         self._file = folder / f"{self.token}.lease"
-        self._lock = filelock.FileLock(self._file, thread_local=False)
-        self._lock.acquire()
+        self._lock = contextlib.ExitStack()
+        self._lock.enter_context(locked(self._file))
         self._file.with_suffix(".since").touch()  # Trying a lock may change the times of its own file.
 
     def close(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             self._file.with_suffix(".since").replace(self._file.with_name(LAST_JOB))
-        self._lock.release()
+        self._lock.close()
         self._file.unlink(missing_ok=True)
 
 
@@ -35,10 +33,7 @@ def is_held(folder: Path, token: str) -> bool:
     if not re.fullmatch("[0-9a-f]{16}", str(token)):  # As from a damaged row.
         return False
     file = folder / f"{token}.lease"
-    try:
-        with filelock.FileLock(file, timeout=0):
-            pass
-    except filelock.Timeout:
+    if is_locked(file):
         return True
     file.with_suffix(".since").unlink(missing_ok=True)
     file.unlink(missing_ok=True)

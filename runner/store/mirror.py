@@ -63,7 +63,7 @@ class Mirror:
         specs = [f"+{pattern}:{pattern}" for pattern in _WATCHED] + ([f"^{self.left_out}"] if self.left_out else [])
         options = ("--quiet", "--prune", "--no-tags", "--no-recurse-submodules", "--update-shallow")
         git, folder = self._online(FETCH_SECONDS), self.git.folder
-        with locked(folder / "daisy-fetching", shared=False, while_waiting=self.cancelled):
+        with locked(folder / "daisy-fetching", while_waiting=self.cancelled):
             self._remove_stale_locks()
             git.text("fetch", *options, "--", self.url, *specs)
             if not (folder / "packed-refs").exists():
@@ -95,7 +95,7 @@ class Mirror:
         folder = self.git.folder
         # Were the mirror broken, git would otherwise look for a repository in the folders above it.
         git = Git(folder, Deadline(math.inf, "", self.cancelled), {"GIT_DIR": str(folder)}, _PACKING)
-        with locked(folder / "daisy-fetching", shared=False, while_waiting=self.cancelled):
+        with locked(folder / "daisy-fetching", while_waiting=self.cancelled):
             self._remove_stale_locks()
             for file in folder.glob("objects/pack/.tmp-*"):
                 file.unlink()  # Of a repack that was cut off.
@@ -137,7 +137,7 @@ class Mirror:
 
     def _online(self, seconds: float) -> Git:
         folder = self.git.folder
-        with locked(folder.parent / ".making", shared=False):
+        with locked(folder.parent / ".making"):
             if not all((folder / name).exists() for name in ("HEAD", "config", "objects", "refs")):
                 self._make()
         return Git(folder, answer_within(seconds, self.cancelled), self._access.variables())

@@ -47,11 +47,11 @@ class Secrets:
             )
         if "\0" in value or as_text(value) != value or len(value.encode()) > MAX_BYTES:
             raise InputError(f"The value must be text of at most {MAX_BYTES:,} bytes. Encode a binary file as base64.")
-        with locked(self._lock, shared=False):
+        with locked(self._lock):
             self._save(self.all() | {name: value})
 
     def remove(self, name: str) -> None:
-        with locked(self._lock, shared=False):
+        with locked(self._lock):
             secrets = self.all()
             if secrets.pop(name, None) is None:
                 raise InputError(unknown("secret", name, secrets))

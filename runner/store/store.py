@@ -1,11 +1,12 @@
 """Everything under one home, opened together. Threads may share it."""
 
+import math
 from collections.abc import Callable
-
-import filelock
+from contextlib import AbstractContextManager
 
 from runner.config.home import Home
 from runner.files import write_file
+from runner.locks import locked
 from runner.results.run import Repository
 from runner.store.acceptances import Acceptances
 from runner.store.access import access_to
@@ -62,12 +63,12 @@ class Store:
     def mirror(self, repository: Repository) -> Mirror:
         return Mirror(self.home.mirrors / f"{repository.name}.git", access_to(repository))
 
-    def lock(self, name: str) -> filelock.BaseFileLock:
-        return filelock.FileLock(self.home.locks / f"{name}.lock")
+    def lock(self, name: str, timeout: float = math.inf) -> AbstractContextManager[None]:
+        return locked(self.home.locks / f"{name}.lock", timeout=timeout)
 
-    def repository_lock(self, name: str) -> filelock.BaseFileLock:
-        """Held to fetch into its mirror, or to remove that."""
-        return self.lock(f"repository-{name}")
+    def repository_lock(self, name: str, timeout: float = math.inf) -> AbstractContextManager[None]:
+        """Return the lock to hold while fetching into a repository's mirror, or removing it."""
+        return self.lock(f"repository-{name}", timeout)
 
     def close(self) -> None:
         self.database.close()

@@ -7,11 +7,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-import filelock
-
 from runner.config.settings import Retention, Settings
 from runner.errors import DaisyError, DamagedError
 from runner.jobs.folders import clear_leftovers
+from runner.locks import LockTimeoutError
 from runner.partitions import quiet
 from runner.probe.host import caches
 from runner.probe.host.checksums import Checks
@@ -95,7 +94,7 @@ class _Collector:
         store, home, dry_run = self._store, self._home, self.done.dry_run
         before = min(self._now - retention.days * DAY, oldest_held(home.locks))
         history_before = None if retention.history_days is None else self._now - retention.history_days * DAY
-        with store.lock("elsewhere"), store.lock("site"):
+        with store.lock("deploy"), store.lock("site"):
             with store.database.transaction():
                 pages = pruning.expired_pages(store, before, history_before)
                 if not dry_run:
@@ -169,7 +168,7 @@ class _Collector:
             if not mirror.is_due_for_packing(packed_before):
                 continue
             mirror.cancelled = lambda: bool(self._check())
-            with contextlib.suppress(filelock.Timeout), store.repository_lock(name).acquire(REPOSITORY_WAIT_SECONDS):
+            with contextlib.suppress(LockTimeoutError), store.repository_lock(name, REPOSITORY_WAIT_SECONDS):
                 started = time.time()
                 if (needed := pruning.commits_needed(store, name, self._now - days * DAY)) is not None:
                     try:
@@ -194,7 +193,7 @@ class _Collector:
         if not self.done.dry_run:
             self._write_pages_again(sorted({run for sha256 in hashes for run in seen.made.get(sha256, ())}))
             self._write_profiles_again(hashes)
-        with store.lock("elsewhere"), store.lock("site"):
+        with store.lock("deploy"), store.lock("site"):
             for model in models:
                 if self.done.dry_run or not store.blobs.path(model.sha256).exists():  # Unless it was made again.
                     self._remove(model.copies)

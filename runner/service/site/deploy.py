@@ -33,7 +33,7 @@ def publish_changes(store: Store, settings: Settings, cancelled: Callable[[], bo
     """To where config.yml says. Only the pages that changed are written again."""
     if settings.publish is None:
         return
-    with store.lock("elsewhere"):
+    with store.lock("deploy"):
         plan = _with_repositories(store, settings.publish)
         changes = store.changes.pending("elsewhere")
         folder = store.home.published / hashlib.sha256(to_json((plan, __version__))).hexdigest()[:16]
@@ -50,7 +50,7 @@ def publish_changes(store: Store, settings: Settings, cancelled: Callable[[], bo
 def publish_all(store: Store, plan: Publishing, usual: Sequence[str] = ()) -> list[str]:
     """Return the published repositories. `usual` is the default of `plan.only`, except for a repository's branch."""
     plan = _with_repositories(store, plan, usual)
-    with store.lock("elsewhere"), job_folder(store.home) as folder:
+    with store.lock("deploy"), job_folder(store.home) as folder:
         _builder(store, plan, folder).write_all()
         _send(store, plan, folder, lambda: False)
     return plan.only

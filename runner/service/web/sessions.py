@@ -17,7 +17,7 @@ class Token:
 
     def __init__(self, home: Home, file: Path) -> None:
         self._file = file
-        with locked(home.locks / "token.lock", shared=False):
+        with locked(home.locks / "token.lock"):
             if not file.exists():
                 write_file(file, f"{secrets.token_hex(24)}\n".encode(), durable=True, private=True)
         if len(file.read_bytes().strip()) < MIN_CHARACTERS:
