@@ -1,6 +1,5 @@
 """Every error that is meant for a user. Its message says where, what, and what to do."""
 
-import difflib
 import importlib.util
 from collections.abc import Iterable
 
@@ -62,12 +61,20 @@ def one_line(text: str, most: int) -> str:
     return line if len(line) <= most else f"{line[: most - 1]}…"
 
 
+def closest(word: str, known: Iterable[str], min_similarity: float) -> str | None:
+    """Return the known name that shares the most characters, in order, with `word`, if that is enough (0 to 1)."""
+    from rapidfuzz.distance import Indel  # It is slow to import, and only a misspelt name needs it.
+
+    similarity, name = max(((Indel.normalized_similarity(word, name), name) for name in known), default=(0, None))
+    return name if similarity >= min_similarity else None
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """'; did you mean "x"?' when one of `known` is close to `word`, otherwise empty."""
     # Of names that differ only in case, always the same one, whatever order they come in.
     by_lower = {name.lower(): name for name in sorted(known, reverse=not word.islower())}
-    close = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.7)
-    return f'; did you mean "{by_lower[close[0]]}"?' if close else ""
+    close = closest(word.lower(), by_lower, 0.7)
+    return f'; did you mean "{by_lower[close]}"?' if close else ""
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:

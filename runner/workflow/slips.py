@@ -1,10 +1,10 @@
 """Which unknown or repeated keys are slips. A slip is an error, because ignoring it could switch a gate off."""
 
-import difflib
 from collections.abc import Collection
 
 from runner.documents.checking import load_schema
 from runner.documents.problems import Key
+from runner.errors import closest
 
 EVENTS = ("push", "pull_request", "schedule")
 # Higher than for a mere suggestion, so that "comment" is not taken for "command".
@@ -19,9 +19,9 @@ def near_miss(name: str, known: Collection[str]) -> str | None:
     if name in _GITHUB_EVENTS:
         return None
     plain, by_plain = _plain(name), {_plain(each): each for each in known}
-    close = difflib.get_close_matches(plain, by_plain, n=1, cutoff=_MIN_SIMILARITY)
-    close += [each for each in by_plain if sorted(each) == sorted(plain)]
-    return by_plain[close[0]] if close else None
+    anagrams = (each for each in by_plain if sorted(each) == sorted(plain))
+    close = closest(plain, by_plain, _MIN_SIMILARITY) or next(anagrams, None)
+    return by_plain[close] if close else None
 
 
 def explain_slip(key: Key, value: object, known: Collection[str]) -> str | None:
