@@ -45,6 +45,9 @@ class Document:
     """Checking ended early, with an error, so the rest is not known to be right."""
     odd_spaces: set[int] = field(default_factory=set)
     """The lines with a character that looks like a space, and is none to YAML."""
+    root: Key = ()
+    """The start of a key that messages leave out, because the user did not write it."""
+    keys_with_errors: set[Key] = field(default_factory=set)
     _reports: int = 0
 
     @property
@@ -57,10 +60,14 @@ class Document:
         return self.lines.get(key, 1)
 
     def report(self, key: Key, message: str, severity: Severity = "error", *, at: Key | None = None) -> None:
-        self.add(self.line_of(at or key), severity, f"{dotted(key)}: {message}" if key else message)
+        self.add(self.line_of(at or key), key, severity, message)
 
-    def add(self, line: int, severity: Severity, message: str) -> None:
+    def add(self, line: int, key: Key, severity: Severity, message: str) -> None:
         """Record a problem. One too many ends the `checking` that this is called in."""
+        if severity == "error":
+            self.keys_with_errors.add(key)
+        shown = key[len(self.root) :] if key[: len(self.root)] == self.root else key
+        message = f"{dotted(shown)}: {message}" if shown else message
         self._reports += 1
         if self._reports > MAX_PROBLEMS:
             raise _RefusedError(line, f"checking stopped here, after {MAX_PROBLEMS} problems. Correct those first.")
@@ -211,11 +218,12 @@ class _Converter:
         return merged | own
 
     def _report_repeat(self, key: Key, first: tuple[yaml.Node, yaml.Node], second: tuple[yaml.Node, yaml.Node]) -> None:
-        line, message = _line(second[0]), f"{dotted(key)}: also set on line {_line(first[0])}"
+        line, message = _line(second[0]), f"also set on line {_line(first[0])}"
         if self.must_be_unique(key) and self.convert(first[1], key) != self.convert(second[1], key):
-            self.document.add(line, "error", f"{message}, which would be lost. Join the two, or rename or remove one.")
+            message += ", which would be lost. Join the two, or rename or remove one."
+            self.document.add(line, key, "error", message)
         else:
-            self.document.add(line, "warning", f"{message}, which is ignored.")
+            self.document.add(line, key, "warning", f"{message}, which is ignored.")
 
 
 def _text(node: yaml.Node) -> str:

@@ -83,7 +83,7 @@ def explanation(comparison: Comparison, quote: Callable[[str], str] = str) -> st
     share = sum(change.delta_seconds for change in (first, *fed)) / whole
     name = _LAYER[first.change].format(quote(first.id))
     if fed:
-        name += f", with the {units.count(len(fed), 'layer')} after it,".replace("the 1 layer", "the layer")
+        name += f", with the {'layer' if len(fed) == 1 else units.count(len(fed), 'layer')} after it,"
     others = len(blamed) - len(fed) - 1
     # The ratio is only known to lie in its interval, so a sole cause need only explain the nearer end.
     least = min(abs(end - 1) for end in comparison.interval or (0,)) * (comparison.base_seconds or 0)

@@ -54,22 +54,24 @@ def states(store: Store, settings: Settings) -> list[PartitionState]:
     jobs = Counter((job.partition, job.status) for run in store.runs.unfinished() for job in run.jobs)
     over = threading.Event()
     check = Deadline(math.inf, "", over.is_set).check
+
+    def look(partition: Partition) -> PartitionState:
+        return state_of(partition, store.home, settings, check, running=jobs[partition.name, "running"])
+
     with ThreadPoolExecutor(AT_ONCE) as pool, contextlib.ExitStack() as stack:
         stack.callback(over.set)  # After Ctrl-C, no board is waited for.
-        found = list(pool.map(lambda each: state_of(each, store.home, settings, check), configured(settings)))
+        found = list(pool.map(look, configured(settings)))
     for state in found:
-        state.running, state.queued = jobs[state.name, "running"], jobs[state.name, "queued"]
-        if state.kind == "fleet" and state.running and state.error in (None, _no_workers(state.name)):
-            state.state, state.error = "busy", None
+        state.queued = jobs[state.name, "queued"]
     return found
 
 
 def state_of(
-    partition: Partition, home: Home, settings: Settings, check: Callable[[], None] = lambda: None
+    partition: Partition, home: Home, settings: Settings, check: Callable[[], None] = lambda: None, running: int = 0
 ) -> PartitionState:
     fleet = settings.fleet or Fleet()
     place = {"ssh": address(partition), "fleet": fleet.temporal}.get(partition.kind, "this machine")
-    state = PartitionState(name=partition.name, kind=partition.kind, place=place)
+    state = PartitionState(name=partition.name, kind=partition.kind, place=place, running=running)
     if partition.image:
         state.place = f"{partition.image} on {place}"
     try:
@@ -134,9 +136,8 @@ def _look_at_fleet(state: PartitionState, fleet: Fleet, home: Home) -> None:
     state.workers = asyncio.run(workers())
     if not is_locked(home.locks / SERVING):
         raise DaisyError(NOT_SERVING)
-    if not state.workers:
-        raise DaisyError(_no_workers(state.name))
-
-
-def _no_workers(name: str) -> str:
-    return f'No worker has asked for a job lately. If none is busy, start "daisy worker --partition {name}".'
+    if state.running:  # A busy worker asks for no job, so it may not be among the workers.
+        state.state = "busy"
+    elif not state.workers:
+        advice = f'If none is busy, start "daisy worker --partition {state.name}".'
+        raise DaisyError(f"No worker has asked for a job lately. {advice}")

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from runner.documents.checking import as_list, check_document
-from runner.documents.problems import Problem, errors_in
+from runner.documents.problems import Key, Problem, errors_in
 from runner.documents.reading import MAX_BYTES, Document, read_document
 from runner.errors import InputError
 from runner.files import as_text
@@ -39,8 +39,10 @@ class WorkflowFile(Record, kw_only=True):
         return self.workflow is None and not self.error
 
 
-def parse_workflow(path: str, content: bytes) -> WorkflowFile:
+def parse_workflow(path: str, content: bytes, root: Key = ()) -> WorkflowFile:
+    """Parse and check a workflow file. Messages leave `root` out of the keys that they name."""
     document = read_document(content, slips.must_be_unique)
+    document.root = root
     if document.value is None:
         return WorkflowFile(path=path, problems=document.problems)
     check_document(document, "workflow", slips.explain_slip)
@@ -66,11 +68,9 @@ def parse_workflows(contents: Mapping[str, bytes]) -> list[WorkflowFile]:
 def benchmark_from(name: str, keys: Mapping[str, object]) -> BenchmarkSpec:
     """A benchmark given as Python values, checked as a workflow's would be. Here a warning is an error."""
     text = json.dumps({"on": "push", "steps": {"run": {"x": keys}}}, default=str, ensure_ascii=False)
-    file = parse_workflow("", text.encode())
+    file = parse_workflow("", text.encode(), root=("steps", "run", "x"))
     if file.problems or file.workflow is None:
-        raise InputError(
-            "\n".join(problem.message.removeprefix("steps.run.x").lstrip(".: ") for problem in file.problems)
-        )
+        raise InputError("\n".join(problem.message for problem in file.problems))
     return msgspec.structs.replace(file.workflow.benchmarks[0], name=name)
 
 
@@ -88,8 +88,7 @@ def read_workflow(path: Path, shown_as: str) -> WorkflowFile:
 
 def _triggers(document: Document) -> Triggers | None:
     def broken() -> bool:
-        errors = (problem.message for problem in document.problems if problem.severity == "error")
-        return any(message.startswith(("on:", "on.", "on[")) for message in errors)
+        return any(key[:1] == ("on",) for key in document.keys_with_errors)
 
     if not isinstance(document.value, dict) or broken():
         return None
