@@ -117,9 +117,9 @@ def worker(
     from runner.service.fleet.routing import require_temporal
 
     require_temporal()
-    from runner.service.fleet.worker import Shift
+    from runner.service.fleet.worker import FleetWorker
 
     home, progress, url = Home.default(), ProgressLine(), urlsplit(web_address(server, "--server"))
     if url.scheme == "http" and not is_loopback(url.hostname):
         say("Without https, the token, the source and secrets cross the network readable.", "yellow", stderr=True)
-    Shift(home, settings_of(home), partition, own, server, temporal, name, progress.say, progress).work()
+    FleetWorker(home, settings_of(home), partition, own, server, temporal, name, progress.say, progress).work()

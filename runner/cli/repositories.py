@@ -59,7 +59,7 @@ def list_repositories(as_json: Json = False) -> None:
     from runner.report import terminal, units
 
     with open_store() as store:
-        watched, hooks, unsent = store.repositories.all(), store.deliveries.latest(), store.outbox.waiting()
+        watched, hooks, unsent = store.repositories.all(), store.repositories.last_webhooks(), store.outbox.waiting()
     if as_json:
         counts = {name: count for name, (count, _) in unsent.items()}
         more = ({"last_webhook": hooks.get(r.name), "unsent": counts.get(r.name, 0)} for r in watched)

@@ -13,7 +13,7 @@ from runner.errors import listed
 
 if TYPE_CHECKING:
     from runner.results.model import StoredFile
-    from runner.store.transfers import Transfers
+    from runner.store.storage import Transfers
 
 app = typer.Typer(help="A repository's storage, which its jobs see at /data.", no_args_is_help=True)
 

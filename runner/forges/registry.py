@@ -39,6 +39,11 @@ def forge_of(repository: Repository) -> Forge | None:
     return _open.get(key) or _open.setdefault(key, _kind(repository.forge)(repository))
 
 
+def account_of(repository: Repository) -> str:
+    """Name the API and token that a repository uses. Repositories with the same account share a rate limit."""
+    return f"{repository.api_url} (with {repository.token_env or 'no token'})"
+
+
 def git_user(repository: Repository) -> str:
     return KINDS.get(repository.forge, Forge).git_user
 

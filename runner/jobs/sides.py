@@ -28,7 +28,7 @@ from runner.results.run import JobResult
 from runner.runtimes.registry import open_runtime
 from runner.store.artifacts import ArtifactCache
 from runner.store.blobs import Blobs
-from runner.store.checkout import ShelvedTree, Source, check_out
+from runner.store.checkout import HashedTree, Source, check_out
 from runner.workflow.spec import Workflow
 
 
@@ -175,7 +175,7 @@ def data_files(spec: SideSpec, job: JobSpec, context: JobContext) -> dict[str, D
     """Find the files of /data. Raises if a stored one is damaged."""
 
     def where(file: StoredFile) -> Path:
-        if isinstance(spec.source, ShelvedTree):
+        if isinstance(spec.source, HashedTree):
             return Path(spec.source.file_cache, file.sha256)
         return Path(spec.data_folder, file.path) if spec.data_folder else Blobs(context.home.blobs).content(file)
 

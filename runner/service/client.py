@@ -16,7 +16,7 @@ from runner.errors import DaisyError, DamagedError, InputError, NotFoundError, U
 from runner.files import replacing, sha256_of
 from runner.results.model import StoredFile
 from runner.results.record import Record
-from runner.store.transfers import Transfers, clean, is_executable
+from runner.store.storage import Transfers, clean, is_executable
 
 VARIABLE = "DAISY_TOKEN"
 TIMEOUT = httpx.Timeout(300, connect=20)

@@ -23,8 +23,8 @@ from runner.probe.host import hardware, installs, lock
 from runner.results.record import Record
 from runner.results.run import Hardware
 from runner.runtimes.registry import require_tools
+from runner.service.fleet.protocol import NOT_SERVING, SERVING
 from runner.service.fleet.routing import require_temporal
-from runner.service.fleet.tickets import NOT_SERVING, SERVING
 from runner.store.store import Store
 
 AT_ONCE = 16
@@ -127,12 +127,12 @@ def _look_at_fleet(state: PartitionState, fleet: Fleet, home: Home) -> None:
     require_temporal()
     import asyncio
 
-    from runner.service.fleet import temporal, temporal_client
+    from runner.service.fleet import temporal
 
     async def workers() -> list[str]:
         return await temporal.waiting_workers(await temporal.connect(fleet), fleet, state.name)
 
-    temporal_client.silence_temporal()
+    temporal.silence_temporal()
     state.workers = asyncio.run(workers())
     if not is_locked(home.locks / SERVING):
         raise DaisyError(NOT_SERVING)

@@ -11,6 +11,7 @@ from typing import Literal
 from runner.store.database import Database
 
 Reader = Literal["site", "forge", "elsewhere"]
+"""The home's own site, the forge's statuses, and the deployed site. The database stores these names."""
 RECENT_SECONDS = 7 * 86400
 
 

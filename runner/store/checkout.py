@@ -3,8 +3,9 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.deadline import Deadline
@@ -14,8 +15,9 @@ from runner.probe.host.file_cache import Entry, build_tree
 from runner.probe.host.lock import holding
 from runner.results.record import Record
 from runner.store.access import Access
-from runner.store.fork_sources import Trusted, fetch_submodules
 from runner.store.git import Git, GitError
+
+_GITLINK = "160000"
 
 
 class CommitSource(Record, tag=True, kw_only=True):
@@ -36,7 +38,7 @@ class WorkingTree(Record, tag=True, kw_only=True):
     """Files and folders to take although git ignores them."""
 
 
-class ShelvedTree(Record, tag=True, kw_only=True):
+class HashedTree(Record, tag="ShelvedTree", kw_only=True):
     """A checkout that was made on another machine, named by its files' hashes."""
 
     entries: list[Entry]
@@ -45,9 +47,9 @@ class ShelvedTree(Record, tag=True, kw_only=True):
     """Where those files are here, and those of /data."""
 
 
-Source = CommitSource | WorkingTree | ShelvedTree
+Source = CommitSource | WorkingTree | HashedTree
 ANONYMOUS = "This fork names other submodules or LFS servers, so those were fetched without credentials."
-_SIDE_FILES = (".bin", ".data", ".weights", "_data")
+_EXTERNAL_DATA = (".bin", ".data", ".weights", "_data")
 _POINTER, _MAX_POINTER_BYTES = b"version https://git-lfs", 1024
 _PATHS_PER_COMMAND = 200
 # With no folder for hooks, Git LFS installs none in the user's clone.
@@ -59,7 +61,7 @@ def check_out(source: Source, folder: Path, deadline: Deadline, *, leave_out: Pa
 
     In one that `travels` by hash, each of git's objects is a file of its own: a pack differs for every commit.
     """
-    if isinstance(source, ShelvedTree):
+    if isinstance(source, HashedTree):
         build_tree(source.file_cache, str(folder), source.entries)
         return source.notes
     git = Git(folder, deadline, settings=(f"fetch.unpackLimit={2**31 - 1}",) if travels else ())
@@ -68,7 +70,7 @@ def check_out(source: Source, folder: Path, deadline: Deadline, *, leave_out: Pa
     _check_out_commit(git, source.git_folder, source.sha, source.url)
     git = replace(git, variables=source.access.variables() if source.access else {})
     if source.fork_of:
-        return _complete_a_forks(git, source, Trusted(Git(Path(source.git_folder)), source.fork_of))
+        return _fetch_for_fork(git, source, Trusted(Git(Path(source.git_folder)), source.fork_of))
     if (folder / ".gitmodules").exists():
         if source.local_submodules:
             _take_unpushed_submodules(git, Path(source.git_folder))
@@ -78,7 +80,7 @@ def check_out(source: Source, folder: Path, deadline: Deadline, *, leave_out: Pa
     return []
 
 
-def _complete_a_forks(git: Git, source: CommitSource, target: Trusted) -> list[str]:
+def _fetch_for_fork(git: Git, source: CommitSource, target: Trusted) -> list[str]:
     def update(parent: Git, path: str, is_trusted: bool) -> None:
         _update_submodules(parent, is_trusted and source.local_submodules, "--", f":(literal){path}")
 
@@ -129,9 +131,7 @@ def _check_out_commit(git: Git, git_folder: str, sha: str, url: str) -> None:
 
 def _take_unpushed_submodules(git: Git, git_folder: Path) -> None:
     """From a clone's own copies, since their remotes lack those commits. Updating then leaves them as they are."""
-    entries = git.maybe("config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$") or ""
-    for entry in entries.split("\0")[:-1]:
-        key, _, path = entry.partition("\n")
+    for key, path in git.config(r"^submodule\..*\.path$", "--file", ".gitmodules"):
         name = key.removeprefix("submodule.").removesuffix(".path")
         sha = git.maybe("rev-parse", "--quiet", "--verify", f"HEAD:{path}")
         if sha and (copy := _copy_with_unpushed(git, git_folder, name, sha)):
@@ -207,7 +207,7 @@ def _replace_pointers(clone: Git, copy: Path) -> None:
 def _copy_working_tree(source: WorkingTree, git: Git, leave_out: Path) -> list[str]:
     root = Path(source.folder)
     names = [name for name in working_files(root) if not (root / name).is_relative_to(leave_out)]
-    beside = [str(path.relative_to(root)) for name in source.ignored for path in _with_its_parts(root / name)]
+    beside = [str(path.relative_to(root)) for name in source.ignored for path in _with_external_data(root / name)]
     for name in dict.fromkeys([*names, *beside]):
         if git.deadline:
             git.deadline.check()
@@ -221,9 +221,67 @@ def _copy_working_tree(source: WorkingTree, git: Git, leave_out: Path) -> list[s
     return [f"{name} is ignored by git: it is here, but a pushed commit will not have it." for name in source.ignored]
 
 
-def _with_its_parts(path: Path) -> list[Path]:
+def _with_external_data(path: Path) -> list[Path]:
     """A folder's files, or a file and what may be its external data."""
     if path.is_dir():
         return [inner for inner in path.rglob("*") if inner.is_file()]
     files = (other for other in path.parent.iterdir() if other.is_file())
-    return [other for other in files if other.name.startswith(path.stem) or other.name.endswith(_SIDE_FILES)]
+    return [other for other in files if other.name.startswith(path.stem) or other.name.endswith(_EXTERNAL_DATA)]
+
+
+@dataclass(frozen=True)
+class Trusted:
+    """The target's own commit of a repository."""
+
+    git: Git
+    sha: str
+
+
+@dataclass(frozen=True)
+class Fetched:
+    git: Git
+    """With the credentials that its Git LFS files may get, or with none."""
+    was_anonymous: bool
+
+
+def fetch_submodules(
+    git: Git, trusted: Trusted | None, anonymous: Git, update: Callable[[Git, str, bool], None]
+) -> Iterator[Fetched]:
+    """Fetch a fork's submodules, with credentials only for those that the target names. Yield each repository.
+
+    Otherwise a fork could have any private repository checked out for its steps to read. It need not even change
+    `.gitmodules`: it can point a submodule at a commit that has another. So the rule is applied at every level.
+
+    `git` has the credentials, `anonymous` none. `update` fetches one submodule by its path, and is told whether that is trusted.
+    """
+    anonymous = replace(anonymous, folder=git.folder)
+    ours = _lfs_settings(git, "HEAD")
+    keeps_lfs = trusted is not None and ours in ("", _lfs_settings(trusted.git, trusted.sha))
+    yield Fetched(git if keeps_lfs else anonymous, was_anonymous=not keeps_lfs)
+    known = _submodules(trusted.git, trusted.sha) if trusted else {}
+    commits = {url: sha for sha, urls in known.values() for url in urls}
+    for path, (_, urls) in _submodules(git, "HEAD").items():
+        sha = commits[min(urls)] if urls and urls <= commits.keys() else None
+        update(git if sha else anonymous, path, sha is not None)
+        inner = replace(git, folder=git.folder / path)
+        if (inner.folder / ".git").exists():
+            yield from fetch_submodules(inner, Trusted(inner, sha) if sha else None, anonymous, update)
+
+
+def _lfs_settings(git: Git, sha: str) -> str | None:
+    return git.maybe("ls-tree", sha, "--", ".lfsconfig")
+
+
+def _submodules(git: Git, sha: str) -> dict[str, tuple[str, set[str]]]:
+    """By path: its commit, and every URL that `.gitmodules` gives it. With more than one, git might take either."""
+    values: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for key, value in git.config(r"^submodule\.", "--no-includes", "--blob", f"{sha}:.gitmodules"):
+        name, _, field = key.rpartition(".")
+        values[name, field].add(value)
+    urls: dict[str, set[str]] = defaultdict(set)
+    for (name, field), paths in values.items():
+        for path in paths if field == "path" else ():
+            urls[path] |= values.get((name, "url"), set())
+    entries = git.text("ls-tree", "-r", "-z", sha).split("\0")[:-1] if urls else []
+    links = (entry.split("\t", 1) for entry in entries if entry.startswith(_GITLINK))
+    return {path: (details.split()[2], urls[path]) for details, path in links}

@@ -6,8 +6,9 @@ import re
 import shutil
 import signal
 import subprocess
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -20,6 +21,9 @@ from runner.results.run import Commit
 _INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_QUARANTINE_PATH")
 _SETTINGS = {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"}
 MAX_MESSAGE_CHARACTERS = 4000
+_WHO = {"NAME": "daisy-runner", "EMAIL": "daisy-runner@localhost"}
+IDENTITY = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in _WHO.items()}
+"""The variables that name the author of our own commits."""
 # Ends git and its helpers when standard input closes, as it does if we are killed. Told to stop, git removes its locks.
 _WITH_LIFELINE = (
     'exec 3<&0 </dev/null; { read -r _ <&3; kill -s TERM 0; } >/dev/null 2>&1 & "$@" 3<&-; status=$?; '
@@ -77,6 +81,20 @@ class Git:
         """The file names that a command with -z prints."""
         return [os.fsdecode(name) for name in self.output(*arguments).split(b"\0") if name]
 
+    def config(self, pattern: str, *source: str) -> list[Setting]:
+        """Return the settings whose names match a regular expression. One without a value is "true", as for git."""
+        listing = self.maybe("config", "-z", *source, "--get-regexp", pattern) or ""
+        entries = (entry.partition("\n") for entry in listing.split("\0")[:-1])
+        return [(name, value if has_value else "true") for name, has_value, value in entries]
+
+    def origin_url(self) -> str:
+        """Return the address of the remote "origin", or "" if there is none."""
+        return self.maybe("remote", "get-url", "origin") or ""
+
+    def full_ref(self, name: str) -> str:
+        """Return the ref that a name stands for, such as refs/heads/main for main, or "" if there is none."""
+        return self.maybe("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", name) or ""
+
     def commit(self, revision: str) -> Commit | None:
         sha = self.maybe("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
         if sha is None:
@@ -104,6 +122,18 @@ class Git:
                 too_large = int(size) > most_bytes
                 contents[path] = b" " * (most_bytes + 1) if too_large else self.output("cat-file", "blob", blob)
         return contents
+
+    def trial_merge(self, target: str, head: str, *, ignoring: str | None = None) -> str | None:
+        """Merge two commits into one that no ref points to.
+
+        Return None if they conflict, other than in the folder `ignoring`, or if git is older than 2.38.
+        """
+        with tempfile.NamedTemporaryFile("w") as rules:
+            print(f"/{ignoring}/** merge=union" if ignoring else "", file=rules, flush=True)
+            tree = self.maybe("-c", f"core.attributesFile={rules.name}", "merge-tree", "--write-tree", target, head)
+        dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "@946684800 +0000")
+        options = ("--no-gpg-sign", "-p", target, "-p", head, "-m", "Trial merge")
+        return tree and replace(self, variables=IDENTITY | dates).text("commit-tree", *options, tree)
 
     def _communicate(self, process: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:
         while True:

@@ -1,10 +1,12 @@
 """Messages on their way out. Each has a key, and only the newest of a key is sent."""
 
+import contextlib
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
 
+from runner.forges.api import RateLimitedError
 from runner.results.feedback import Message
 from runner.results.record import to_json
 from runner.store.changes import Changes
@@ -66,12 +68,17 @@ class Outbox:
         statement = "SELECT repository, count(*), max(error) FROM outbox WHERE due NOT NULL GROUP BY repository"
         return {name: (count, error) for name, count, error in self._database.query(statement)}
 
-    def pause(self, account: str, until: float) -> None:
-        self._database.query("REPLACE INTO pauses VALUES (?, ?)", account, until)
-
-    def paused_until(self, account: str) -> float | None:
-        rows = self._database.query("SELECT until FROM pauses WHERE account = ? AND until > ?", account, time.time())
-        return rows[0][0] if rows else None
+    @contextlib.contextmanager
+    def within_limit(self, account: str) -> Iterator[None]:
+        """Run a block of requests, unless the account is rate limited. Polling shares this, and a restart keeps it."""
+        statement = "SELECT until FROM pauses WHERE account = ? AND until > ?"
+        if rows := self._database.query(statement, account, time.time()):
+            raise RateLimitedError(account, rows[0][0])
+        try:
+            yield
+        except RateLimitedError as error:
+            self._database.query("REPLACE INTO pauses VALUES (?, ?)", account, error.until)
+            raise RateLimitedError(account, error.until) from None
 
     def _message(self, repository: str, key: str, record: object) -> Message | None:
         what, remedy = f'the message "{key}" of {repository}', "The watcher writes it again."

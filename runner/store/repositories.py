@@ -85,7 +85,7 @@ class Repositories:
                 self._database.query("REPLACE INTO refs VALUES (?, ?, ?)", name, ref, sha)
             self._database.query("UPDATE repositories SET refs_known = 1 WHERE name = ?", name)
 
-    def doubt_ref(self, name: str, ref: str) -> None:
+    def mark_ref_moved(self, name: str, ref: str) -> None:
         """Wherever it is found next counts as a move, even if that is where it was."""
         self._database.query("UPDATE refs SET sha = '' WHERE repository = ? AND ref = ?", name, ref)
 
@@ -116,6 +116,19 @@ class Repositories:
 
     def is_approved(self, name: str, sha: str) -> bool:
         return bool(self._database.query("SELECT 1 FROM approvals WHERE repository = ? AND sha = ?", name, sha))
+
+    def record_webhooks(self, deliveries: list[tuple[str, str, str]]) -> list[bool]:
+        """Write deliveries to disk, each as a repository, an id and an event. Return which of them are new."""
+        new = []
+        with self._database.transaction():
+            for delivery in deliveries:
+                self._database.query("INSERT OR IGNORE INTO deliveries VALUES (?, ?, ?, ?)", *delivery, time.time())
+                new.append(bool(self._database.query("SELECT changes()")[0][0]))
+        return new
+
+    def last_webhooks(self) -> dict[str, float]:
+        """Return when each repository's last webhook arrived."""
+        return dict(self._database.query("SELECT repository, max(received) FROM deliveries GROUP BY repository"))
 
     def save_poll(self, name: str, remote: Remote | None, error: str | None) -> None:
         """`remote` is None if git could not reach it."""

@@ -1,5 +1,8 @@
 """One JSON file and one log for each job. They are the lasting record; the database only indexes them."""
 
+import contextlib
+import hashlib
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -7,11 +10,12 @@ import msgspec
 
 from runner.errors import DaisyError, DamagedError
 from runner.files import write_file
-from runner.results.record import STORED_FORMAT, UNFINISHED
+from runner.results.model import StoredFile
+from runner.results.record import STORED_FORMAT, UNFINISHED, to_json
 from runner.results.run import JobResult, Run, RunResults
 from runner.results.stored import listing_hash, stored_json
+from runner.store.blobs import is_hash
 from runner.store.damage import Damage, decoded
-from runner.store.listings import Listings
 
 
 class _Versioned(msgspec.Struct):
@@ -81,3 +85,41 @@ class Results:
                 return stored
             notes.append(f"Its result, {run.info.id}/{position}.json, is missing or damaged.")
         return JobResult(run=run.info, partition=job.partition, status=job.status, error=job.error, notes=notes)
+
+
+class Listings:
+    """The lists of the files that runs saw at /data. Each is kept once, under its SHA-256, beside the results."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def path(self, sha256: str) -> Path:
+        return self._folder / sha256
+
+    def all(self) -> set[str]:
+        return {file.name for file in self._folder.glob("[!.]*")}
+
+    def add(self, files: list[StoredFile]) -> str:
+        """Return its hash. A damaged one is written again."""
+        sha256 = listing_hash(files)
+        if self._content(sha256) is None:
+            write_file(self.path(sha256), to_json(files), durable=True)
+        os.utime(self.path(sha256))  # "daisy gc" leaves what a running job has used.
+        return sha256
+
+    def get(self, sha256: str) -> list[StoredFile]:
+        if (content := self._content(sha256)) is None:
+            raise self.damaged(sha256)
+        return msgspec.json.decode(content, type=list[StoredFile])
+
+    def damaged(self, sha256: str) -> DamagedError:
+        name = self.path(sha256).relative_to(self._folder.parents[1])
+        return DamagedError(
+            f"{name}, which lists a run's stored files, is missing or damaged. Restore it from a backup."
+        )
+
+    def _content(self, sha256: str) -> bytes | None:
+        with contextlib.suppress(FileNotFoundError):
+            if is_hash(sha256) and hashlib.sha256(content := self.path(sha256).read_bytes()).hexdigest() == sha256:
+                return content
+        return None

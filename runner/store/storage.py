@@ -1,13 +1,119 @@
 """A repository's storage: the files that its jobs see at /data."""
 
+import abc
+import os
+import posixpath
+import re
 from pathlib import Path, PurePosixPath
 
-from runner.errors import InputError, NotFoundError, did_you_mean
+from runner.errors import DamagedError, InputError, NotFoundError, did_you_mean, listed
+from runner.files import as_text, sha256_of
 from runner.results.model import StoredFile
 from runner.store.blobs import Blobs, Readable
 from runner.store.database import Database
-from runner.store.listings import Listings
-from runner.store.transfers import Transfers, clean, is_executable
+from runner.store.results import Listings
+
+MAX_NAME_BYTES, MAX_PATH_BYTES = 255, 1024
+
+
+class Transfers(abc.ABC):
+    """Copies the user's files and folders into and out of a storage, whether that is here or on a server."""
+
+    def put(self, source: Path, destination: str | None = None, *, executable: bool | None = None) -> list[StoredFile]:
+        """A file or a folder. A file goes into `destination` if that is a folder.
+
+        Unless `executable` is stated, a file is executable if its source is, or the file that it replaces.
+        """
+        name = Path(os.path.abspath(source)).name
+        target = clean(name if destination is None else destination)
+        if source.is_dir():
+            files = {posixpath.join(target, relative): file for relative, file in files_in(source).items()}
+            if not files:
+                raise InputError(f"{source} holds no files. Check the path.")
+        elif source.exists():
+            into_folder = destination and (destination.endswith("/") or not target or self._is_folder(target))
+            files = {clean(posixpath.join(target, name)) if into_folder else target or name: source}
+        else:
+            raise InputError(f"{source} does not exist. Check the path.")
+        return self._store(files, executable)
+
+    def get(self, path: str, destination: Path | None, *, overwrite: bool = False) -> list[Path]:
+        """Copy out a file or a folder. A damaged file is not written, and is raised once the others are."""
+        name = clean(path)
+        place = destination or Path()
+        if destination is None or destination.is_dir():
+            place /= PurePosixPath(name).name
+        copies = {place / PurePosixPath(file.path).relative_to(name): file for file in self.files(name)}
+        for copy, file in copies.items():
+            if os.path.lexists(copy) and not overwrite and not (copy.is_file() and sha256_of(copy) == file.sha256):
+                raise InputError(f"{copy} exists and is different. Choose another place, or add --force.")
+        damaged = {}
+        for copy, file in copies.items():
+            try:
+                self._copy(file, copy)
+            except DamagedError as error:
+                damaged[f"/data/{file.path}"] = error
+            else:
+                if file.executable:
+                    copy.chmod(copy.stat().st_mode | 0o111)
+        if damaged:
+            count = f" Not written: {listed(damaged, 20)}. Written: {len(copies) - len(damaged)} of {len(copies)}."
+            raise DamagedError(f"{next(iter(damaged.values()))}{count * (len(copies) > 1)}")
+        return list(copies)
+
+    @abc.abstractmethod
+    def files(self, path: str = "") -> list[StoredFile]:
+        """The file at `path`, or those below it. Raises NotFoundError if there is none."""
+
+    @abc.abstractmethod
+    def remove(self, path: str) -> list[StoredFile]: ...
+
+    @abc.abstractmethod
+    def _store(self, files: dict[str, Path], executable: bool | None) -> list[StoredFile]: ...
+
+    @abc.abstractmethod
+    def _copy(self, file: StoredFile, destination: Path) -> None: ...
+
+    def _is_folder(self, path: str) -> bool:
+        try:
+            return self.files(path)[0].path != path
+        except NotFoundError:
+            return False
+
+
+def is_executable(file: Path) -> bool:
+    return bool(file.stat().st_mode & 0o100)
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    """The files below a folder of the user's, by relative path. Links are followed, as the user would expect."""
+    found: dict[str, Path] = {}
+
+    def visit(current: Path, above: tuple[Path, ...]) -> None:
+        for entry in sorted(current.iterdir()):
+            if entry.is_file():
+                found[clean(f"./{entry.relative_to(folder)}")] = entry
+            elif entry.is_dir() and entry.resolve() not in above:
+                visit(entry, (*above, entry.resolve()))
+
+    visit(folder, (folder.resolve(),))
+    return found
+
+
+def clean(path: str) -> str:
+    """A path inside the storage, with or without /data in front; empty for the storage itself."""
+    if as_text(path) != path:
+        raise InputError(f"{as_text(path)}: the name is not UTF-8. Rename it.")
+    inside = PurePosixPath(f"{path}/".removeprefix("/data/") if path else "")
+    if path.strip("/") and (inside.is_absolute() or ".." in inside.parts):
+        raise InputError(f'"{path}" is outside the storage. Give a path such as models/a.onnx or /data/a.onnx.')
+    if re.search(r"[\x00-\x1f\x7f]", path):
+        raise InputError(f"{path!r} has a control character in its name. Rename it.")
+    if len(path.encode()) > MAX_PATH_BYTES or any(len(part.encode()) > MAX_NAME_BYTES for part in inside.parts):
+        raise InputError(
+            f"{path[:60]}… is too long. A name may have {MAX_NAME_BYTES} bytes, and a path {MAX_PATH_BYTES}."
+        )
+    return "/".join(inside.parts).strip("/")
 
 
 class Storage(Transfers):
@@ -35,9 +141,6 @@ class Storage(Transfers):
                 f'/data/{name} is not in the storage{hint} "daisy storage ls {self._repository}" lists what is.'
             )
         return found
-
-    def content(self, file: StoredFile) -> Path:
-        return self._blobs.content(file)
 
     def remove(self, path: str) -> list[StoredFile]:
         """Their content stays, for the runs that saw it."""

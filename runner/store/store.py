@@ -14,7 +14,6 @@ from runner.store.blobs import Blobs
 from runner.store.changes import Changes
 from runner.store.damage import Damage
 from runner.store.database import ONLY_HERE, Database, refuse_newer
-from runner.store.deliveries import Deliveries
 from runner.store.history import History
 from runner.store.mirror import Mirror
 from runner.store.outbox import Outbox
@@ -48,7 +47,7 @@ class Store:
         self.history, self.acceptances = History(self.database), Acceptances(self.database)
         self.queue = Queue(self.database, self.runs, self.repositories, home.locks)
         self.changes, self.outbox = Changes(self.database), Outbox(self.database)
-        self.deliveries, self.schedules = Deliveries(self.database), Schedules(self.database)
+        self.schedules = Schedules(self.database)
 
     def repository_names(self) -> set[str]:
         """Of those that are watched or have runs."""

@@ -56,7 +56,7 @@ def backfill(
 def _branch_of(clone: Clone, ref: str) -> str:
     """Of "main", "origin/main", "main~3" or "HEAD"."""
     start = re.split(r"[~^]", ref)[0]
-    name = clone.git.maybe("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", start) or ""
+    name = clone.git.full_ref(start)
     if found := re.fullmatch(r"refs/(?:heads|remotes/[^/]+)/(.+)", name):
         return found[1]
     raise InputError(f'"{ref}" is not a branch. Say whose history these commits are with --branch.')

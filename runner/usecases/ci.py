@@ -12,7 +12,7 @@ from runner.forges.registry import KINDS
 from runner.jobs.choose_base import choose_base
 from runner.results.comparison import Unpaired
 from runner.results.run import Base, Event
-from runner.store.clone_access import login_variables
+from runner.store.access import login_variables
 from runner.store.git import Git, GitError, answer_within
 from runner.store.mirror import FETCH_SECONDS, HEADS
 
@@ -31,7 +31,7 @@ def detect(env: Mapping[str, str], root: Path) -> CiJob | None:
         if forge.ci_variables and env.get(forge.ci_variables[0]) == "true":
             if not root.is_relative_to(Path(env.get(forge.ci_variables[1]) or root).resolve()):
                 return None
-            return forge.read_ci_job(env, Git(root).maybe("remote", "get-url", "origin") or "")
+            return forge.read_ci_job(env, Git(root).origin_url())
     return None
 
 

@@ -13,7 +13,7 @@ from runner.results.run import Repository
 from runner.service.runs.admin import add_repository
 from runner.service.watch.watcher import Watcher
 from runner.store.git import Git
-from runner.store.site_mark import digest_of, marked_in, write_mark
+from runner.store.site_copies import digest_of, marked_in, write_mark
 from runner.usecases.output_folder import WRITING_SECONDS
 
 NAME = "image-classifier"

@@ -9,8 +9,7 @@ import msgspec
 from runner.files import names_below, sha256_of
 from runner.report.site import REPORT_FILES, asset_files
 from runner.results.run import JobResult
-from runner.store.site_folder import SiteFolder
-from runner.store.site_mark import Written, digest_of
+from runner.store.site_copies import SiteFolder, Written, digest_of
 
 MARK = ".daisy-report"
 """It differs from a published site's, whose pages would otherwise count as an earlier report."""

@@ -148,6 +148,6 @@ def _paths_named(files: list[WorkflowFile]) -> set[str]:
 def _commit(store: Store, root: Path, ref: str) -> _Subject:
     clone = of_clone(store, root)
     commit = clone.commit(ref)
-    full_name = clone.git.maybe("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", ref) or ""
+    full_name = clone.git.full_ref(ref)
     event = Event(kind="manual", repository=clone.name, commit=commit, ref=full_name)
     return _Subject(event, clone.source(commit.sha), workflows_at(clone.git, commit.sha))

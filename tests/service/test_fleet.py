@@ -9,8 +9,7 @@ import subprocess
 import pytest
 
 from runner.results.run import JobResult
-from runner.service.fleet.messages import Outcome
-from runner.service.fleet.tickets import Ticket
+from runner.service.fleet.protocol import Outcome, Ticket
 from tests.support import graphs, needs
 from tests.support.driving import Daisy, free_port, sleepers, wait_until
 from tests.support.fleet import Temporal, Worker, queue_jobs, tls_proxy, work_through_trouble

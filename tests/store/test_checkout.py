@@ -4,8 +4,7 @@ import pytest
 
 from runner.deadline import Deadline
 from runner.errors import DaisyError
-from runner.store.checkout import CommitSource, WorkingTree, check_out
-from runner.store.fork_sources import Trusted, fetch_submodules
+from runner.store.checkout import CommitSource, Trusted, WorkingTree, check_out, fetch_submodules
 from runner.store.git import Git
 from tests.support import needs
 from tests.support.driving import Project

@@ -21,7 +21,6 @@ from runner.probe.host import caches, folders, installs, lock
 from runner.results.run import Repository
 from runner.service.runs.gc import DAY, clear_up, clear_up_unless_timing, collect
 from runner.store.lease import Lease
-from runner.store.merging import trial_merge
 from runner.store.store import Store
 from tests.support import graphs
 from tests.support.driving import wait_until
@@ -216,7 +215,7 @@ def test_a_mirror_keeps_dropped_commits_only_while_they_are_needed(ledger):
     clear(store, thorough=True)
     assert (has(old), git.text("count-objects")[:9]) == ([True], "0 objects")
 
-    merged = trial_merge(git, root, queued, ignoring=".daisy")
+    merged = git.trial_merge(root, queued, ignoring=".daisy")
     age(store, 30)
     with contextlib.closing(Lease(store.home.locks)) as lease:
         store.queue.claim(lease.token, lambda _: ("here", 1))

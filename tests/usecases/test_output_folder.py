@@ -9,8 +9,8 @@ import pytest
 
 from runner.errors import InputError
 from runner.files import names_below, write_file
-from runner.store import site_folder
-from runner.store.site_folder import SiteFolder
+from runner.store import site_copies
+from runner.store.site_copies import SiteFolder
 from runner.usecases.demo import demo_home
 from runner.usecases.output_folder import MARK, OutputFolder
 from tests.support import graphs
@@ -60,7 +60,7 @@ def test_a_copy_that_was_cut_off_can_be_followed_by_another(www, second, tmp_pat
         raise OSError
 
     with monkeypatch.context() as patch:
-        patch.setattr(site_folder, "copy_file", copy_and_fail)
+        patch.setattr(site_copies, "copy_file", copy_and_fail)
         with pytest.raises(OSError):  # noqa: PT011
             SiteFolder(www).copy(second)
     SiteFolder(www).copy(tmp_path / "first")

@@ -21,10 +21,9 @@ from runner.measure.benchmark import FAILURES, INTERRUPTED, record_failure
 from runner.partitions import quiet
 from runner.probe.host.file_cache import describe_tree
 from runner.results.run import JobResult
-from runner.service.fleet import temporal_client
-from runner.service.fleet.messages import Order, Outcome
-from runner.service.fleet.tickets import NOT_SERVING, SERVING, Ticket
-from runner.store.checkout import ShelvedTree, check_out
+from runner.service.fleet import temporal
+from runner.service.fleet.protocol import NOT_SERVING, SERVING, JobOrder, Outcome, Ticket
+from runner.store.checkout import HashedTree, check_out
 
 STOP_SECONDS = 15
 """How long a worker has to say how far a cancelled job got."""
@@ -42,7 +41,7 @@ def dispatch(job: JobSpec, context: JobContext) -> JobResult:
         with job_folder(context.home) as folder:
             ticket = Ticket(folder)
             _issue(ticket, job, context)
-            result = _see_through(ticket, job, context)
+            result = _wait_for_worker(ticket, job, context)
     except FAILURES as error:
         record_failure(result, error)
     # A worker says what was measured; which job that was is not for it to say.
@@ -55,30 +54,28 @@ def _issue(ticket: Ticket, job: JobSpec, context: JobContext) -> None:
     """Sources are checked out here, so a worker needs neither git nor a repository's credentials."""
     files: dict[str, Path] = {}
 
-    def shelved(spec: SideSpec, name: str) -> SideSpec:
+    def hashed(spec: SideSpec, name: str) -> SideSpec:
         (folder := ticket.folder / name).mkdir()
         deadline, home = deadline_of(spec, context), context.home.root
         with fetching(spec, job):
             notes = check_out(spec.source, folder, deadline, leave_out=home, travels=True) if spec.source else []
         entries, found = describe_tree(folder, deadline.check)
         files.update(found | {file.sha256: file.on_host for file in data_files(spec, job, context).values()})
-        return replace(spec, source=ShelvedTree(entries=entries, notes=notes), data_folder=None)
+        return replace(spec, source=HashedTree(entries=entries, notes=notes), data_folder=None)
 
     context.progress("checking out")
     with quiet.background_work(context.home.locks, Deadline(math.inf, "", context.cancelled).check):
-        head, base = shelved(job.head, "head"), job.base and shelved(job.base, "base")
+        head, base = hashed(job.head, "head"), job.base and hashed(job.base, "base")
         sent = replace(job, head=head, base=base, notes=list(job.notes))
     if job.is_fork and context.secrets:
         sent.notes.insert(0, WITHHELD)
     sizes = {sha256: file.stat().st_size for sha256, file in files.items()}
     secrets = {} if job.is_fork else dict(context.secrets)
-    ticket.issue(Order(version=__version__, job=sent, secrets=secrets, sizes=sizes), files)
+    ticket.issue(JobOrder(version=__version__, job=sent, secrets=secrets, sizes=sizes), files)
 
 
-def _see_through(ticket: Ticket, job: JobSpec, context: JobContext) -> JobResult:
-    order = temporal_client.send(
-        context.settings.fleet or Fleet(), context.settings.partition(job.partition), ticket.id
-    )
+def _wait_for_worker(ticket: Ticket, job: JobSpec, context: JobContext) -> JobResult:
+    order = temporal.send(context.settings.fleet or Fleet(), context.settings.partition(job.partition), ticket.id)
     follower = _Follower(ticket, context)
     try:
         while True:

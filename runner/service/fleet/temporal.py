@@ -1,22 +1,31 @@
-"""Reaching Temporal, and the one workflow that it runs for us. It sees nothing of a job but a ticket's id."""
+"""Talking to Temporal, and the one workflow that it runs for us. It sees nothing of a job but a ticket's id."""
 
 import asyncio
+import atexit
+import contextlib
+import functools
+import logging
+import threading
 import time
+from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from temporalio import workflow
+from temporalio import exceptions, workflow
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client, TLSConfig
+from temporalio.client import Client, TLSConfig, WorkflowFailureError
 from temporalio.common import RetryPolicy
+from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
+from temporalio.worker import Worker
 
 from runner.config.credentials import from_environment
-from runner.config.settings import Fleet
+from runner.config.settings import Fleet, Partition
 from runner.errors import DaisyError, InputError, UnreachableError
+from runner.results.record import to_json
 
 ACTIVITY = "daisy-job"
 ANSWER = timedelta(seconds=10)
@@ -25,6 +34,11 @@ POLL_SECONDS = 75
 MAX_JOB_TIME = timedelta(days=30)
 """Temporal needs some limit. The job's own timeout is the real one."""
 _REFUSALS = (RPCStatusCode.NOT_FOUND, RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
+OWN_QUEUE = "daisy"
+PAUSE_SECONDS = 1
+STOP_SECONDS = 2
+
+_starting = threading.Lock()
 
 
 @dataclass
@@ -112,3 +126,117 @@ def _pem(fleet: Fleet, key: str) -> bytes | None:
         return Path(path).expanduser().read_bytes() if path else None
     except OSError as error:
         raise InputError(f"config.yml: fleet.{key}: {path} cannot be read ({error.strerror}).") from None
+
+
+def silence_temporal() -> None:
+    """It would print a stack trace for each poll that fails while its server is away. We say that once."""
+    logging.getLogger("temporalio").setLevel(logging.CRITICAL)
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)), error_if_already_set=False)
+
+
+def send(fleet: Fleet, partition: Partition, ticket: str) -> "Future[None]":
+    """It is done when a worker has finished, and fails if none will. Cancelling it withdraws the job."""
+    with _starting:
+        connections = _shared_connections()
+    return asyncio.run_coroutine_threadsafe(connections.send(fleet, partition, ticket), connections.loop)
+
+
+class _Connections:
+    """The dispatcher's connections to Temporal. All jobs of a process share them, on a thread of their own."""
+
+    def __init__(self) -> None:
+        silence_temporal()
+        self.loop = asyncio.new_event_loop()
+        self._connecting = asyncio.Lock()
+        self._connections: dict[bytes, tuple[Client, Worker, asyncio.Task[None]]] = {}
+        self._sending: set[asyncio.Task[None] | None] = set()
+        threading.Thread(target=self.loop.run_forever, name="fleet", daemon=True).start()
+        atexit.register(self._stop)
+
+    async def send(self, fleet: Fleet, partition: Partition, ticket: str) -> None:
+        self._sending.add(task := asyncio.current_task())
+        queue, name = queue_of(partition.name), f"daisy-{ticket}"
+        order = TicketOrder(ticket, queue, fleet.heartbeat, partition.wait * 60, fleet.attempts)
+        client = None
+        try:
+            while True:
+                client = await self._start(fleet, order, name, time.monotonic() + partition.retry)
+                if await _wait_for_workflow(client, name, partition, fleet):
+                    return
+        except asyncio.CancelledError:
+            if client:
+                with contextlib.suppress(RPCError):
+                    await client.get_workflow_handle(name).terminate(rpc_timeout=ANSWER)
+            raise
+        finally:
+            self._sending.discard(task)
+
+    async def _start(self, fleet: Fleet, order: TicketOrder, name: str, until: float) -> Client:
+        while True:
+            try:
+                client = await self._client(fleet)
+                with contextlib.suppress(exceptions.WorkflowAlreadyStartedError):  # Its reply had been lost.
+                    await client.start_workflow(
+                        JobWorkflow.run,
+                        order,
+                        id=name,
+                        task_queue=OWN_QUEUE,
+                        task_timeout=timedelta(seconds=5),
+                        rpc_timeout=ANSWER,
+                    )
+                return client
+            except (RPCError, UnreachableError) as error:
+                problem = explain(fleet, error) if isinstance(error, RPCError) else error
+                if time.monotonic() >= until or not isinstance(problem, UnreachableError):
+                    raise problem from None
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    async def _client(self, fleet: Fleet) -> Client:
+        """Workflows are decided here, so that no worker has to while it is timing."""
+        async with self._connecting:
+            known = self._connections.get(key := to_json(fleet))
+            if known is None or known[2].done():
+                client = await connect(fleet)
+                worker = Worker(client, task_queue=OWN_QUEUE, workflows=[JobWorkflow], max_cached_workflows=0)
+                known = self._connections[key] = client, worker, asyncio.create_task(worker.run())
+            return known[0]
+
+    def _stop(self) -> None:
+        async def stop() -> None:
+            if tasks := [task for task in self._sending if task]:
+                await asyncio.wait(tasks, timeout=STOP_SECONDS)
+            await asyncio.gather(*(each.shutdown() for _, each, task in self._connections.values() if not task.done()))
+
+        self.loop.set_exception_handler(lambda *_: None)  # Jobs that are not withdrawn in time are refused to workers.
+        with contextlib.suppress(Exception):
+            asyncio.run_coroutine_threadsafe(stop(), self.loop).result(2 * STOP_SECONDS)
+
+
+_shared_connections = functools.cache(_Connections)
+
+
+async def _wait_for_workflow(client: Client, name: str, partition: Partition, fleet: Fleet) -> bool:
+    """It waits through any outage. False if the server comes back without the workflow."""
+    while True:
+        try:
+            await client.get_workflow_handle(name).result()
+            return True
+        except WorkflowFailureError as error:
+            raise _why_failed(error, partition, fleet) from None
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                return False
+        await asyncio.sleep(PAUSE_SECONDS)
+
+
+def _why_failed(error: WorkflowFailureError, partition: Partition, fleet: Fleet) -> DaisyError:
+    if not isinstance(error.cause, exceptions.ActivityError):
+        return DaisyError("The job was ended in Temporal.")
+    cause = error.cause.cause
+    if isinstance(cause, exceptions.TimeoutError) and cause.type == exceptions.TimeoutType.SCHEDULE_TO_START:
+        return UnreachableError(
+            f"No worker of partition {partition.name} took the job within {partition.wait:g} minutes. Start one with "
+            f'"daisy worker --partition {partition.name}", or raise "wait".'
+        )
+    last = cause.message if isinstance(cause, exceptions.ApplicationError) else "Its worker fell silent."
+    return UnreachableError(f"No worker of {partition.name} finished the job in {fleet.attempts} attempts. {last}")

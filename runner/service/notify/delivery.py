@@ -8,16 +8,16 @@ from runner.addresses import is_web
 from runner.config.settings import Settings
 from runner.errors import DaisyError, NotFoundError
 from runner.forges.api import ForgeError, RateLimitedError, request
-from runner.forges.registry import forge_of
+from runner.forges.registry import account_of, forge_of
 from runner.results.feedback import Comment, CommitStatus, Notice
 from runner.results.run import Repository
 from runner.service.notify.messages import Feedback
-from runner.service.notify.rate_limits import CHAT, account_of, within_limit
 from runner.service.runs.acceptance import review_commit
 from runner.service.threads import Problems
 from runner.store.outbox import OutboxEntry
 from runner.store.store import Store
 
+CHAT = "the chat webhook"
 MAX_WAIT_SECONDS = 300
 GIVE_UP_SECONDS = 7 * 86400
 """For a forge that answers, and keeps refusing. An outage is waited out however long it lasts."""
@@ -67,7 +67,7 @@ class Notifier:
         try:
             if account in down:
                 raise down[account]
-            with within_limit(self._store, account):
+            with self._store.outbox.within_limit(account):
                 self._send(repository, entry)
         except DaisyError as error:
             if isinstance(error, ForgeError) and error.is_outage:

@@ -1,18 +1,30 @@
-"""Which messages a change in a run calls for. They are made from the state as it is, so a late one is still right."""
+"""The statuses, comments and chat notices for a run. They are made from the state as it is, so a late one is right."""
 
-from collections.abc import Iterator
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from urllib.parse import quote
 
+from runner.forges.forge import Forge
 from runner.forges.registry import forge_of
 from runner.report import markdown, summary
 from runner.report.site import page_of
-from runner.results.feedback import Comment, Message, Notice
-from runner.results.record import UNFINISHED
-from runner.results.run import Repository, Run
-from runner.service.notify.statuses import Statuses
+from runner.results.feedback import Comment, CommitStatus, Message, Notice, PullRequest
+from runner.results.record import UNFINISHED, WORST_FIRST
+from runner.results.run import Event, JobResult, Repository, Run
+from runner.service.runs.workflow_files import workflows_at
+from runner.store.git import GitError
 from runner.store.mirror import HEADS
 from runner.store.store import Store
+from runner.workflow.spec import PullRequestTrigger, Triggers
+from runner.workflow.triggers import decide
+
+REQUIRED = "daisy"
+"""How the names begin that a branch's protection asks for."""
+
+Job = tuple[Run, JobResult]
 
 
 @dataclass(frozen=True)
@@ -47,3 +59,120 @@ class Feedback:
 
     def _link(self, run: Run) -> str | None:
         return f"{self.site_url}/{quote(page_of(run))}" if self.site_url else None
+
+
+class Statuses:
+    """A commit's statuses: the name that each run reports under, and which run decides if several share a name."""
+
+    def __init__(self, store: Store, repository: Repository, forge: Forge, sha: str) -> None:
+        self._store, self._repository, self._sha = store, repository, sha
+        self._forge, self._default = forge, f"{HEADS}{repository.default_branch}"
+        self._runs = store.runs.of_commit(repository.name, sha)
+        self._open = store.repositories.pull_requests(repository.name)
+        self._with_this_head = [pull for pull in self._open.values() if pull.sha == sha]
+
+    def all(self, link: Callable[[Run], str | None]) -> Iterator[CommitStatus]:
+        by_name = self._forge.requires_by_name
+        for context, candidates in self._candidates():
+            run, job = min(candidates, key=lambda one: (self._rank(one[0]), WORST_FIRST.index(one[1].status)))
+            event = run.info.event
+            status = CommitStatus(
+                sha=self._sha,
+                ref=event.source or event.ref_name,
+                context=context,
+                status=job.status,
+                summary=summary.status_line(job),
+                link=link(run),
+                pull_request=event.pull_request,
+                pipelines={} if by_name else {pull.number: pull.pipeline for pull in self._with_this_head},
+            )
+            if job.status in ("ok", "skipped") and (reason := self._why_not_yet(run)):
+                status.status, status.summary = "queued", reason
+            yield status
+
+    def _candidates(self) -> Iterator[tuple[str, list[Job]]]:
+        """Each name, with the jobs that could give its status."""
+        names: dict[str, str] = {}
+        jobs: dict[str, list[Job]] = defaultdict(list)
+        for run in self._runs:
+            prefix = self._prefix(run)
+            for job in self._store.results.of(run).jobs:
+                name = f"{prefix}/{_stem(run.info.workflow)}" + (f" ({job.partition})" if job.partition else "")
+                names.setdefault(name.casefold(), name)
+                jobs[name.casefold()].append((run, job))
+        for key, name in names.items():
+            # Where every status blocks a merge, the push's must not overrule the pull request's.
+            same_work = [] if self._forge.requires_by_name else jobs[f"{REQUIRED}/{key.partition('/')[2]}"]
+            yield name, jobs[key] + [each for each in same_work if self._can_be_merged(each[0].info.event)]
+
+    def _prefix(self, run: Run) -> str:
+        """A push is only compared with the commit before, so it must not answer for a pull request to come."""
+        event = run.info.event
+        if event.kind == "pull_request" or (event.merge_queue and self._forge.has_merge_queue):
+            return REQUIRED
+        if event.kind == "push" and event.ref == self._default:
+            return REQUIRED
+        return REQUIRED if self._triggers(run) == [] else f"{REQUIRED}-{event.kind}"
+
+    def _rank(self, run: Run) -> int:
+        """A forge has one status for a commit and a name; the lowest rank gives it."""
+        event = run.info.event
+        if event.kind == "pull_request":
+            if self._can_be_merged(event):
+                return 2 if event.fork else 0  # A stranger cannot take the default branch's status away.
+            return 6 if run.status == "cancelled" else 4
+        if event.kind == "schedule":
+            return 6
+        if event.ref == self._default:
+            return 1
+        is_target = any(event.ref == f"{HEADS}{other.info.event.target}" for other in self._runs)
+        return 3 if is_target or event.merge_queue else 5
+
+    def _can_be_merged(self, event: Event) -> bool:
+        """Whether it is of a pull request that is still as it was measured."""
+        pull = self._open.get(event.pull_request or 0)
+        return (
+            pull in self._with_this_head and pull is not None and pull.target == event.target and not self._is_in(pull)
+        )
+
+    def _is_in(self, pull: PullRequest) -> bool:
+        """Whether the commit was pushed to the pull request's target."""
+        return any((run.info.event.kind, run.info.event.ref) == ("push", f"{HEADS}{pull.target}") for run in self._runs)
+
+    def _why_not_yet(self, run: Run) -> str | None:
+        """Why a success would let a pull request be merged before it has a run of its own."""
+        event, tip = run.info.event, functools.partial(self._store.repositories.tip, self._repository.name)
+        for pull in self._open.values():
+            if pull.source and pull.sha != self._sha and tip(HEADS + pull.source) == self._sha:
+                return f"Waiting for pull request {pull.number} to show this commit."
+        if event.kind == "pull_request" and not self._can_be_merged(event):
+            for pull in self._with_this_head:
+                if pull.target != event.target and not self._is_in(pull) and self._gates(run, pull):
+                    return f"Compared with {event.target} only, and pull request {pull.number} targets {pull.target}."
+        return None
+
+    def _gates(self, run: Run, pull: PullRequest) -> bool:
+        """Whether the run's workflow is for pull requests to that target, whatever their type of event."""
+        commit, triggers = run.info.event.commit, self._triggers(run)
+        event = Event(kind="pull_request", repository="", commit=commit, action="any", target=pull.target)
+        any_type = (PullRequestTrigger(types=["any"], branches=each.branches) for each in triggers or [])
+        return triggers is None or any(decide(Triggers(pull_request=each), event, list) == "run" for each in any_type)
+
+    def _triggers(self, run: Run) -> list[PullRequestTrigger] | None:
+        """Those of the workflows of this name: in the commit, on the default branch and on its pull requests' targets.
+
+        None if the mirror cannot tell.
+        """
+        repository, name = self._repository, _stem(run.info.workflow).casefold()
+        branches = {self._default, *(f"{HEADS}{pull.target}" for pull in self._with_this_head)}
+        commits = {self._sha, *(self._store.repositories.tip(repository.name, branch) for branch in branches)}
+        try:
+            files = [file for sha in commits if sha for file in workflows_at(self._store.mirror(repository).git, sha)]
+        except GitError:
+            return None
+        named = (file.triggers for file in files if _stem(file.path).casefold() == name)
+        return [triggers.pull_request for triggers in named if triggers and triggers.pull_request]
+
+
+def _stem(path: str) -> str:
+    return PurePosixPath(path).stem

@@ -81,7 +81,7 @@ def review_commit(store: Store, repository: Repository, sha: str, ending: JobRes
                 _accept_by_label(job, info)
             store.acceptances.index(job)
         for job, info in pulls_first:
-            Carrier(store, repository, jobs).carry_to(job, info)
+            _EarlierAcceptances(store, repository, jobs).apply_to(job, info)
         changed = []
         for (info, position, job), old in zip(stored, before, strict=False):
             if _acceptances(job) != old:
@@ -138,13 +138,13 @@ def still_holds(store: Store, acceptance: Acceptance) -> bool:
 
 
 @dataclass(frozen=True)
-class Carrier:
+class _EarlierAcceptances:
     store: Store
     repository: Repository
     of_commit: Sequence[JobResult]
     """The commit's jobs that have ended."""
 
-    def carry_to(self, job: JobResult, info: RunInfo) -> None:
+    def apply_to(self, job: JobResult, info: RunInfo) -> None:
         """Accept those of a job's blocking gates whose trouble was accepted before."""
         for benchmark in job.benchmarks:
             for gate in (gate for gate in benchmark.gates if gate.blocks):
@@ -165,7 +165,7 @@ class Carrier:
                 continue
             if (job.run.workflow, job.partition) == (key.workflow, key.partition):
                 for old in (old for each in job.benchmarks if each.name == key.benchmark for old in each.gates):
-                    if old.accepted and _is_same_trouble(gate, old):
+                    if old.accepted and _is_same_failure(gate, old):
                         yield old.accepted
 
     def _of_same_change(
@@ -177,7 +177,7 @@ class Carrier:
         queued = self.store.repositories.pull_request(key.repository, entry.pull_request) if entry else None
         for known_as in (key, *([key._replace(workflow=former.workflow, benchmark=former.name)] if former else [])):
             for sha, old in self.store.acceptances.recent(known_as):
-                if not (old.accepted and _is_same_trouble(gate, old) and _is_no_worse(benchmark, gate, old)):
+                if not (old.accepted and _is_same_failure(gate, old) and _is_no_worse(benchmark, gate, old)):
                     continue
                 arrives = (queued is not None and queued.sha == sha) or _arrives(git, sha, base, head)
                 stays = _needs_no_base(benchmark, gate) and git.is_ancestor(sha, head)
@@ -199,7 +199,7 @@ def _needs_no_base(benchmark: Benchmark, gate: Gate) -> bool:
     return gate.is_limit or (gate.kind in ("finite", "agreement") and benchmark.comparison is None)
 
 
-def _is_same_trouble(gate: Gate, old: Gate) -> bool:
+def _is_same_failure(gate: Gate, old: Gate) -> bool:
     """An accepted slowdown may be measured with more noise the next time. An accepted doubt covers no slowdown."""
     same_doubt = gate.doubt == old.doubt or (old.doubt, gate.doubt) == (None, "noisy")
     return same_doubt and (gate.name, gate.kind, gate.value is None) == (old.name, old.kind, old.value is None)

@@ -24,7 +24,7 @@ from runner.service.watch.polling import cannot_reach, open_pull_requests
 from runner.store.secrets import VARIABLE
 from runner.store.store import Store
 
-LAST_WORDS_SECONDS = 15
+FINAL_STATUS_SECONDS = 15
 
 
 def add_repository(store: Store, given: Repository, forge: str | None = None) -> list[str]:
@@ -128,7 +128,7 @@ def _cancel_all(store: Store, name: str) -> None:
 
 def _tell_the_forge(store: Store, settings: Settings, name: str) -> bool:
     """Otherwise its statuses would be pending for ever. A watcher that runs has the token, so it is left to that."""
-    until = time.monotonic() + LAST_WORDS_SECONDS
+    until = time.monotonic() + FINAL_STATUS_SECONDS
 
     def is_told() -> bool:
         return not (store.runs.unfinished(name) or store.changes.pending("forge") or name in store.outbox.waiting())

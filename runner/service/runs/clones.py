@@ -63,7 +63,7 @@ def of_clone(store: Store, root: Path) -> Clone:
         raise InputError(
             f"A commit's workflows are those at the top of its repository, and {root} is below that. Give the top."
         )
-    url = without_credentials(git.maybe("remote", "get-url", "origin") or str(root))  # Steps can read it.
+    url = without_credentials(git.origin_url() or str(root))  # Steps can read it.
     return Clone(repository_name(store, root), git, folder, url, True, str(root), Access(clone=str(root)))
 
 
@@ -98,8 +98,7 @@ def watched_at(watched: list[Repository], url: str) -> list[Repository]:
 
 def repository_name(store: Store, root: Path) -> str:
     """A clone of a watched repository shares its name, and so its storage and its pages."""
-    remotes = Git(root).maybe("config", "--get-regexp", r"^remote\..*\.url$") or ""
-    urls = [line.partition(" ")[2] for line in remotes.splitlines()]
+    urls = [url for _, url in Git(root).config(r"^remote\..*\.url$")]
     known = [str(root), *(str(root / os.path.expanduser(url)) if is_path(url) else url for url in urls)]
     watched = store.repositories.all()
     if matches := [each for url in known for each in watched_at(watched, url)]:

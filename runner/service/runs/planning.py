@@ -27,10 +27,9 @@ from runner.service.runs.fallback_base import FallbackBases
 from runner.service.runs.workflow_files import valid_workflows_at, workflows_at
 from runner.service.watch.events import workflow_of
 from runner.store.checkout import Source
-from runner.store.merging import trial_merge
 from runner.store.mirror import HEADS
+from runner.store.storage import files_in, is_executable
 from runner.store.store import Store
-from runner.store.transfers import files_in, is_executable
 from runner.workflow.parse import FOLDER, WorkflowFile
 from runner.workflow.spec import BenchmarkSpec, Workflow
 from runner.workflow.triggers import still_starts
@@ -134,7 +133,7 @@ class Planner:
         data, folder = self.data.of(self.store, self.info), self.data.folder
 
         def base_side(workflow: Workflow, chosen: Base) -> SideSpec:
-            seen = _storage_of_the_past(self.store, self.info, chosen)
+            seen = _storage_seen_by_base(self.store, self.info, chosen)
             commit = self.clone.source(chosen.commit.sha) if self.clone else None
             return SideSpec(workflow=workflow, source=commit, data=data if seen is None else seen, data_folder=folder)
 
@@ -151,12 +150,12 @@ class Planner:
         parts = parts_for(self.info, self.partition, pairs, base, head_side, base_side)
         for part in parts:
             part.other_base = other
-            self._give_time(part.job)
+            self._extend_timeout(part.job)
             if self.is_gated:
                 part.older = older
         return parts
 
-    def _give_time(self, job: JobSpec) -> None:
+    def _extend_timeout(self, job: JobSpec) -> None:
         """A pull request gets no less time than its target: with too little, any slowdown would be inconclusive."""
         targets = valid_workflows_at(self.clone.git, self.tip) if self.clone and self.tip else []
         least = max((each.timeout for each in targets if each.path == self.info.workflow), default=0)
@@ -169,8 +168,8 @@ class Planner:
         if not (wanted and self.clone):
             return
         git, event = self.clone.git, self.info.event
-        clean = trial_merge(git, tip, event.commit.sha)
-        if (merged := clean or trial_merge(git, tip, event.commit.sha, ignoring=FOLDER)) is None:
+        clean = git.trial_merge(tip, event.commit.sha)
+        if (merged := clean or git.trial_merge(tip, event.commit.sha, ignoring=FOLDER)) is None:
             why = (
                 f"{event.target} has it in a newer form, and the two do not merge. Merge {event.target} into the branch"
             )
@@ -215,7 +214,7 @@ def plan_from_mirror(store: Store, settings: Settings, info: RunInfo, partition:
     ).plan()
 
 
-def _storage_of_the_past(store: Store, info: RunInfo, base: Base) -> list[StoredFile] | None:
+def _storage_seen_by_base(store: Store, info: RunInfo, base: Base) -> list[StoredFile] | None:
     """For a watched push: what the base's own push saw or, if a path filter skipped that, the last push that ran."""
     event = info.event
     is_watched_push = event.kind == "push" and event.is_watched and event.target is None

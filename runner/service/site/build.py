@@ -8,9 +8,8 @@ from runner.report.listing import Tip, by_commit
 from runner.report.redacting import without_logs
 from runner.report.site import COMMITS_PER_LIST, Site
 from runner.results.run import Repository, Run, RunResults
-from runner.service.site.history import write_all_histories, write_histories_of
-from runner.service.site.standings import without_former_names
-from runner.service.site.tips import Tips
+from runner.service.site.history import without_former_names, write_all_histories, write_histories_of
+from runner.service.site.tips import Tips, is_ad_hoc
 from runner.store.integrity import mend_index
 from runner.store.store import Store
 
@@ -98,7 +97,7 @@ class SiteBuilder:
         site.write_index(watched, {name: tip for name, tip in shown.items() if tip}, counts)
 
     def _tips(self, name: str, watched: Repository | None) -> Tips:
-        return Tips(self.store, name, watched, with_tries=self.plan is None or watched is None)
+        return Tips(self.store, name, watched, with_ad_hoc=self.plan is None or watched is None)
 
     def _newest_commit(self, name: str, count: int) -> Tip | None:
         """For a repository of whose default branch nothing is known."""
@@ -112,7 +111,7 @@ class SiteBuilder:
         runs = self.store.runs.on_pages(name, first, last)
         if self.plan is None or self.store.repositories.find(name) is None:
             return runs
-        known = {run.page for run in runs if run.info.event.kind != "manual" or run.info.event.purpose == "backfill"}
+        known = {run.page for run in runs if not is_ad_hoc(run)}
         return [run for run in runs if run.page in known]
 
     def _shows(self, name: str) -> bool:

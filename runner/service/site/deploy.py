@@ -18,8 +18,7 @@ from runner.results.record import UNFINISHED, to_json
 from runner.service.runs.clones import watched_at
 from runner.service.site.build import SiteBuilder
 from runner.store.access import Access, access_to
-from runner.store.site_branch import push_site
-from runner.store.site_folder import SiteFolder
+from runner.store.site_copies import SiteFolder, push_site
 from runner.store.store import Store
 
 

@@ -17,9 +17,9 @@ RECENT_SCHEDULED_RUNS = 10
 class Tips:
     """A poll tells where each ref is. For a repository that was never polled, its runs do."""
 
-    def __init__(self, store: Store, name: str, watched: Repository | None, *, with_tries: bool = True) -> None:
-        """Without `with_tries`, the only manual runs that count are those of a backfill."""
-        self._store, self._name, self._with_tries = store, name, with_tries
+    def __init__(self, store: Store, name: str, watched: Repository | None, *, with_ad_hoc: bool = True) -> None:
+        """Without `with_ad_hoc`, the only manual runs that count are those of a backfill."""
+        self._store, self._name, self._with_ad_hoc = store, name, with_ad_hoc
         self._watched = watched
         self._is_polled = bool(watched and watched.polled)
         self._last_watched = functools.cache(functools.partial(store.runs.last_of_each_workflow, name, which="watched"))
@@ -49,7 +49,7 @@ class Tips:
         ran = {(run.info.workflow, run.info.event.kind) for run in watched if run.status != "skipped"}
         for workflow in sorted({run.info.workflow for run in watched if run.status == "skipped"}):
             if (workflow, "push") not in ran:
-                runs += self._again(self._store.runs.last(self._name, ref, workflow, "pushed", 1))
+                runs += self._or_their_retries(self._store.runs.last(self._name, ref, workflow, "pushed", 1))
         for workflow in self._scheduled(branch):
             if not ran & {(workflow, "push"), (workflow, "schedule")}:
                 runs += self._last_scheduled(branch, sha, workflow, runs)
@@ -77,7 +77,7 @@ class Tips:
         if self._is_polled and (sha := store.repositories.tip(name, ref)):
             return sha
         last = self._last_watched(ref)
-        if not last and self._with_tries:
+        if not last and self._with_ad_hoc:
             last = store.runs.last_of_each_workflow(name, ref, which="tried")
         if last:
             return last[0].page
@@ -89,9 +89,9 @@ class Tips:
 
     def _on_page(self, sha: str) -> list[Run]:
         runs = [run for run in self._store.runs.on_page(self._name, sha) if not run.replaced]
-        return [run for run in runs if self._with_tries or not _is_a_try(run)]
+        return [run for run in runs if self._with_ad_hoc or not is_ad_hoc(run)]
 
-    def _again(self, runs: list[Run]) -> list[Run]:
+    def _or_their_retries(self, runs: list[Run]) -> list[Run]:
         """Each run, or the retry that replaced it."""
 
         def work(run: Run) -> tuple[object, ...]:
@@ -118,10 +118,11 @@ class Tips:
             folder = self._store.mirror(self._watched).git.folder
             dropped = _dropped(folder, branch, tip, tuple(run.page for run in runs))
             runs = [run for run in runs if run.page not in dropped]
-        return self._again(runs[:1])
+        return self._or_their_retries(runs[:1])
 
 
-def _is_a_try(run: Run) -> bool:
+def is_ad_hoc(run: Run) -> bool:
+    """Tell whether somebody started a run by hand, on a commit that may never have been pushed."""
     return run.info.event.kind == "manual" and run.info.event.purpose != "backfill"
 
 

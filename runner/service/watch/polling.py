@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 
 from runner.config.settings import Settings
 from runner.errors import DaisyError, TimedOutError
-from runner.forges.registry import forge_of, has_api
+from runner.forges.registry import account_of, forge_of, has_api
 from runner.partitions import quiet
 from runner.results.feedback import PullRequest
 from runner.results.record import UNFINISHED, Status
 from runner.results.run import Event, Repository
-from runner.service.notify.rate_limits import account_of, within_limit
 from runner.service.watch.events import (
     Match,
     add_run,
@@ -37,6 +36,10 @@ from runner.store.mirror import HEADS, Mirror, Refs, Remote
 from runner.store.store import Store
 
 FILTERED = "No changed file matches the workflow's path filter."
+MIN_GAP_SECONDS = 0.5
+MIN_GAP_WHILE_TIMING_SECONDS = 3.0
+FOLLOW_UP_SECONDS = (2.0, 5.0, 15.0)
+"""A forge may send its webhook before its refs and its API show the change."""
 
 
 @dataclass
@@ -83,7 +86,7 @@ def poll(
 
             if _has_news(store, repository, *latest):
                 with quiet.background_work(store.home.locks, while_waiting):
-                    polled.runs += _take_in(store, settings, repository, mirror, *latest)
+                    polled.runs += _fetch_and_queue(store, settings, repository, mirror, *latest)
             remote = latest[0]
         except DaisyError as error:
             polled.error = cannot_reach(repository, error)
@@ -109,7 +112,7 @@ def open_pull_requests(
     try:
         if not remote.refs or (forge := forge_of(repository)) is None:  # An API may not know an empty repository.
             return None, None
-        with within_limit(store, account_of(repository)):
+        with store.outbox.within_limit(account_of(repository)):
             return list_open(forge, store.repositories.pull_requests(repository.name)), None
     except DaisyError as error:
         return None, f"{repository.name}: cannot list the pull requests. {error}"
@@ -135,7 +138,7 @@ def _listed_moves(store: Store, name: str, listed: Mapping[int, PullRequest] | N
     return [] if listed is None else list(moves_by_api(store.repositories.pull_requests(name, listed), listed, refs))
 
 
-def _take_in(
+def _fetch_and_queue(
     store: Store,
     settings: Callable[[], Settings],
     repository: Repository,
@@ -215,12 +218,6 @@ def _add_runs(
             if decision == "skip":
                 store.queue.end(added[-1], "skipped", FILTERED)
     return added
-
-
-MIN_GAP_SECONDS = 0.5
-MIN_GAP_WHILE_TIMING_SECONDS = 3.0
-FOLLOW_UP_SECONDS = (2.0, 5.0, 15.0)
-"""A forge may send its webhook before its refs and its API show the change."""
 
 
 @dataclass

@@ -112,7 +112,7 @@ def supersede(store: Store, name: str, refs: Refs, listed: Mapping[int, PullRequ
                 store.queue.end(run.info.id, "cancelled", reason)
                 cancelled.append(run.info.id)
                 # Should it be back where it was by the time of the fetch, it must still get a run.
-                repositories.doubt_ref(name, event.ref)
+                repositories.mark_ref_moved(name, event.ref)
                 if old:
                     repositories.save_pull_request(name, replace(old, sha=""))
     return cancelled

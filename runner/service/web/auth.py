@@ -12,17 +12,18 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from runner.service.fleet.messages import API
+from runner.service.fleet.protocol import API
 from runner.service.web import bodies
 from runner.service.web.context import Context
 from runner.service.web.replies import page, path_of, refusal, wants_page
 from runner.service.web.sessions import SESSION_SECONDS
 
+MAX_FORM_BYTES = 8192
 _OPEN = ("healthz", "sign-in", "sign-out", "assets/report.css")
 _NEVER_PUBLIC = ("api", "storage", "models")
 
 
-class Guard:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, context: Context) -> None:
         self._app, self._context = app, context
 
@@ -58,17 +59,14 @@ class Guard:
         return self._context.settings().site.public and folder not in _NEVER_PUBLIC
 
 
-MAX_BYTES = 8192
-
-
-class SigningIn:
+class SignIn:
     def __init__(self, context: Context) -> None:
         self._token, self._sessions = context.token, context.sessions
 
     async def sign_in(self, request: Request) -> Response:
         """By the form, which takes the token, or by the link that `daisy serve` prints."""
         if request.method == "POST":
-            fields = await bodies.form(request, MAX_BYTES)
+            fields = await bodies.form(request, MAX_FORM_BYTES)
             wanted = fields.get("next", "")
             if self._token.is_value(fields.get("token", "")):
                 return self._start_session(request, wanted)

@@ -75,7 +75,7 @@ class Body:
         return b"".join(parts)
 
 
-class Finishing:
+class ResponseMiddleware:
     """Adds the headers that all replies have. After refusing a body it closes the connection, but not at once: a
     client that is still sending would get a reset in place of the reason."""
 

@@ -15,8 +15,7 @@ from runner import __version__
 from runner.config.settings import Fleet
 from runner.probe.host.file_cache import pack
 from runner.results.record import UNFINISHED
-from runner.service.fleet.messages import API, Answer, News, Outcome, Welcome
-from runner.service.fleet.tickets import Ticket
+from runner.service.fleet.protocol import API, FleetInfo, Outcome, ProgressReply, ProgressReport, Ticket
 from runner.service.web import bodies
 from runner.service.web.context import Context
 from runner.service.web.replies import document
@@ -32,7 +31,7 @@ class FleetApi:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.routes = [
-            Route(API, self._welcome),
+            Route(API, self._info),
             Route(API + "/jobs/{ticket}", self._order),
             Route(API + "/jobs/{ticket}/files", self._files, methods=["POST"]),
             Route(API + "/jobs/{ticket}/news", self._news, methods=["POST"]),
@@ -40,11 +39,11 @@ class FleetApi:
             Route(API + "/jobs/{ticket}/result", self._result, methods=["POST"]),
         ]
 
-    def _welcome(self, request: Request) -> Response:
+    def _info(self, request: Request) -> Response:
         settings = self._context.settings()
         fleet, names = settings.fleet or Fleet(), [p.name for p in settings.partitions.values() if p.kind == "fleet"]
         return document(
-            Welcome(version=__version__, partitions=names, temporal=fleet.temporal, namespace=fleet.namespace)
+            FleetInfo(version=__version__, partitions=names, temporal=fleet.temporal, namespace=fleet.namespace)
         )
 
     def _order(self, request: Request) -> Response:
@@ -65,11 +64,11 @@ class FleetApi:
 
     async def _news(self, request: Request) -> Response:
         with self._ticket(request) as ticket:
-            news = await _body(request, News)
+            news = await _body(request, ProgressReport)
             if not (news.attempt > 0 and 0 <= news.log_from <= MAX_LOG_BYTES):
                 raise HTTPException(400, "The attempt or the place in the log is out of range.")
             await anyio.to_thread.run_sync(ticket.take_news, news)
-            return document(Answer(ticket.why_cancelled()))
+            return document(ProgressReply(ticket.why_cancelled()))
 
     async def _model(self, request: Request) -> Response:
         """Says whether the service has it."""
@@ -86,7 +85,7 @@ class FleetApi:
             if outcome.result.status in UNFINISHED:
                 raise HTTPException(400, "The result is that of a job that has not ended.")
             await anyio.to_thread.run_sync(ticket.finish, outcome)
-            return document(Answer(None))
+            return document(ProgressReply(None))
 
     @contextlib.contextmanager
     def _ticket(self, request: Request) -> Iterator[Ticket]:

@@ -63,7 +63,7 @@ class Hooks:
                 if entry.is_new is None:
                     batch = [each for each in self._waiting if each.is_new is None]
                     values = [each.values for each in batch]
-                    found = await anyio.to_thread.run_sync(self._context.store.deliveries.record, values)
+                    found = await anyio.to_thread.run_sync(self._context.store.repositories.record_webhooks, values)
                     for each, is_new in zip(batch, found, strict=True):
                         each.is_new = is_new
         finally:

@@ -1,4 +1,4 @@
-"""Running the web side in a thread beside a watcher."""
+"""The web server of `daisy serve`: its routes, and the thread in which it runs beside a watcher."""
 
 import contextlib
 import socket
@@ -8,19 +8,32 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
 
 from runner.addresses import is_loopback
-from runner.errors import InputError
+from runner.errors import DaisyError, InputError
 from runner.locks import locked
-from runner.service.fleet.tickets import SERVING
+from runner.service.fleet.protocol import SERVING
 from runner.service.site.build import publish
 from runner.service.watch.watcher import Watcher
-from runner.service.web.app import make_app
+from runner.service.web.auth import AuthMiddleware, SignIn
+from runner.service.web.bodies import ResponseMiddleware
 from runner.service.web.context import Context
+from runner.service.web.fleet_api import FleetApi
+from runner.service.web.hooks import Hooks
+from runner.service.web.pages import Pages, SiteFiles
+from runner.service.web.replies import refusal
 from runner.service.web.sessions import Sessions, Token
+from runner.service.web.storage_api import StorageApi
 
 STOP_SECONDS = 3
 MAX_CONNECTIONS = 500
+STORAGE = "/api/repositories/{name}/storage"
 
 
 @dataclass(frozen=True)
@@ -84,3 +97,36 @@ def _listen(host: str, port: int) -> socket.socket:
         raise InputError(f"Cannot listen on {host}, port {port}: {reason}. Choose another --host or --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own.
     return listener
+
+
+def make_app(context: Context) -> Starlette:
+    pages, storage, sign_in = Pages(context), StorageApi(context), SignIn(context)
+
+    async def refuse(request: Request, error: Exception) -> Response:
+        if not isinstance(error, HTTPException | InputError):  # Its message may name this machine's files.
+            context.on_error(f"{request.method} {request.scope['path']}: {error}")
+            error = HTTPException(500, "The service could not do that. Its output says why.")
+        return refusal(request, error)
+
+    return Starlette(
+        routes=[
+            Route("/healthz", pages.health),
+            Route("/hooks/{name}", Hooks(context).receive, methods=["POST"]),
+            Route("/sign-in", sign_in.sign_in, methods=["GET", "POST"]),
+            Route("/sign-out", sign_in.sign_out, methods=["POST"]),
+            Route("/queue", pages.queue),
+            Route("/runs/{run:int}/accept", pages.accept_run, methods=["GET", "POST"]),
+            Route("/logs/{run:int}/{job:int}", pages.log),
+            Route("/storage", pages.storages),
+            Route("/storage/{name}", pages.storage),
+            Route("/badges/{name}/{benchmark:path}.svg", pages.badge),
+            Route(STORAGE, storage.files),
+            Route(STORAGE + "/{path:path}", storage.download),
+            Route(STORAGE + "/{path:path}", storage.upload, methods=["PUT"]),
+            Route(STORAGE + "/{path:path}", storage.remove, methods=["DELETE"]),
+            *FleetApi(context).routes,
+            Mount("/", SiteFiles(context.store)),
+        ],
+        middleware=[Middleware(ResponseMiddleware), Middleware(AuthMiddleware, context)],
+        exception_handlers=dict.fromkeys((HTTPException, DaisyError, OSError), refuse),
+    )

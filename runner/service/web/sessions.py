@@ -10,6 +10,8 @@ from runner.files import write_file
 from runner.locks import locked
 
 MIN_CHARACTERS = 16
+SESSION_SECONDS = 30 * 86400
+LINK_SECONDS = 15 * 60
 
 
 class Token:
@@ -36,10 +38,6 @@ class Token:
         except OSError:
             value = b""
         return value if len(value) >= MIN_CHARACTERS else secrets.token_bytes()
-
-
-SESSION_SECONDS = 30 * 86400
-LINK_SECONDS = 15 * 60
 
 
 class Sessions:

@@ -14,8 +14,7 @@ from runner.report import units
 from runner.service.web import bodies
 from runner.service.web.context import Context
 from runner.service.web.replies import document
-from runner.store.storage import Storage
-from runner.store.transfers import clean
+from runner.store.storage import Storage, clean
 
 UPLOADS_AT_ONCE = 8
 SPARE_BYTES = 200_000_000
@@ -38,7 +37,7 @@ class StorageApi:
             raise InputError(f'"{path}" is a folder. Ask for one of its files.')
         name, tag = PurePosixPath(files[0].path).name, {"etag": f'"{files[0].sha256}"'}
         try:
-            content = storage.content(files[0])
+            content = self._context.store.blobs.content(files[0])
         except DamagedError as error:
             self._context.on_error(f"{request.path_params['name']}: {error}")
             raise HTTPException(409, str(error)) from None

@@ -1,7 +1,4 @@
-"""A job that is out with a fleet: a folder that its dispatcher and the web side share, in any process.
-
-It lies among the running jobs' folders, so it goes with its dispatcher, and a worker that then asks for it is told so.
-"""
+"""What a worker and the service tell each other, and the ticket in which the service keeps that for one job."""
 
 import contextlib
 import json
@@ -13,16 +10,56 @@ import msgspec
 
 from runner.config.home import Home
 from runner.files import write_file
-from runner.results.record import to_json
-from runner.service.fleet.messages import News, Order, Outcome
+from runner.jobs.spec import JobSpec
+from runner.results.record import Record, to_json
+from runner.results.run import JobResult
 from runner.store.lease import is_held
 
+API = "/api/fleet"
 SERVING = "serving.lock"
 """Every `daisy serve` holds a share of it."""
 NOT_SERVING = 'A fleet\'s workers fetch their jobs from "daisy serve", which is not running in this home. Start it.'
 
 
+class FleetInfo(Record, kw_only=True):
+    version: str
+    partitions: list[str]
+    temporal: str
+    namespace: str
+
+
+class JobOrder(Record, kw_only=True):
+    version: str
+    job: JobSpec
+    secrets: dict[str, str]
+    sizes: dict[str, int]
+    """Of every file that the job needs, by its hash."""
+
+
+class ProgressReport(Record, kw_only=True):
+    worker: str
+    attempt: int
+    progress: str
+    log_from: int
+    log: bytes
+
+
+class ProgressReply(Record):
+    cancelled: str | None
+    """Why the job must stop."""
+
+
+class Outcome(Record, kw_only=True):
+    attempt: int
+    result: JobResult
+
+
 class Ticket:
+    """A job that is out with a fleet: a folder that its dispatcher and the web server share, in any process.
+
+    It is the dispatcher's job folder, so it goes when that ends, and a worker that then asks for it is told so.
+    """
+
     def __init__(self, folder: Path) -> None:
         self.id, self.folder = folder.name, folder
         self.order = folder / "order.json"
@@ -33,7 +70,7 @@ class Ticket:
         is_out = re.fullmatch("[0-9a-f]+", name) and ticket.order.exists() and is_held(home.locks, name)
         return ticket if is_out else None
 
-    def issue(self, order: Order, files: dict[str, Path]) -> None:
+    def issue(self, order: JobOrder, files: dict[str, Path]) -> None:
         write_file(self.folder / "files.json", json.dumps({name: str(file) for name, file in files.items()}).encode())
         write_file(self.order, to_json(order), private=True)
 
@@ -44,17 +81,17 @@ class Ticket:
     def log(self, attempt: int) -> Path:
         return self.folder / f"{attempt}.log"
 
-    def take_news(self, news: News) -> None:
+    def take_news(self, news: ProgressReport) -> None:
         with self.log(news.attempt).open("ab") as log:
             log.truncate(min(news.log_from, log.tell()))
             log.write(news.log)
         if (latest := self.news()) is None or latest.attempt <= news.attempt:
             self._write("news.json", to_json(msgspec.structs.replace(news, log=b"")), replace=True)
 
-    def news(self) -> News | None:
+    def news(self) -> ProgressReport | None:
         """Of the latest attempt."""
         content = self._read("news.json")
-        return msgspec.json.decode(content, type=News) if content else None
+        return msgspec.json.decode(content, type=ProgressReport) if content else None
 
     def finish(self, outcome: Outcome) -> None:
         """The first outcome stands: a job that ran twice is recorded once."""
