@@ -38,7 +38,7 @@ class ForgeError(DaisyError):
 
     @property
     def is_final(self) -> bool:
-        """The request itself was refused, so repeating it is no use."""
+        """Whether the request itself was refused, so that repeating it is no use."""
         return self.status in (400, 410, 413, 422)
 
 
@@ -72,7 +72,7 @@ class Api:
         return self._decode(self._get(path), result)
 
     def pages(self, path: str, item: type[T]) -> Iterator[T]:
-        """`path` has a query. Pages are counted: a forge behind a proxy may put another host into its links."""
+        """Yield the items of every page. `path` has a query. Links are not followed: a proxy may garble their host."""
         for page in itertools.count(1):
             reply = self._get(f"{path}&page={page}")
             yield from self._decode(reply, list[item])  # type: ignore[valid-type]
@@ -117,7 +117,7 @@ class Api:
 def request(
     method: str, url: str, headers: Mapping[str, str], document: object, *, shown_as: str | None = None
 ) -> "httpx.Response":
-    """A redirect is followed with the same method, and only on the same host: the token must go nowhere else."""
+    """Send a request. A redirect keeps the method, and is followed only on the same host, to protect the token."""
     import httpx
 
     try:
@@ -141,7 +141,7 @@ def request(
 
 
 def plain(text: str, most: int) -> str:
-    """One line that fits a status. GitHub refuses characters of four bytes."""
+    """Shorten a text to one line that fits a status. GitHub refuses characters of four bytes."""
     return "".join(each if each <= "\uffff" else " " for each in one_line(text, most))
 
 

@@ -179,7 +179,7 @@ class GitHub(Forge):
         self._api.write(method, f"{self._project}/issues/{path}", {"body": body})
 
     def _is_fork(self, pull: _Pull) -> bool:
-        """Gitea also takes pull requests from anybody who can read, pushed with no branch; their ref is their own."""
+        """Tell whether a pull request is a fork's. On Gitea, any reader can also push one that has no branch."""
         return pull.head.repo is None or pull.head.repo != pull.base.repo or pull.head.ref.startswith("refs/pull/")
 
     def _is_ours(self, author: User) -> bool:

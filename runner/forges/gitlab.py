@@ -169,7 +169,7 @@ class GitLab(Forge):
         return self._pipelines.marks(pulls) if self._repository.token_env else {}
 
     def set_status(self, status: CommitStatus) -> None:
-        """Forks come last, since they may refuse it."""
+        """Post a status to each pipeline that needs it. Forks come last, since they may refuse it."""
         for destination in sorted(self._destinations(status), key=lambda each: each.fork is not None):
             self._post(status, destination)
 
@@ -184,7 +184,7 @@ class GitLab(Forge):
         return self._api.pages(f"{self._project}/merge_requests?state=opened&per_page=100{query}", MergeRequest)
 
     def _destinations(self, status: CommitStatus) -> list[Destination]:
-        """The branch's merge requests are asked for now, since one may have been opened after the last poll."""
+        """Find where a status belongs. Merge requests are listed anew, as one may be newer than the last poll."""
         if status.pull_request is None:
             same_name = self._open(f"&source_branch={quote(status.ref, safe='')}")
             own = [each.iid for each in same_name if each.source_branch == status.ref and not each.is_fork]
@@ -229,7 +229,7 @@ class Pipelines:
         self._parents = functools.lru_cache(maxsize=1000)(self._ask_for_parents)
 
     def destination(self, number: int, sha: str) -> Destination | None:
-        """For a status of that commit of a merge request. None if the merge request or its fork was deleted."""
+        """Find where to post a status for a merge request's commit. Return None if it or its fork was deleted."""
         path = f"{self._project}/merge_requests/{number}"
         request = self._find(path, MergeRequest)
         if request is None or request.source_project_id is None:
@@ -253,7 +253,7 @@ class Pipelines:
         )
 
     def marks(self, pulls: Iterable[PullRequest]) -> dict[int, str]:
-        """For each merge request, a text that changes when its statuses must be posted again.
+        """Return a text for each merge request that changes when its statuses must be posted again.
 
         One request tells which of the project's pipelines changed, so that quiet merge requests cost none.
         """
@@ -271,14 +271,14 @@ class Pipelines:
         return {number: mark for number, (_, mark) in known.items()}
 
     def _mark(self, pull: PullRequest) -> str:
-        """An external pipeline is no news: our own status made it."""
+        """Name the pipeline that needs the status. An external pipeline does not count: our own status made it."""
         found = self.destination(pull.number, pull.sha)
         if found and found.hides:
             return f"before {found.hides}"
         return "" if found is None or found.is_external else str(found.pipeline)
 
     def _tests(self, pipeline: Pipeline, sha: str) -> bool:
-        """A pipeline for merged results runs on a merge of the commit with the target."""
+        """Tell whether a pipeline tests a commit. One for merged results runs on a merge of it with the target."""
         on_a_merge = pipeline.ref.startswith("refs/merge-requests/") and not pipeline.ref.endswith("/head")
         return pipeline.sha == sha or (on_a_merge and sha in self._parents(pipeline.project_id, pipeline.sha))
 
@@ -287,7 +287,7 @@ class Pipelines:
         return commit.parent_ids if commit else []
 
     def _find(self, path: str, result: type[T]) -> T | None:
-        """None if it is gone, or is hidden from this token."""
+        """Get a record, or None if it is gone or hidden from this token."""
         try:
             return self._api.get(path, result)
         except ForgeError as error:

@@ -53,7 +53,7 @@ class BaseSide:
 
 @contextlib.contextmanager
 def open_base(place: Place, head: Side, result: JobResult) -> Iterator[BaseSide | None]:
-    """None if there is nothing to compare with. If that is because the base failed, the benchmarks say so."""
+    """Open and build the base. Yield None if there is none, or if it failed, which the benchmarks then record."""
     job, spec = place.job, place.job.base
     if spec is None or not job.pairs:
         yield None
@@ -84,7 +84,7 @@ def open_base(place: Place, head: Side, result: JobResult) -> Iterator[BaseSide 
 
 
 def _build(side: Side, script: str, turns: Turns) -> None:
-    """A build often fails for the network's sake, so it gets a second try."""
+    """Build the base. A build often fails because of the network, so it gets a second try."""
     try:
         with turns.of_base():
             side.build(script)

@@ -7,8 +7,10 @@ Outcome = Literal["good", "bad", "skipped"]
 
 
 def narrow(count: int, test: Callable[[int], Outcome]) -> tuple[int, int]:
-    """Of `count` commits the first is good and the last bad. Returns the last good and the first bad one that
-    were found; any between them had to be skipped."""
+    """Bisect `count` commits, of which the first is good and the last is bad.
+
+    Return the last good and the first bad commit that were found. Any between them had to be skipped.
+    """
     good, bad = 0, count - 1
     skipped: set[int] = set()
     while untested := [index for index in range(good + 1, bad) if index not in skipped]:

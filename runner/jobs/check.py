@@ -47,7 +47,7 @@ class Check:
 
 
 def run_check(check: Check, context: JobContext, execute: Execute) -> JobResult:
-    """Like `execute`, it always returns a result."""
+    """Run a check's jobs, join their results and apply the gates. Like `execute`, it always returns a result."""
     jobs, result = _Jobs(context, execute, check.partitions), None
     for part in check.parts:
         done = jobs.run(part)

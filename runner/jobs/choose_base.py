@@ -8,7 +8,7 @@ from runner.store.mirror import HEADS
 
 
 def choose_base(git: Git, event: Event, target: str | None = None) -> Base | Unpaired:
-    """The base, or why there is none. `target` stands for a pull request's target, where that is not a local branch."""
+    """Return the base, or why there is none. `target` names a pull request's target if that is no local branch."""
     sha = event.commit.sha
     if event.kind == "pull_request":
         tip = git.commit(target or f"{HEADS}{event.target}")
@@ -23,7 +23,7 @@ def choose_base(git: Git, event: Event, target: str | None = None) -> Base | Unp
         return Unpaired("same_commit", "there is no new commit since the last scheduled run")
     previous = (event.merge_queue and event.merge_queue.base) or event.before
     before, parent = git.commit(previous) if previous else None, git.commit(f"{sha}^")
-    # A tip that a force push dropped is gone: beside it, amending a slow commit would make that pass.
+    # After a force push, the base is the parent. Against the dropped tip, an amended slow commit would pass.
     if before and (parent is None or git.is_ancestor(before.sha, sha)):
         return Base(commit=git.with_depth(before), chosen_as="previous tip")
     if parent is None:

@@ -26,7 +26,7 @@ WITHHELD = "This is a fork's pull request, so its steps got none of the reposito
 
 
 def execute(job: JobSpec, context: JobContext) -> JobResult:
-    """Always returns a result: after a failure, a timeout or Ctrl-C it holds the benchmarks that finished."""
+    """Run a job. After a failure, a timeout or Ctrl-C it still returns a result, with the benchmarks that finished."""
     started, notes = time.time(), _partition_notes(job, context) + [WITHHELD] * bool(job.is_fork and context.secrets)
     for start in range(1, MAX_STARTS + 1):
         result = not_yet_done(job, notes, started)
@@ -94,7 +94,7 @@ def _run(place: Place, log: Log, result: JobResult) -> None:
 
 @contextlib.contextmanager
 def _undisturbed(context: JobContext, deadline: Deadline) -> Iterator[None]:
-    """The wait for the watcher's chores does not count against the job's time."""
+    """Wait for the watcher's background work to pause. The wait does not count against the job's time."""
     deadline.stopwatch.stop()
     with quiet.timing(context.home.locks, deadline.check):
         deadline.stopwatch.start()

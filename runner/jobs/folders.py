@@ -12,7 +12,7 @@ from runner.store.lease import Lease, is_held
 
 @contextlib.contextmanager
 def job_folder(home: Home) -> Iterator[Path]:
-    """A folder named after a lease, so that those of crashed jobs can be told from those in use."""
+    """Yield a temporary folder. It is named after a lease, so that a crashed job's can be told from one in use."""
     clear_leftovers(home)
     with contextlib.closing(Lease(home.locks)) as lease:
         folder = home.work / lease.token

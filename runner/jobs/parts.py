@@ -25,7 +25,7 @@ class Pair:
     base: Listed | None
     rules: BenchmarkSpec
     is_the_targets: bool = False
-    """Whether the rules are."""
+    """Whether the rules are the target branch's, rather than the head's own."""
 
 
 def parts_for(
@@ -60,7 +60,7 @@ def parts_for(
 
 
 def _by_workflows(pairs: list[Pair]) -> list[list[Pair]]:
-    """A new benchmark goes with the first of its workflow that has a base."""
+    """Group pairs by their two workflow files. A new benchmark joins the first of its workflow that has a base."""
     usual = {pair.head.workflow.path: pair.base.workflow.path for pair in reversed(pairs) if pair.base}
     groups = defaultdict(list)
     for pair in pairs:
@@ -70,7 +70,7 @@ def _by_workflows(pairs: list[Pair]) -> list[list[Pair]]:
 
 
 def _to_run(group: list[Pair]) -> Workflow:
-    """These benchmarks and, as briefly as can be, the commands before them, whose files they may read."""
+    """Return a workflow of these benchmarks. Earlier commands run once too, as the benchmarks may read their files."""
     workflow, pairs = group[0].head.workflow, {pair.head.spec.name: pair for pair in group}
     last = max(at for at, spec in enumerate(workflow.benchmarks) if spec.name in pairs)
     specs = []

@@ -110,7 +110,7 @@ def open_log(path: Path, mask: Mask) -> Iterator[Log]:
 
 @contextlib.contextmanager
 def _builder(place: Place, deadline: Deadline, log: Log) -> Iterator[Side]:
-    """No step of the commit runs there, but its compiler is fed the commit's model."""
+    """Open the partition that compiles for this one. No step runs there, but its compiler reads the commit's model."""
     own, context = place.host.partition, dataclasses.replace(place.context, secrets={})
     partition = context.settings.partition(own.build_on or own.name)
     spec = SideSpec(workflow=Workflow(path="", benchmarks=[]), source=None)
@@ -126,7 +126,7 @@ def _builder(place: Place, deadline: Deadline, log: Log) -> Iterator[Side]:
 
 
 def _check_out(place: Place, spec: SideSpec, source: Source, folder: Path, deadline: Deadline) -> list[str]:
-    """A board's job does not hold this machine, where another may be timing."""
+    """Check out one side. For a board's job this is background work, as another job may be timing on this machine."""
     home, travels = place.context.home, not place.host.is_here
     with contextlib.ExitStack() as stack:
         if travels:
@@ -139,7 +139,7 @@ def _check_out(place: Place, spec: SideSpec, source: Source, folder: Path, deadl
 
 @contextlib.contextmanager
 def fetching(spec: SideSpec, job: JobSpec) -> Iterator[None]:
-    """A base that cannot be checked out is the runner's trouble, and so the job's error."""
+    """Turn a failure to check out the base into the job's error: it is the runner's fault, not the commit's."""
     try:
         yield
     except DaisyError as error:

@@ -31,7 +31,7 @@ class _Refusal(Record):
 
 class ServiceClient:
     def __init__(self, server: str, token_file: Path) -> None:
-        """That file is read only for a service on this machine."""
+        """Use the token in DAISY_TOKEN or, only for a service on this machine, the one in `token_file`."""
         self.server, self._token_name = web_address(server, "--server"), token_file.name
         token = os.environ.get(VARIABLE, "").strip()
         if not token and is_loopback(urlsplit(server).hostname) and token_file.exists():
@@ -104,7 +104,7 @@ class StorageClient(Transfers):
         self._client.close()
 
     def _store(self, files: dict[str, Path], executable: bool | None) -> list[StoredFile]:
-        """One after another: those before a failure stay."""
+        """Upload the files one after another. Those before a failure stay."""
         stored = []
         for path, file in files.items():
             with file.open("rb") as opened:

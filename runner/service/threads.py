@@ -11,7 +11,7 @@ RETRY_SECONDS = 10.0
 
 
 class Problems:
-    """Tells of each one when it appears or changes, not each time it is met again."""
+    """Reports each problem when it appears or changes, not each time it is met again."""
 
     def __init__(self, tell: Callable[[str], None]) -> None:
         self._tell = tell
@@ -33,7 +33,7 @@ class Threads:
         self._stop: type[KeyboardInterrupt] | None = None
 
     def is_free(self, name: str) -> bool:
-        """It is neither running nor waiting after a fault."""
+        """Tell whether a task can start: it is neither running nor waiting after a fault."""
         return name not in self._running and self._not_before.get(name, 0) <= time.monotonic()
 
     def pause(self, name: str, seconds: float = RETRY_SECONDS) -> None:
@@ -49,7 +49,7 @@ class Threads:
             thread.start()
 
     def do(self, name: str, work: Callable[[], object]) -> bool:
-        """In this thread. Returns whether it succeeded."""
+        """Run a task in this thread, report any fault, and return whether it succeeded."""
         problem = None
         try:
             work()
@@ -61,7 +61,7 @@ class Threads:
         return problem is None
 
     def cancelled(self) -> bool:
-        """For every wait to call. It raises what the main thread was stopped with."""
+        """Raise the exception that stopped the main thread, if there is one. Every wait calls this."""
         if self._stop:
             raise self._stop
         return False
@@ -70,7 +70,7 @@ class Threads:
         self._stop = reason
 
     def break_off(self) -> None:
-        """End those that are running, and be ready for new ones."""
+        """End the threads that are running, and be ready for new ones."""
         self.stop()
         self.join()
         self._stop = None

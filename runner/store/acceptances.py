@@ -26,7 +26,7 @@ class Acceptances:
         self._database = database
 
     def index(self, result: JobResult) -> None:
-        """Only where it was given: one that was carried over must not be carried further, a little worse each time.
+        """Index the acceptances that were given for this run. One carried over is left out, or it could creep further.
 
         Of two for one commit, the later counts. A label in a CI job is left out, since nobody sees it taken off.
         """
@@ -48,13 +48,13 @@ class Acceptances:
         self._database.query(f"INSERT OR IGNORE INTO {_ROW}", *key, sha, to_json(given))
 
     def recent(self, key: Key) -> list[tuple[str, Gate]]:
-        """Each with the commit that it holds for, newest first."""
+        """Return a gate's recent acceptances, newest first, each with the commit that it holds for."""
         statement = f"SELECT sha, record FROM acceptances WHERE ({_KEY}) = (?, ?, ?, ?, ?) ORDER BY rowid DESC LIMIT ?"
         rows = self._database.query(statement, *key, MAX_RECENT)
         return [(sha, gate) for sha, record in rows if (gate := self._gate(key.benchmark, sha, record))]
 
     def damaged(self) -> list[int]:
-        """Report them, and return their rows."""
+        """Report the damaged acceptances, and return their row ids."""
         rows = self._database.query("SELECT rowid, benchmark, sha, record FROM acceptances")
         return [row for row, *columns in rows if self._gate(*columns) is None]
 

@@ -22,7 +22,7 @@ _HELPER = '!f() {{ test "$1" != get || printf "username=%s\\npassword=%s\\n" "${
 
 
 class Access(Record, kw_only=True):
-    """With nothing set, git uses the user's own keys and credential helpers."""
+    """How git logs in to a remote. With nothing set, it uses the user's own keys and credential helpers."""
 
     url: str = ""
     user: str = ""
@@ -82,12 +82,12 @@ class _Environment:
 
 
 def login_variables(clone: Git) -> dict[str, str]:
-    """Variables that let git, in the clone, use the login in origin's URL for other repositories on that host."""
+    """Return variables that let git, in the clone, use the login in origin's URL for that host's other repositories."""
     return _with_login(clone)[0].variables()
 
 
 def _clone_variables(folder: Path) -> dict[str, str]:
-    """Variables that give git the clone's credentials anywhere. One that names no host goes only to origin's."""
+    """Return variables that give git a clone's credentials anywhere. One that names no host goes only to origin's."""
     clone = Git(folder)
     environment, origin = _with_login(clone)
     for name, value in _own_settings(clone):
@@ -109,13 +109,13 @@ def _clone_variables(folder: Path) -> dict[str, str]:
 
 
 def _over_the_web(origin: str) -> list[Setting]:
-    """Settings that fetch from a host's web address what is named by its SSH address, as submodules often are."""
+    """Return settings that fetch a host's SSH addresses, which submodules often have, from its web address."""
     host = origin.partition("://")[2].partition(":")[0]
     return [(f"url.{origin}/.insteadOf", each) for each in (f"git@{host}:", f"ssh://git@{host}/")]
 
 
 def _with_login(clone: Git) -> tuple[_Environment, str | None]:
-    """The login in origin's URL, and the web address of its host."""
+    """Return the login in origin's URL, and the web address of its host."""
     environment, url = _Environment(), clone.origin_url()
     if origin := split_remote(without_credentials(url))[0]:
         environment.add_login(url, origin)
@@ -123,7 +123,7 @@ def _with_login(clone: Git) -> tuple[_Environment, str | None]:
 
 
 def _own_settings(clone: Git) -> list[Setting]:
-    """Those that git does not see outside the clone, included files' too. Twice the same header would be refused."""
+    """Return the settings that only the clone has. Global ones are left out, as a header sent twice is refused."""
 
     entries = clone.config(_PASSED_ON)
     for entry in Git(clone.folder, variables={"GIT_DIR": os.devnull}).config(_PASSED_ON):

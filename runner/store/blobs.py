@@ -28,11 +28,11 @@ class Blobs:
         self._folder, self._checks = folder, Checks(folder.parent)
 
     def path(self, sha256: str) -> Path:
-        """Where it belongs. To read it, use `find`, `content` or `copy`."""
+        """Return where a blob belongs. To read it, use `find`, `content` or `copy`."""
         return self._folder / sha256[:2] / sha256
 
     def find(self, sha256: str) -> Path | None:
-        """None if it is missing or damaged. Any text may be given."""
+        """Return a blob's file, or None if it is missing or damaged. `sha256` may be any text."""
         return self.path(sha256) if is_hash(sha256) and self._checks.is_whole(self.path(sha256)) else None
 
     def content(self, file: StoredFile) -> Path:
@@ -41,7 +41,7 @@ class Blobs:
         raise self._damaged(file)
 
     def copy(self, file: StoredFile, destination: Path) -> None:
-        """The copy is hashed, and replaces `destination` only if it is right."""
+        """Copy a blob out. The copy is hashed, and replaces `destination` only if it is right."""
         blob = self.path(file.sha256)
         if not blob.is_file():
             raise self._damaged(file)
@@ -52,7 +52,7 @@ class Blobs:
                 raise self._damaged(file)
 
     def adding(self) -> AbstractContextManager[None]:
-        """Hold this from adding a blob until something refers to it."""
+        """Return the lock to hold from adding a blob until something refers to it."""
         return locked(self._folder / ".lock", shared=True)
 
     def sweeping(self, while_waiting: Callable[[], object]) -> AbstractContextManager[None]:
@@ -62,7 +62,7 @@ class Blobs:
         return {file.name for file in self._folder.glob("??/*") if is_hash(file.name)}
 
     def add(self, source: Readable) -> tuple[str, int]:
-        """Return its hash and size. It replaces any blob of that hash, which mends a damaged one.
+        """Store a blob, and return its hash and size. It replaces any blob of that hash, which mends a damaged one.
 
         It is hashed as it is written, so a file that changes meanwhile is still consistent.
         """

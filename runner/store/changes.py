@@ -30,7 +30,7 @@ class Changes:
         return [Change(*row) for row in rows]
 
     def again(self, reader: Reader, run: int) -> None:
-        """For when something else that its reader looks at has changed."""
+        """Mark a run as changed for one reader, because something else that this reader shows has changed."""
         self._database.query("REPLACE INTO changes (reader, run) VALUES (?, ?)", reader, run)
 
     def report_recent(self, repository: str) -> None:
@@ -40,7 +40,7 @@ class Changes:
             self.again("forge", run)
 
     def moved(self, repository: str, refs: Iterable[str]) -> None:
-        """For refs that moved without getting a run. The pages that show their tips are then stale."""
+        """Mark as stale the pages that show the tips of refs that moved without getting a run."""
         statement = "SELECT max(id) FROM runs WHERE repository = ? AND ref = ? AND kind != 'manual'"
         for ref in refs:
             if run := self._database.query(statement, repository, ref)[0][0]:
@@ -48,7 +48,7 @@ class Changes:
                 self.again("elsewhere", run)
 
     def done(self, changes: list[Change]) -> None:
-        """A run that has changed again since stays pending."""
+        """Forget changes that a reader has handled. A run that has changed again since stays pending."""
         if changes:
             with self._database.transaction():
                 for change in changes:

@@ -47,6 +47,21 @@ class HashedTree(Record, tag="ShelvedTree", kw_only=True):
     """Where those files are here, and those of /data."""
 
 
+@dataclass(frozen=True)
+class Trusted:
+    """The target's own commit of a repository."""
+
+    git: Git
+    sha: str
+
+
+@dataclass(frozen=True)
+class Fetched:
+    git: Git
+    """With the credentials that its Git LFS files may get, or with none."""
+    was_anonymous: bool
+
+
 Source = CommitSource | WorkingTree | HashedTree
 ANONYMOUS = "This fork names other submodules or LFS servers, so those were fetched without credentials."
 _EXTERNAL_DATA = (".bin", ".data", ".weights", "_data")
@@ -57,7 +72,7 @@ _WITH_LFS = ("filter.lfs.process=git-lfs filter-process", "filter.lfs.required=t
 
 
 def check_out(source: Source, folder: Path, deadline: Deadline, *, leave_out: Path, travels: bool = False) -> list[str]:
-    """Returns notes. The checkout shares no file with its source, so steps cannot harm that.
+    """Put a source's files into a folder, and return notes. They are copies, so steps cannot harm the source.
 
     In one that `travels` by hash, each of git's objects is a file of its own: a pack differs for every commit.
     """
@@ -97,7 +112,7 @@ def _update_submodules(git: Git, may_be_local: bool, *which: str) -> None:
 
 
 def working_files(folder: Path) -> Iterator[str]:
-    """What git tracks or would add, also in submodules; everything, where there is no repository."""
+    """Yield the files that git tracks or would add, also in submodules; all files, where there is no repository."""
     git = Git(folder)
     if git.maybe("rev-parse", "--git-dir") is None or git.maybe("check-ignore", ".") is not None:
         yield from (str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_symlink() or path.is_file())
@@ -130,7 +145,7 @@ def _check_out_commit(git: Git, git_folder: str, sha: str, url: str) -> None:
 
 
 def _take_unpushed_submodules(git: Git, git_folder: Path) -> None:
-    """From a clone's own copies, since their remotes lack those commits. Updating then leaves them as they are."""
+    """Check out from the clone's own copies the submodules whose remotes lack the commit. Updating leaves them be."""
     for key, path in git.config(r"^submodule\..*\.path$", "--file", ".gitmodules"):
         name = key.removeprefix("submodule.").removesuffix(".path")
         sha = git.maybe("rev-parse", "--quiet", "--verify", f"HEAD:{path}")
@@ -142,7 +157,7 @@ def _take_unpushed_submodules(git: Git, git_folder: Path) -> None:
 
 
 def _copy_with_unpushed(git: Git, git_folder: Path, submodule: str, sha: str) -> Git | None:
-    """Each linked worktree has a copy of its own."""
+    """Find a submodule's copy that has a commit which was never pushed. Each linked worktree has its own copy."""
     for folder in (git_folder, *sorted(git_folder.glob("worktrees/*"))):
         copy = replace(git, folder=folder / "modules" / submodule)
         if copy.maybe("for-each-ref", "--count=1", "--contains", sha, "refs/remotes/") == "":
@@ -151,13 +166,13 @@ def _copy_with_unpushed(git: Git, git_folder: Path, submodule: str, sha: str) ->
 
 
 def _repositories(git: Git) -> list[str]:
-    """The folder itself and the submodules that are checked out in it."""
+    """List the folder itself and the submodules that are checked out in it."""
     found = git.maybe("submodule", "--quiet", "foreach", "--recursive", 'echo "$displaypath"') or ""
     return [".", *(name for name in found.splitlines() if not name.startswith("../"))]
 
 
 def _pointers(git: Git) -> list[str]:
-    """The Git LFS files that are only pointers. Raises if git-lfs is missing: a pointer must not be measured."""
+    """List the Git LFS files that are only pointers. Raise if git-lfs is missing: a pointer must not be measured."""
 
     def is_pointer(file: Path) -> bool:
         is_small = file.is_file() and not file.is_symlink() and file.stat().st_size < _MAX_POINTER_BYTES
@@ -222,26 +237,11 @@ def _copy_working_tree(source: WorkingTree, git: Git, leave_out: Path) -> list[s
 
 
 def _with_external_data(path: Path) -> list[Path]:
-    """A folder's files, or a file and what may be its external data."""
+    """List a folder's files, or a file and those that may be its external data."""
     if path.is_dir():
         return [inner for inner in path.rglob("*") if inner.is_file()]
     files = (other for other in path.parent.iterdir() if other.is_file())
     return [other for other in files if other.name.startswith(path.stem) or other.name.endswith(_EXTERNAL_DATA)]
-
-
-@dataclass(frozen=True)
-class Trusted:
-    """The target's own commit of a repository."""
-
-    git: Git
-    sha: str
-
-
-@dataclass(frozen=True)
-class Fetched:
-    git: Git
-    """With the credentials that its Git LFS files may get, or with none."""
-    was_anonymous: bool
 
 
 def fetch_submodules(
@@ -252,7 +252,7 @@ def fetch_submodules(
     Otherwise a fork could have any private repository checked out for its steps to read. It need not even change
     `.gitmodules`: it can point a submodule at a commit that has another. So the rule is applied at every level.
 
-    `git` has the credentials, `anonymous` none. `update` fetches one submodule by its path, and is told whether that is trusted.
+    `git` has the credentials, `anonymous` none. `update` fetches one submodule by path, and is told if it is trusted.
     """
     anonymous = replace(anonymous, folder=git.folder)
     ours = _lfs_settings(git, "HEAD")
@@ -273,7 +273,7 @@ def _lfs_settings(git: Git, sha: str) -> str | None:
 
 
 def _submodules(git: Git, sha: str) -> dict[str, tuple[str, set[str]]]:
-    """By path: its commit, and every URL that `.gitmodules` gives it. With more than one, git might take either."""
+    """Map each submodule's path to its commit and all its URLs in `.gitmodules`. Of several, git might take any."""
     values: dict[tuple[str, str], set[str]] = defaultdict(set)
     for key, value in git.config(r"^submodule\.", "--no-includes", "--blob", f"{sha}:.gitmodules"):
         name, _, field = key.rpartition(".")

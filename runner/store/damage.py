@@ -11,7 +11,7 @@ REBUILT_BY = '"daisy site build" makes it again from the results.'
 
 
 def decoded(content: Any, kind: type[T]) -> T | None:
-    """None if `content` is no JSON of that type."""
+    """Decode JSON, or return None if `content` is no JSON of that type."""
     try:
         return msgspec.json.decode(content, type=kind)
     except (msgspec.MsgspecError, TypeError, UnicodeError):
@@ -19,7 +19,7 @@ def decoded(content: Any, kind: type[T]) -> T | None:
 
 
 def json_field(column: str, path: str) -> str:
-    """SQL for a field of a column's JSON. It is NULL in a damaged row, where SQLite would end the whole query."""
+    """Return SQL for a field of a column's JSON. It is NULL in a damaged row, where SQLite would end the query."""
     text = f"CAST({column} AS TEXT)"
     return f"(CASE WHEN json_valid({text}) THEN json_extract({text}, '$.{path}') END)"
 

@@ -65,7 +65,7 @@ CREATE TRIGGER job_moved AFTER UPDATE OF status ON jobs BEGIN {changed}; END
 
 
 class _Connection:
-    """One thread's. It is closed when that ends."""
+    """One thread's connection. It is closed when the thread ends."""
 
     def __init__(self, path: Path) -> None:
         self.sqlite = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
@@ -75,7 +75,7 @@ class _Connection:
 
 
 def refuse_newer(path: Path) -> None:
-    """From the file's header, since opening it would write beside it."""
+    """Raise if a newer version wrote the database. Only the header is read, since opening it would write beside it."""
     if path.with_name(f"{path.name}-wal").exists():
         return  # It may be open here too, and closing any descriptor of it would lift SQLite's locks.
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
@@ -97,7 +97,7 @@ class Database:
         self._own = threading.local()
 
     def prepare(self, fill: Callable[[], None], upgrade: Callable[[], None], *, must_exist: bool) -> bool:
-        """Make a new one or upgrade an old one, in one transaction, so none is ever half there.
+        """Create or upgrade the database in one transaction, so that it is never half there.
 
         Returns whether it is new.
         """
@@ -142,7 +142,7 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """Holds the write lock from the start. Inside another, it is part of that one."""
+        """Run a block in a transaction that holds the write lock from the start. Inside another, it joins that one."""
         if self._connection.in_transaction:
             yield
             return

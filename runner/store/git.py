@@ -34,7 +34,7 @@ Setting = tuple[str, str]
 
 
 class GitError(DaisyError):
-    """Its message is git's own."""
+    """A git command failed. The message is git's own."""
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,13 @@ class Git:
         return self.output(*arguments).decode(errors="replace").strip("\n")
 
     def maybe(self, *arguments: str) -> str | None:
-        """For questions to which failing is an answer."""
+        """Return a command's output, or None if it fails."""
         with contextlib.suppress(GitError):
             return self.text(*arguments)
         return None
 
     def names(self, *arguments: str) -> list[str]:
-        """The file names that a command with -z prints."""
+        """Return the file names that a command with -z prints."""
         return [os.fsdecode(name) for name in self.output(*arguments).split(b"\0") if name]
 
     def config(self, pattern: str, *source: str) -> list[Setting]:
@@ -105,15 +105,15 @@ class Git:
         return Commit(sha=sha, author=author, time=float(time or 0), message=message)
 
     def with_depth(self, commit: Commit) -> Commit:
-        """Counting walks the whole history, so it is done only for commits that go into a branch's chart."""
+        """Return a commit with its depth. That walks the whole history, so it is only for commits that are charted."""
         return msgspec.structs.replace(commit, depth=int(self.text("rev-list", "--count", commit.sha, "--")))
 
     def is_ancestor(self, older: str, newer: str) -> bool:
-        """A commit counts as its own ancestor."""
+        """Tell whether `newer` has `older` in its history. A commit counts as its own ancestor."""
         return self.maybe("merge-base", "--is-ancestor", older, newer) is not None
 
     def files(self, sha: str, folder: str, most_bytes: int) -> dict[str, bytes]:
-        """The files directly in a folder of a commit. One that is too large reads as `most_bytes` + 1 spaces."""
+        """Read the files directly in a folder of a commit. One that is too large reads as `most_bytes` + 1 spaces."""
         contents = {}
         for entry in self.text("ls-tree", "-zl", "--full-tree", sha, f"{folder}/").split("\0")[:-1]:
             details, path = entry.split("\t", 1)
@@ -145,12 +145,12 @@ class Git:
 
 
 def answer_within(seconds: float, cancelled: Callable[[], bool] = lambda: False) -> Deadline:
-    """For commands that wait for a remote."""
+    """Return a deadline for commands that wait for a remote."""
     return Deadline(seconds, f"no answer within {seconds} s", cancelled)
 
 
 def config_variables(settings: Sequence[Setting]) -> dict[str, str]:
-    """The variables that add these settings to those in our own environment."""
+    """Return the variables that add these settings to those in our own environment."""
     first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
     variables = {"GIT_CONFIG_COUNT": str(first + len(settings))}
     for number, (name, value) in enumerate(settings, start=first):

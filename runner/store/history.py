@@ -29,7 +29,7 @@ class History:
                     self._put(series, entry[1], result.run)
 
     def series(self, repository: str, most: int = -1) -> list[Series]:
-        """The most recently measured first. A backfill does not count as recent."""
+        """List a repository's series, the most recently measured first. A backfill does not count as recent."""
         return self._select("repository = ? ORDER BY updated DESC, name LIMIT ?", repository, most)
 
     def on_branch(self, repository: str, branch: str) -> list[Series]:
@@ -42,7 +42,7 @@ class History:
         return any(point.sha == commit.sha for point in points)
 
     def parts(self, series: Series, size: int) -> dict[int, Series]:
-        """Each n for which it has a point of a depth from n * size up to (n + 1) * size, oldest first.
+        """List a series' parts that have points, oldest first. Part n has the depths from n * size to (n + 1) * size.
 
         With each is the latest of its names that has a point there.
         """
@@ -56,7 +56,7 @@ class History:
         return dict(sorted(parts.items()))
 
     def latest(self, series: Series, most: int, *, from_depth: int = 0, below_depth: int = _ANY_DEPTH) -> list[Point]:
-        """In commit order, oldest first."""
+        """Return a series' last points, in commit order with the oldest first."""
         statement = "SELECT depth, sha, point FROM points WHERE series = ? AND depth >= ? AND depth < ?"
         found: dict[tuple[int, str], tuple[str, str, bytes]] = {}
         for source, below in self._sources(series):
@@ -68,12 +68,12 @@ class History:
         return list(filter(None, (self._point(*found[key]) for key in sorted(found)[-most:])))
 
     def damaged_points(self) -> list[int]:
-        """Report them, and return their rows."""
+        """Report the damaged points, and return their row ids."""
         rows = self._database.query("SELECT rowid, series, sha, point FROM points")
         return [row for row, *columns in rows if self._point(*columns) is None]
 
     def damaged_series(self) -> list[int]:
-        """Report them, and return their rows."""
+        """Report the damaged series, and return their row ids."""
         rows = self._database.query("SELECT rowid, name, about FROM series")
         return [row for row, *columns in rows if self._series(*columns) is None]
 
@@ -96,7 +96,7 @@ class History:
         )
 
     def _put(self, series: Series, point: Point, run: RunInfo) -> None:
-        """A commit has one point: that of its latest run. A scheduled one gives way, since it may have no base."""
+        """Save a commit's one point: that of its latest run. A scheduled run replaces none, as it may have no base."""
         key = series.name, point.depth, point.sha
         for (stored,) in self._database.query("SELECT point FROM points WHERE (series, depth, sha) = (?, ?, ?)", *key):
             if (old := self._point(series.name, point.sha, stored)) is None:
@@ -108,7 +108,7 @@ class History:
         self._database.query("REPLACE INTO points VALUES (?, ?, ?, ?)", *key, to_json(point))
 
     def _sources(self, series: Series) -> list[tuple[Series, int]]:
-        """The series and then its former names, each with the depth below which its points count."""
+        """Return the series and then its former names, each with the depth below which its points count."""
         sources = [(series, _ANY_DEPTH)]
         for source, below in sources:  # It grows meanwhile.
             for rename in sorted(self._stored(source).renames, key=lambda rename: -rename.depth):

@@ -41,7 +41,7 @@ def is_held(folder: Path, token: str) -> bool:
 
 
 def oldest_held(folder: Path) -> float:
-    """When the oldest lease that is still held began; infinity if there is none. No job has run for longer."""
+    """Return when the oldest lease that is still held began, or infinity. No job has run for longer."""
     oldest = math.inf
     for file in folder.glob("*.since"):
         with contextlib.suppress(FileNotFoundError):

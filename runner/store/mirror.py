@@ -74,7 +74,7 @@ class Mirror:
         return bool(self.git.maybe("for-each-ref", "--count=1", "--contains", sha, HEADS))
 
     def not_on(self, branch: str, shas: list[str]) -> set[str]:
-        """Those of these commits that a force push took off the branch; none if the branch itself is gone."""
+        """Return those of these commits that a force push took off the branch; none if the branch itself is gone."""
         if not (self.git.folder / "HEAD").exists() or self.git.maybe("show-ref", "--verify", HEADS + branch) is None:
             return set()
         listing = self.git.maybe("rev-list", "--ignore-missing", *shas, "--not", HEADS + branch, "--") or ""
@@ -83,7 +83,7 @@ class Mirror:
         return set(listing.split()) & set(shas) | pruned
 
     def is_due_for_packing(self, before: float) -> bool:
-        """Whether it exists and was last packed, or else made, before that time."""
+        """Tell whether the mirror exists and was last packed, or else made, before that time."""
         files = (self.git.folder / name for name in (_PRUNED, "HEAD"))
         return next((file.stat().st_mtime < before for file in files if file.exists()), False)
 
@@ -117,7 +117,7 @@ class Mirror:
             return max(0, size - size_of(folder / "objects"))
 
     def changed_files(self, event: Event, default_branch: str | None) -> list[str] | None:
-        """None when there is nothing to compare with."""
+        """List the files that an event changes, or return None if there is nothing to compare with."""
         sha = event.commit.sha
         base = event.before if event.kind == "push" else None
         branch = event.target or default_branch
@@ -127,7 +127,7 @@ class Mirror:
         return None if changed is None else changed.split("\0")[:-1]
 
     def _remove_stale_locks(self) -> None:
-        """Those of a git that was cut off would stop every later one."""
+        """Remove the lock files of a git that was cut off, which would stop every later one."""
         for file in (*self.git.folder.glob("*.lock"), *self.git.folder.glob("refs/**/*.lock")):
             file.unlink(missing_ok=True)
 
@@ -143,7 +143,7 @@ class Mirror:
         return Git(folder, answer_within(seconds, self.cancelled), self._access.variables())
 
     def _make(self) -> None:
-        """Beside its place, so that a crash leaves none that is half made."""
+        """Create the mirror under another name first, so that a crash leaves none that is half made."""
         new = Git(self.git.folder.with_name(f".{os.urandom(6).hex()}.partial"))
         new.folder.mkdir()
         new.text("init", "--quiet", "--bare")
@@ -164,7 +164,7 @@ class Mirror:
 
 
 def large_files(mirrors: Path) -> Iterator[Cached]:
-    """What Git LFS has downloaded. It only reads a file that it uses again, so the time of access counts too."""
+    """Yield the files that Git LFS has downloaded. Using one again only reads it, so its access time counts too."""
     for cache in mirrors.glob("*.git/lfs"):
         for file in filter(Path.is_file, cache.glob("*/**/*")):
             with contextlib.suppress(FileNotFoundError):
@@ -173,7 +173,7 @@ def large_files(mirrors: Path) -> Iterator[Cached]:
 
 
 def _dropped(git: Git, shas: set[str]) -> set[str]:
-    """Those of these commits that are here, and that no ref of the remote has."""
+    """Return those of these commits that the mirror has, and that no ref of the remote has."""
     ordered, found = sorted(filter(re.compile("[0-9a-f]{40,64}").fullmatch, shas)), set[str]()
     for start in range(0, len(ordered), _SHAS_PER_COMMAND):
         part = ordered[start : start + _SHAS_PER_COMMAND]

@@ -27,7 +27,7 @@ class Outbox:
         self._database = database
 
     def put(self, repository: str, key: str, message: Message, *, once: bool = False) -> None:
-        """What was put last under this key is not sent again; with `once`, nothing is."""
+        """Queue a message, unless it equals the last one of its key. With `once`, a key is sent only one time."""
         self._database.query(
             "INSERT INTO outbox (repository, key, message, written, due) VALUES (?, ?, ?, ?, 0) "
             "ON CONFLICT (repository, key) DO UPDATE SET message = excluded.message, written = excluded.written, "
@@ -54,7 +54,7 @@ class Outbox:
         return bool(self._database.query("SELECT 1 FROM outbox WHERE due <= ? LIMIT 1", time.time()))
 
     def settle(self, entry: OutboxEntry, error: str | None = None, *, again_at: float | None = None) -> None:
-        """It was sent; or it failed, for good or until `again_at`."""
+        """Record that a message was sent; or that it failed, for good or until `again_at`."""
         self._database.query(
             "UPDATE outbox SET due = ?, attempts = ?, error = ? WHERE repository = ? AND key = ?",
             *(again_at, entry.attempts + 1 if again_at else 0, error, entry.repository, entry.key),
@@ -64,7 +64,7 @@ class Outbox:
         self._database.query("UPDATE outbox SET due = 0 WHERE due > 0")
 
     def waiting(self) -> dict[str, tuple[int, str | None]]:
-        """For each repository that has some: how many are not sent yet, and why."""
+        """Return, by repository, how many messages are not sent yet, and why."""
         statement = "SELECT repository, count(*), max(error) FROM outbox WHERE due NOT NULL GROUP BY repository"
         return {name: (count, error) for name, count, error in self._database.query(statement)}
 

@@ -62,7 +62,7 @@ class References:
 
 
 def expired_pages(store: Store, before: float, history_before: float | None) -> dict[Page, list[int]]:
-    """Each with its runs."""
+    """Return the commit pages that may be removed, each with its runs."""
     query = store.database.query
     kept: set[Page] = set(query(_REFERRED_TO))
     for run in store.runs.unfinished():
@@ -81,7 +81,7 @@ def expired_pages(store: Store, before: float, history_before: float | None) -> 
 
 
 def forget(store: Store, pages: dict[Page, list[int]], before: float) -> None:
-    """Also the record of webhooks and of sent messages from `before`. Call it in a transaction."""
+    """Delete these pages' rows, and the webhooks and sent messages older than `before`. Call it in a transaction."""
     query = store.database.query
     for (name, page), runs in pages.items():
         for run in runs:
@@ -100,7 +100,7 @@ def forget(store: Store, pages: dict[Page, list[int]], before: float) -> None:
 
 
 def references(store: Store, of_run: Callable[[int], bool], check: Callable[[], object] = lambda: None) -> References:
-    """Read the results of the runs that `of_run` accepts. They outlast the database, so they are asked first."""
+    """Find what the runs that `of_run` accepts refer to. Results outlast the database, so they are read first."""
     found = References()
     for run, position in store.results.jobs():
         check()
@@ -127,7 +127,7 @@ def in_a_storage(store: Store) -> set[str]:
 
 @contextlib.contextmanager
 def unused(store: Store, without_runs: set[int], check: Callable[[], object]) -> Iterator[tuple[set[str], set[str]]]:
-    """The blobs and the listings that neither a storage nor a run has. No blob comes into use while the block lasts."""
+    """Yield the blobs and listings that no storage or run has. No blob comes into use while the block lasts."""
 
     def remains(run: int) -> bool:
         return run not in without_runs
@@ -143,7 +143,7 @@ def unused(store: Store, without_runs: set[int], check: Callable[[], object]) ->
 
 
 def commits_needed(store: Store, name: str, since: float) -> set[str] | None:
-    """Those that a mirror must keep even if no ref has them, with the commits of the runs from after `since`.
+    """Return the commits that a mirror must keep even if no ref has them, such as those of runs after `since`.
 
     None while one of its jobs runs, since that may have made commits of its own or chosen any base.
     """
@@ -167,14 +167,14 @@ def commits_measured(store: Store, name: str) -> set[str]:
 
 
 def _add_listings_of_runs(store: Store, found: References, of_run: Callable[[int], bool]) -> None:
-    """A run has its listing from when its first job starts."""
+    """Add the listings that the database names. A run has its listing as soon as its first job starts."""
     for run, listing in store.database.query("SELECT id, data FROM runs WHERE data NOT NULL"):
         if of_run(run):
             found.add_listing(store, listing)
 
 
 def _in_a_history(store: Store) -> Iterator[Page]:
-    """Of a branch that exists, or may: nothing is known of the branches of a repository that is not watched."""
+    """Yield the commits in the history of a branch that exists. In an unwatched repository, every branch may."""
     for name, repository, about in store.database.query("SELECT name, repository, about FROM series"):
         series, watched = decoded(about, Series), store.repositories.find(repository)
         if not (series and watched and watched.polled) or store.repositories.tip(repository, HEADS + series.branch):

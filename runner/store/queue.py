@@ -33,7 +33,7 @@ class Queue:
         return self._next(None, machine) is not None
 
     def claim(self, lease: str, machine: Machine | None = None) -> tuple[Run, int] | None:
-        """The next job, as its run and its position there. It is now running under `lease`.
+        """Mark the next job as running under `lease`, and return its run and its position there.
 
         With `machine` it is a watcher's job whose machine is free; without, one that was left to this lease.
         """
@@ -47,7 +47,7 @@ class Queue:
         return None
 
     def has_queued(self) -> bool:
-        """Any job that is left to a watcher."""
+        """Tell whether any job is waiting for a watcher."""
         return self._next(None, None) is not None
 
     def recover(self) -> list[int]:
@@ -81,12 +81,12 @@ class Queue:
                     self._end(run, position, status, reason)
 
     def why_cancelled(self, run: int) -> str | None:
-        """Set when its running jobs were asked to stop."""
+        """Return the reason, if a run's running jobs were asked to stop."""
         reason: str | None = self._database.query("SELECT max(cancel) FROM jobs WHERE run = ?", run)[0][0]
         return reason
 
     def _next(self, lease: str | None, machine: Machine | None) -> tuple[int, int] | None:
-        """Somebody waits for a pull request, so those go first; then the oldest.
+        """Choose the next job: pull requests first, since somebody waits for them, and then the oldest.
 
         A watcher's jobs wait for as long as their repository's record is damaged.
         """

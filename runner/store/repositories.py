@@ -22,7 +22,7 @@ class Repositories:
         self._database = database
 
     def add(self, repository: Repository) -> bool:
-        """Whether it is new. Adding the same name and URL again replaces its settings."""
+        """Add a repository, and return whether it is new. Adding the same name and URL again replaces its settings."""
         if not NAME.fullmatch(repository.name):
             raise InputError(
                 f'"{repository.name}" cannot be a repository\'s name. Use up to 60 letters, digits, "-", "_" and ".".'
@@ -71,7 +71,7 @@ class Repositories:
         return rows[0][0] if rows else None
 
     def seen_refs(self, name: str) -> Refs | None:
-        """None if the remote has never answered."""
+        """Return the refs of the last poll, or None if the remote has never answered."""
         if not self._database.query("SELECT 1 FROM repositories WHERE name = ? AND refs_known", name):
             return None
         return dict(self._database.query("SELECT ref, sha FROM refs WHERE repository = ?", name))
@@ -86,11 +86,11 @@ class Repositories:
             self._database.query("UPDATE repositories SET refs_known = 1 WHERE name = ?", name)
 
     def mark_ref_moved(self, name: str, ref: str) -> None:
-        """Wherever it is found next counts as a move, even if that is where it was."""
+        """Make the next poll count a ref as moved, even if it is where it was."""
         self._database.query("UPDATE refs SET sha = '' WHERE repository = ? AND ref = ?", name, ref)
 
     def pull_requests(self, name: str, numbers: Iterable[int | None] = ()) -> dict[int, PullRequest]:
-        """As the forge's API last told them: the open ones, and those of `numbers` that have closed since."""
+        """Return the open pull requests, and the closed ones among `numbers`, as the forge's API last told them."""
         select = "SELECT number, record FROM pull_requests WHERE repository = ?"
         statement = f"{select} AND open = 1 UNION ALL {select} AND number IN (SELECT value FROM json_each(?))"
         rows = self._database.query(statement, name, name, to_json(list(numbers)).decode())
@@ -103,7 +103,7 @@ class Repositories:
         return self._pull_request(name, number, rows[0][0]) if rows else None
 
     def damaged_pull_requests(self) -> list[int]:
-        """Report them, and return their rows."""
+        """Report the damaged pull requests, and return their row ids."""
         rows = self._database.query("SELECT rowid, repository, number, record FROM pull_requests")
         return [row for row, *columns in rows if self._pull_request(*columns) is None]
 
@@ -131,7 +131,7 @@ class Repositories:
         return dict(self._database.query("SELECT repository, max(received) FROM deliveries GROUP BY repository"))
 
     def save_poll(self, name: str, remote: Remote | None, error: str | None) -> None:
-        """`remote` is None if git could not reach it."""
+        """Record how a poll ended. `remote` is None if git could not reach it."""
         with self._database.transaction():
             repository = replace(self.get(name), error=error)
             if remote:
@@ -139,7 +139,7 @@ class Repositories:
             self._save(repository)
 
     def _repository(self, name: str, record: object) -> Repository:
-        """For a damaged record, one that has only its name and says what is wrong."""
+        """Decode a repository. A damaged record gives one that has only its name and says what is wrong."""
         remedy = f'Its jobs wait until you add it again, with its options: "daisy repo add {name} URL".'
         found = self._database.decode(record, Repository, f'the record of the repository "{name}"', remedy)
         return found or Repository(name=name, url="", error=f"{name}: its record is damaged. {remedy}")

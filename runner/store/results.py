@@ -39,7 +39,7 @@ class Results:
         write_file(self.file(run, position), stored_json(result), durable=True)
 
     def read(self, run: int, position: int) -> JobResult | None:
-        """None if it is missing or damaged. If only its listing is, it has `storage` and no `data`."""
+        """Return a result, or None if it is missing or damaged. With a damaged listing it has `storage`, no `data`."""
         file = self.file(run, position)
         try:
             content = file.read_bytes()
@@ -62,18 +62,18 @@ class Results:
         return result
 
     def of(self, run: Run) -> RunResults:
-        """A job without a readable result is given as its state, so one damaged file harms nothing else."""
+        """Return a run's results. A job without a readable one is given as its state, so that harms no other."""
         positions = range(len(run.jobs))
         logs = [str(self.log(run.info.id, position)) for position in positions]
         return RunResults(run, [self._result_or_state(run, position) for position in positions], logs)
 
     def jobs(self) -> list[tuple[int, int]]:
-        """The run and the position of each job that has a file, oldest first."""
+        """List the run and the position of each job that has a file, oldest first."""
         names = ((file.parent.name, file.stem) for file in self._folder.glob("*/*.json"))
         return sorted((int(run), int(at)) for run, at in names if f"{run}{at}".isdecimal())
 
     def all(self, but: Callable[[int, int], bool] = lambda *_: False) -> Iterator[tuple[int, JobResult]]:
-        """Each with its position in its run, oldest first. `but` is given the run and the position."""
+        """Yield each result with its position, oldest first. `but` gets a run and a position, and can skip it."""
         for run, position in self.jobs():
             if not but(run, position) and (result := self.read(run, position)):
                 yield position, result
@@ -100,7 +100,7 @@ class Listings:
         return {file.name for file in self._folder.glob("[!.]*")}
 
     def add(self, files: list[StoredFile]) -> str:
-        """Return its hash. A damaged one is written again."""
+        """Store a listing, and return its hash. A damaged one is written again."""
         sha256 = listing_hash(files)
         if self._content(sha256) is None:
             write_file(self.path(sha256), to_json(files), durable=True)

@@ -75,7 +75,7 @@ class Runs:
         self._history, self._acceptances = History(database), Acceptances(database)
 
     def add(self, event: Event, workflow: str, partitions: list[str], status: Status, lease: str | None = None) -> int:
-        """With a `lease`, its jobs are left to the holder."""
+        """Record a run and its jobs. With a `lease`, only its holder may claim them."""
         with self._database.transaction():
             run = self._insert(None, event, workflow, time.time())
             for position, partition in enumerate(partitions):
@@ -138,19 +138,19 @@ class Runs:
         return self._select("repository = ? AND created > ?", repository, moment)
 
     def of_commit(self, repository: str, sha: str) -> list[Run]:
-        """Those that were found by watching, and that no later run replaced."""
+        """Return a commit's runs that were found by watching, and that no later run replaced."""
         return [run for run in self.on_page(repository, sha) if run.info.event.is_watched and not run.replaced]
 
     def on_page(self, repository: str, page: str) -> list[Run]:
         return self._select("repository = ? AND page = ?", repository, page)
 
     def on_pages(self, repository: str, first: int, last: int) -> list[Run]:
-        """The runs on a repository's commit pages, which are numbered from 1 as they first appear."""
+        """Return the runs on a repository's commit pages, which are numbered from 1 as they first appear."""
         pages = "SELECT page FROM pages WHERE repository = ? AND number BETWEEN ? AND ?"
         return self._select(f"repository = ? AND page IN ({pages})", repository, repository, first, last)
 
     def pushes_before(self, info: RunInfo, sha: str) -> list[Run]:
-        """The workflow's runs for pushes of `sha`, those to the same ref first; then its last few on that ref."""
+        """Return the workflow's runs for pushes of `sha`, those to the same ref first; then its last few there."""
         event = info.event
         pushes = "repository = ? AND kind = 'push' AND workflow = ?"
         of_sha = self._select(f"{pushes} AND page = ?", event.repository, info.workflow, sha)
@@ -165,12 +165,12 @@ class Runs:
         )
 
     def last(self, repository: str, ref: str, workflow: str, which: Which, most: int) -> list[Run]:
-        """A workflow's latest runs on a ref, retries left out. `pushed` are those that no path filter skipped."""
+        """Return a workflow's latest runs on a ref, without retries. `pushed` are those that no path filter skipped."""
         newest = f"SELECT id FROM runs WHERE (repository, ref, workflow) = (?, ?, ?) AND {_WHICH[which]}"
         return self._select(f"id IN ({newest} ORDER BY id DESC LIMIT ?)", repository, ref, workflow, most)
 
     def last_of_each_workflow(self, repository: str, ref: str, which: Which) -> list[Run]:
-        """It steps from one workflow to the next, where grouping would read every run."""
+        """Return each workflow's last run on a ref. The query steps between workflows, as GROUP BY reads every run."""
         of_ref = "FROM runs WHERE repository = ?1 AND ref = ?2"
         names = (
             f"WITH RECURSIVE names (name) AS (SELECT min(workflow) {of_ref} UNION ALL "
@@ -182,21 +182,21 @@ class Runs:
         return self._select(f"id IN ({names} SELECT ({newest}) FROM names)", repository, ref)
 
     def last_ended(self, repository: str, ref: str, workflow: str, partition: str) -> str | None:
-        """The latest commit of a ref for which watching has a result of that workflow and partition."""
+        """Return the latest commit of a ref for which watching has a result of that workflow and partition."""
         ended = _A_JOB.format(f"{_ENDED} AND partition IN (?, '')")
         statement = f"SELECT page FROM runs WHERE (repository, ref, workflow) = (?, ?, ?) AND {_WATCHED} AND {ended}"
         rows = self._database.query(f"{statement} ORDER BY id DESC LIMIT 1", repository, ref, workflow, partition)
         return rows[0][0] if rows else None
 
     def furthest_backfilled(self, repository: str, ref: str) -> tuple[int, str] | None:
-        """The depth and hash of the commit furthest along a branch for which a recent backfill has a result."""
+        """Return the depth and hash of a branch's newest commit for which a recent backfill has a result."""
         recent = f"SELECT id FROM runs WHERE repository = ? AND ref = ? ORDER BY id DESC LIMIT {RECENT_RUNS}"
         backfilled = f"id IN ({recent}) AND {_event('purpose')} = 'backfill' AND {_A_JOB.format(_ENDED)}"
         statement = f"SELECT {_event('commit.depth')}, page FROM runs WHERE {backfilled} ORDER BY 1 DESC, id DESC"
         return next(iter(self._database.query(f"{statement} LIMIT 1", repository, ref)), None)
 
     def of_recent_pull_requests(self, repository: str, most: int) -> list[Run]:
-        """The last run of each."""
+        """Return the last run of each recent pull request."""
         refs = " UNION ALL ".join(
             f"SELECT max(id) AS last FROM runs WHERE repository = ?1 AND ref GLOB '{pattern}' GROUP BY ref"
             for pattern in PULL_REFS
@@ -208,7 +208,7 @@ class Runs:
         return int(self._database.query(statement, run.info.event.repository, run.page)[0][0])
 
     def page_counts(self) -> dict[str, int]:
-        """It steps from one repository to the next, where grouping would read every page."""
+        """Count each repository's pages. The query steps between repositories, as GROUP BY reads every page."""
         names = (
             "WITH RECURSIVE names (name) AS (SELECT min(repository) FROM pages UNION ALL "
             "SELECT (SELECT min(repository) FROM pages WHERE repository > name) FROM names WHERE name NOT NULL)"
@@ -242,7 +242,7 @@ class Runs:
         )
 
     def _select(self, condition: str, *values: object) -> list[Run]:
-        """Newest first."""
+        """Return the runs that meet an SQL condition, newest first."""
         runs = self._read(condition, *values)
         pages = {(run.info.event.repository, run.page) for run in runs if run.replaced}
         beside = {page: self._read("repository = ? AND page = ?", *page) for page in pages}
@@ -251,7 +251,7 @@ class Runs:
         return runs
 
     def _read(self, condition: str, *values: object) -> list[Run]:
-        """Here `replaced` says only that there is a later run of the same kind."""
+        """Read runs for `_select`. Here `replaced` says only that there is a later run of the same kind."""
         jobs = defaultdict(list)
         rows = {}
         for *row, replaced, partition, status, error, headlines in self._database.query(
@@ -297,7 +297,7 @@ class Runs:
 
 
 def _page_of(event: Event) -> str:
-    """What is not committed must never be taken for the commit's own result."""
+    """Name an event's page. Uncommitted changes get their own, so they are never taken for the commit's result."""
     return f"uncommitted-{int(event.uncommitted * 1000)}" if event.uncommitted else event.commit.sha
 
 
@@ -306,7 +306,7 @@ def _columns_of(event: Event) -> tuple[str, str, EventKind, str]:
 
 
 def _partial_event(entry: _Entry) -> Event:
-    """Enough to list the run, and to tell the forge that it failed."""
+    """Rebuild enough of a damaged event to list its run, and to tell the forge that it failed."""
     return Event(
         kind=entry.kind,
         repository=entry.repository,
@@ -318,7 +318,7 @@ def _partial_event(entry: _Entry) -> Event:
 
 
 def _headlines(result: JobResult) -> list[Headline]:
-    """Those that changed come first."""
+    """Return a few of a job's benchmarks for lists of runs, those that changed first."""
     headlines = []
     for benchmark in result.benchmarks:
         if benchmark.latency:

@@ -20,7 +20,7 @@ class Transfers(abc.ABC):
     """Copies the user's files and folders into and out of a storage, whether that is here or on a server."""
 
     def put(self, source: Path, destination: str | None = None, *, executable: bool | None = None) -> list[StoredFile]:
-        """A file or a folder. A file goes into `destination` if that is a folder.
+        """Store a file or a folder. A file goes into `destination` if that is a folder.
 
         Unless `executable` is stated, a file is executable if its source is, or the file that it replaces.
         """
@@ -63,7 +63,7 @@ class Transfers(abc.ABC):
 
     @abc.abstractmethod
     def files(self, path: str = "") -> list[StoredFile]:
-        """The file at `path`, or those below it. Raises NotFoundError if there is none."""
+        """List the file at `path`, or those below it. Raise NotFoundError if there is none."""
 
     @abc.abstractmethod
     def remove(self, path: str) -> list[StoredFile]: ...
@@ -86,7 +86,7 @@ def is_executable(file: Path) -> bool:
 
 
 def files_in(folder: Path) -> dict[str, Path]:
-    """The files below a folder of the user's, by relative path. Links are followed, as the user would expect."""
+    """Return the files below a user's folder, by relative path. Links are followed, as the user would expect."""
     found: dict[str, Path] = {}
 
     def visit(current: Path, above: tuple[Path, ...]) -> None:
@@ -101,7 +101,7 @@ def files_in(folder: Path) -> dict[str, Path]:
 
 
 def clean(path: str) -> str:
-    """A path inside the storage, with or without /data in front; empty for the storage itself."""
+    """Normalise a path in the storage, given with or without /data in front. The storage itself is ""."""
     if as_text(path) != path:
         raise InputError(f"{as_text(path)}: the name is not UTF-8. Rename it.")
     inside = PurePosixPath(f"{path}/".removeprefix("/data/") if path else "")
@@ -124,7 +124,7 @@ class Storage(Transfers):
         self._repository = repository
 
     def receive(self, path: str, source: Readable, *, executable: bool | None = None) -> StoredFile:
-        """One file. A path that cannot be had is refused before anything is read."""
+        """Store one file from a stream. A path that cannot be used is refused before anything is read."""
         name = clean(path)
         if not name or path.endswith("/"):
             raise InputError(f'"{path}" is not the path of a file. Give one such as models/a.onnx.')
@@ -143,7 +143,7 @@ class Storage(Transfers):
         return found
 
     def remove(self, path: str) -> list[StoredFile]:
-        """Their content stays, for the runs that saw it."""
+        """Remove a file or a folder. The content stays, for the runs that saw it."""
         if not clean(path):
             raise InputError("Name the file or folder to remove; the whole storage is not removed at once.")
         with self._database.transaction():
@@ -153,7 +153,7 @@ class Storage(Transfers):
         return files
 
     def seen_by(self, run: int) -> list[StoredFile]:
-        """The files of a run. They are fixed when its first job asks, so all its jobs see the same."""
+        """Return the files of a run. They are fixed when its first job asks, so all its jobs see the same."""
         with self._database.transaction():
             [(listing,)] = self._database.query("SELECT data FROM runs WHERE id = ?", run)
             if listing is None:
@@ -162,7 +162,7 @@ class Storage(Transfers):
         return self._listings.get(listing)
 
     def _store(self, files: dict[str, Path], executable: bool | None) -> list[StoredFile]:
-        """All of them or none."""
+        """Store all of the files, or none."""
         stored = []
         with self._blobs.adding():
             for path, file in files.items():

@@ -50,7 +50,7 @@ class Store:
         self.schedules = Schedules(self.database)
 
     def repository_names(self) -> set[str]:
-        """Of those that are watched or have runs."""
+        """Return the names of the repositories that are watched or have runs."""
         return {*self.runs.page_counts(), *self.repositories.names()}
 
     def storage(self, repository: str) -> Storage:
@@ -73,7 +73,7 @@ class Store:
         self.database.close()
 
     def _upgrade(self) -> None:
-        """Format 1 kept its runs' listings among the blobs. Its results are read as they are."""
+        """Upgrade from format 1, which kept its runs' listings among the blobs. Its results are read as they are."""
         for (sha256,) in self.database.query("SELECT DISTINCT data FROM runs WHERE data NOT NULL"):
             if blob := self.blobs.find(sha256):
                 write_file(self.results.listings.path(sha256), blob.read_bytes(), durable=True)

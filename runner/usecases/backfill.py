@@ -17,7 +17,7 @@ from runner.workflow.parse import WorkflowFile
 def backfill(
     history: OldCommits, given: str, *, branch: str | None, last: int | None, again: bool, say: Callable[[str], None]
 ) -> None:
-    """Each commit is paired with its first parent. Those already measured are left out, so it can be resumed."""
+    """Measure each commit of a range beside its first parent. Measured ones are left out, so it can be resumed."""
     clone = history.clone
     if "..." in given:
         raise InputError(f'"{given}" is not a range of one branch. Write two dots, as in main~20..main.')
@@ -54,7 +54,7 @@ def backfill(
 
 
 def _branch_of(clone: Clone, ref: str) -> str:
-    """Of "main", "origin/main", "main~3" or "HEAD"."""
+    """Return the branch that a revision such as "main", "origin/main", "main~3" or "HEAD" is named after."""
     start = re.split(r"[~^]", ref)[0]
     name = clone.git.full_ref(start)
     if found := re.fullmatch(r"refs/(?:heads|remotes/[^/]+)/(.+)", name):
@@ -63,7 +63,7 @@ def _branch_of(clone: Clone, ref: str) -> str:
 
 
 def _is_measured(history: OldCommits, event: Event, file: WorkflowFile) -> bool:
-    """On every partition that the workflow has today, with every benchmark."""
+    """Tell whether a commit has a point for every benchmark, on every partition that the workflow has today."""
     if file.workflow is None:
         return False
     store, settings = history.executor.store, history.executor.settings

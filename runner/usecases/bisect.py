@@ -24,7 +24,7 @@ class Step(Record, kw_only=True):
     commit: str
     outcome: Outcome
     ratio: float | None
-    """To the good commit."""
+    """Its time over the good commit's."""
     reason: str | None
     """Why it was skipped."""
 
@@ -38,9 +38,9 @@ class Bisection(Record, kw_only=True):
     candidates: list[str] = []
     """The commits that may be the one: several, if its neighbours had to be skipped."""
     comparison: Comparison | None = None
-    """Of the first slow commit with the last good one."""
+    """The comparison of the first slow commit with the last good one."""
     run: int | None = None
-    """That comparison's."""
+    """The run that made that comparison."""
     steps: list[Step] = []
     summary: str = ""
 
@@ -102,7 +102,7 @@ class Bisect:
         return self._conclude(shas[last_good + 1 : first_bad + 1], final, ends)
 
     def _ends(self, good: Commit, bad: Commit) -> _Found:
-        """The benchmark that slowed most, of those that may be meant."""
+        """Compare the two ends of the range, and return the selected benchmark that slowed most."""
         files = self.history.workflows(bad)
         if not files:
             raise InputError(f"{bad.sha[:10]} has no workflow. Take another commit's with --workflow-from.")
@@ -136,7 +136,7 @@ class Bisect:
 
     def _compare(self, base: Commit, head: Commit, threshold: float | None) -> list[_Found]:
         def adjust(job: JobSpec) -> None:
-            """`measurements` is dropped, since it may be too few for a verdict."""
+            """Gate the time only. `measurements` is dropped, since it may be too few for a verdict."""
             for spec in (*job.head.workflow.benchmarks, *job.rules.values()):
                 spec.measurements, spec.gated, spec.profiler = None, [LATENCY], None
                 if threshold is not None:

@@ -17,7 +17,7 @@ from runner.store.git import Git, GitError, answer_within
 from runner.store.mirror import FETCH_SECONDS, HEADS
 
 MIN_ANCESTORS = 20
-"""Of the base and of the target's tip. They stand in for a base that is broken."""
+"""How many ancestors of the base and of the target's tip are fetched, to stand in for a base that is broken."""
 _STEPS = ("--deepen=32", "--deepen=500", "--unshallow")
 _TIP = "refs/daisy/target"
 
@@ -36,7 +36,7 @@ def detect(env: Mapping[str, str], root: Path) -> CiJob | None:
 
 
 def target_tip(git: Git, event: Event, ci: CiJob) -> str | None:
-    """The newest commit of the event's target, whose gates apply. It is always fetched: the clone's may be stale."""
+    """Fetch the newest commit of the event's target, whose gates apply. The clone's own copy may be stale."""
     if not event.target:
         return None
     git = _online(git)
@@ -45,7 +45,7 @@ def target_tip(git: Git, event: Event, ci: CiJob) -> str | None:
 
 
 def base_in_ci(git: Git, event: Event, ci: CiJob) -> Base | Unpaired:
-    """A base that cannot be fetched is an error: without one, every change would pass."""
+    """Fetch and choose the base. One that cannot be fetched is an error: without it, every change would pass."""
     git, head = _online(git), event.commit.sha
     wanted = [("origin", head)]
     target = ci.target_sha or _TIP
@@ -71,7 +71,7 @@ def _online(git: Git) -> Git:
 
 
 def _fetch_target(git: Git, target: str, ci: CiJob) -> _Wanted:
-    """Only the first fetch has a depth, since that also cuts off history that the clone has."""
+    """Fetch the target branch. Only the first fetch has a depth, since that also cuts off history the clone has."""
     wanted = ci.target_remote, f"+{HEADS}{target}:{_TIP}"
     is_first = bool(_edge(git)) and git.commit(_TIP) is None
     _fetch(git, f'the target branch "{target}"', wanted, *["--depth=1"] * is_first)
@@ -79,7 +79,7 @@ def _fetch_target(git: Git, target: str, ci: CiJob) -> _Wanted:
 
 
 def _keep_ancestors(git: Git, wanted: list[_Wanted], revision: str) -> None:
-    """They are needed only if the base is broken, so failing to fetch them is no error yet."""
+    """Fetch a commit's nearest ancestors. They are needed only if the base is broken, so a failure is no error yet."""
 
     def has_them() -> bool:
         line = git.text("rev-list", "--first-parent", f"--max-count={MIN_ANCESTORS}", revision, "--")
@@ -97,13 +97,13 @@ def _deepen(git: Git, wanted: list[_Wanted], is_enough: Callable[[], bool]) -> N
 
 
 def _has_merge_base(git: Git, head: str, target: str) -> bool:
-    """While either side is cut off above the one that was found, a nearer one may be hidden."""
+    """Tell whether the true merge base is here. While either side is cut off above it, a nearer one may be hidden."""
     base = git.maybe("merge-base", head, target)
     return base is not None and not _edge(git) & set(git.text("rev-list", head, target, f"^{base}", "--").split())
 
 
 def _edge(git: Git) -> set[str]:
-    """The commits whose parents the clone lacks."""
+    """Return the commits whose parents the shallow clone lacks."""
     file = Path(git.text("rev-parse", "--path-format=absolute", "--git-path", "shallow"))
     return set(file.read_text().split()) if file.exists() else set()
 

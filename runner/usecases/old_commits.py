@@ -37,7 +37,7 @@ class OldCommits:
         files: list[WorkflowFile],
         adjust: Callable[[JobSpec], None] = lambda _: None,
     ) -> list[Run]:
-        """Both sides see today's storage, and no gate applies: these commits are merged already."""
+        """Run workflows on an old commit. Both sides see today's storage, and no gate applies: it is merged already."""
         executor, runs = self.executor, list[Run]()
         event.workflow_from = self.workflow_from.sha if self.workflow_from else None
         every = self.workflows(event.commit)
@@ -73,6 +73,6 @@ class OldCommits:
         return runs
 
     def commits_between(self, older: Commit | None, newer: Commit) -> list[str]:
-        """Oldest first, without `older`. A merged branch counts as the one commit that merged it."""
+        """List the commits after `older`, oldest first. A merged branch counts as the one commit that merged it."""
         excluded = [f"^{older.sha}"] if older else []
         return self.clone.git.text("rev-list", "--first-parent", "--reverse", newer.sha, *excluded, "--").split()

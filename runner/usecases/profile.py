@@ -33,7 +33,7 @@ def measure_one(
     progress: Progress,
     base: BenchmarkSpec | None = None,
 ) -> JobResult:
-    """The job that measured it. Its one benchmark holds any failure, and the path of the page."""
+    """Measure one benchmark, and return its job. The benchmark holds any failure, and the path of the page."""
     refuse_newer(home.database)
     name = settings.partition(partition or settings.partitions_for([])[0]).name
     target = OutputFolder(output) if output else None

@@ -48,7 +48,7 @@ def run_now(
     ci: CiJob | None = None,
     tags: Mapping[str, str] | None = None,
 ) -> None:
-    """With `ci`, the event is that job's, and so is the base unless one is given."""
+    """Run a repository's workflows. With `ci`, the event is that job's, and so is the base unless one is given."""
     store, root = executor.store, project_root(path)
     subject = _working_tree(root, repository_name(store, root)) if ref is None else _commit(store, root, ref)
     event = replace(_as_in(ci, subject.event) if ci else subject.event, tags=dict(tags or {}))
@@ -95,7 +95,7 @@ def run_now(
 
 
 def _tagged(workflow: Workflow, tags: Mapping[str, str]) -> list[BenchmarkSpec]:
-    """Those with these tags, and their baselines."""
+    """Return the benchmarks with these tags, and their baselines."""
     specs = workflow.benchmarks
     chosen = [spec for spec in specs if tags.items() <= spec.tags.items()]
     parents = {spec.variant_of for spec in chosen} - {None}
@@ -103,7 +103,7 @@ def _tagged(workflow: Workflow, tags: Mapping[str, str]) -> list[BenchmarkSpec]:
 
 
 def _as_in(ci: CiJob, event: Event) -> Event:
-    """It never counts as a fork's: the CI system has decided that it may run, and with which secrets."""
+    """Make an event the CI job's. It is never a fork's: the CI system decided that it may run, and its secrets."""
     if not event.commit.sha:
         return event
     about = {"before": ci.before, "pull_request": ci.pull_request, "target": ci.target}
@@ -128,7 +128,7 @@ def _working_tree(root: Path, name: str) -> _Subject:
 
 
 def _ignored_of(git: Git, path: str) -> list[str]:
-    """A folder, if git ignores files in it; of a file, itself or external data that is named after it."""
+    """Return what git ignores of a path: a folder with ignored files, or a file or its external data."""
     is_folder, options = (git.folder / path).is_dir(), ("-z", "--others", "--ignored", "--exclude-standard")
     pattern = glob.escape(path) + ("/[!.]*" if is_folder else "*")
     found = (git.maybe("ls-files", *options, "--", pattern) or "").split("\0")[:-1]
@@ -138,7 +138,7 @@ def _ignored_of(git: Git, path: str) -> list[str]:
 
 
 def _paths_named(files: list[WorkflowFile]) -> set[str]:
-    """Of the files and folders in the checkout that benchmarks read, relative to it."""
+    """Return the files and folders in the checkout that benchmarks read, relative to it."""
     specs = [spec for file in files if file.workflow for spec in file.workflow.benchmarks]
     named = [(spec.cwd, _WORKSPACE.sub("/workspace", path)) for spec in specs for path in spec.paths]
     paths = {os.path.relpath(os.path.join("/workspace", cwd, path), "/workspace") for cwd, path in named}

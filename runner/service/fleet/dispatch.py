@@ -29,11 +29,11 @@ STOP_SECONDS = 15
 """How long a worker has to say how far a cancelled job got."""
 CLOSING_SECONDS = 2
 LOOK_SECONDS = 1
-"""For news and a cancel. Every job that is out costs the service that look; a result wakes it at once."""
+"""How often each dispatched job is checked for progress and a cancel. A result is noticed at once."""
 
 
 def dispatch(job: JobSpec, context: JobContext) -> JobResult:
-    """Like `execute`, it always returns a result."""
+    """Have a fleet run a job. Like `execute`, it always returns a result."""
     result = not_yet_done(job, [], None)
     try:
         if not is_locked(context.home.locks / SERVING):
@@ -51,7 +51,7 @@ def dispatch(job: JobSpec, context: JobContext) -> JobResult:
 
 
 def _issue(ticket: Ticket, job: JobSpec, context: JobContext) -> None:
-    """Sources are checked out here, so a worker needs neither git nor a repository's credentials."""
+    """Write a job's order. Sources are checked out here, so a worker needs neither git nor credentials."""
     files: dict[str, Path] = {}
 
     def hashed(spec: SideSpec, name: str) -> SideSpec:

@@ -75,7 +75,7 @@ class Ticket:
         write_file(self.order, to_json(order), private=True)
 
     def files(self) -> dict[str, Path]:
-        """By hash."""
+        """Return the files that the job needs, by hash."""
         return {name: Path(file) for name, file in json.loads((self.folder / "files.json").read_bytes()).items()}
 
     def log(self, attempt: int) -> Path:
@@ -89,12 +89,12 @@ class Ticket:
             self._write("news.json", to_json(msgspec.structs.replace(news, log=b"")), replace=True)
 
     def news(self) -> ProgressReport | None:
-        """Of the latest attempt."""
+        """Return the last progress report of the latest attempt."""
         content = self._read("news.json")
         return msgspec.json.decode(content, type=ProgressReport) if content else None
 
     def finish(self, outcome: Outcome) -> None:
-        """The first outcome stands: a job that ran twice is recorded once."""
+        """Record the job's outcome. The first one stands, so a job that ran twice is recorded once."""
         self._write("outcome.json", to_json(outcome), replace=False)
 
     def outcome(self) -> Outcome | None:
@@ -113,7 +113,7 @@ class Ticket:
         return b""
 
     def _write(self, name: str, content: bytes, *, replace: bool) -> None:
-        """It never makes the folder again once that has been removed."""
+        """Write a file atomically. Unlike `write_file`, this never makes the folder again once it was removed."""
         partial = self.folder / f".{os.urandom(6).hex()}"
         partial.write_bytes(content)
         with contextlib.suppress(FileExistsError):

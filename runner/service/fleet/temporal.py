@@ -89,7 +89,7 @@ async def connect(fleet: Fleet, identity: str | None = None) -> Client:
 
 
 async def waiting_workers(client: Client, fleet: Fleet, partition: str) -> list[str]:
-    """Those that asked for a job in the last minute or so. One that is busy for longer is not among them."""
+    """List the workers that asked for a job in the last minute or so. One that is busy for longer is left out."""
     request = DescribeTaskQueueRequest(
         namespace=fleet.namespace,
         task_queue=TaskQueue(name=queue_of(partition)),
@@ -105,7 +105,7 @@ async def waiting_workers(client: Client, fleet: Fleet, partition: str) -> list[
 
 
 def explain(fleet: Fleet, error: Exception) -> DaisyError:
-    """Only an UnreachableError is worth another try."""
+    """Turn an error of Temporal's into one for the user. Only an UnreachableError is worth another try."""
     text = str(error)
     if isinstance(error, RPCError) and error.status in _REFUSALS:
         return DaisyError(
@@ -129,13 +129,13 @@ def _pem(fleet: Fleet, key: str) -> bytes | None:
 
 
 def silence_temporal() -> None:
-    """It would print a stack trace for each poll that fails while its server is away. We say that once."""
+    """Stop Temporal from printing a stack trace for each failed poll. We report an outage once."""
     logging.getLogger("temporalio").setLevel(logging.CRITICAL)
     Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)), error_if_already_set=False)
 
 
 def send(fleet: Fleet, partition: Partition, ticket: str) -> "Future[None]":
-    """It is done when a worker has finished, and fails if none will. Cancelling it withdraws the job."""
+    """Offer a job. The future ends when a worker has finished, or fails if none will. Cancel it to withdraw the job."""
     with _starting:
         connections = _shared_connections()
     return asyncio.run_coroutine_threadsafe(connections.send(fleet, partition, ticket), connections.loop)
@@ -192,7 +192,7 @@ class _Connections:
             await asyncio.sleep(PAUSE_SECONDS)
 
     async def _client(self, fleet: Fleet) -> Client:
-        """Workflows are decided here, so that no worker has to while it is timing."""
+        """Connect, and run Temporal's workflow code in this process, so that no worker has to while it is timing."""
         async with self._connecting:
             known = self._connections.get(key := to_json(fleet))
             if known is None or known[2].done():
@@ -216,7 +216,7 @@ _shared_connections = functools.cache(_Connections)
 
 
 async def _wait_for_workflow(client: Client, name: str, partition: Partition, fleet: Fleet) -> bool:
-    """It waits through any outage. False if the server comes back without the workflow."""
+    """Wait for a workflow to end, through any outage. Return False if the server comes back without it."""
     while True:
         try:
             await client.get_workflow_handle(name).result()

@@ -48,11 +48,11 @@ from runner.workflow.spec import Workflow
 STOP_SECONDS = 30
 RETRY_SECONDS = 10
 PAUSING_SECONDS = 0.5
-"""For it to stop asking for jobs, before the one that it hands back is free again."""
+"""The time that a worker needs to stop asking for jobs, before the job that it hands back is free again."""
 NEWS_SECONDS = 2
 MAX_LOG_BYTES = 1_000_000
 MAX_OUTAGE_SECONDS = 600
-"""With a service that does not answer."""
+"""How long a worker waits for a service that does not answer."""
 
 T = TypeVar("T")
 
@@ -86,7 +86,7 @@ class FleetWorker:
     progress: Callable[[str], None]
 
     def work(self) -> None:
-        """Until a signal. A job that is running is then handed to another worker."""
+        """Take jobs until a signal arrives. A job that is running is then handed to another worker."""
         silence_temporal()
         name = self.name or f"{socket.gethostname()}-{os.getpid()}"
         with contextlib.closing(ServiceClient(self.server, self.home.worker_token)) as service:
@@ -109,7 +109,7 @@ class FleetWorker:
         return wanted
 
     async def _work(self, place: WorkerContext, fleet: Fleet) -> None:
-        """It takes jobs only while it is fit: otherwise it would use up the attempts of every one that waits."""
+        """Take jobs only while the self-test passes. A broken worker would use up the attempts of every waiting job."""
         client, loop = await temporal.connect(fleet, place.name), asyncio.get_running_loop()
         pause = asyncio.Event()
 
@@ -149,7 +149,7 @@ class FleetWorker:
                 pause.clear()
 
     def _wait_until_ready(self, place: WorkerContext) -> bool:
-        """False if it is stopped first. What will not mend itself is raised."""
+        """Wait until the service and the partition answer. Return False if stopped first; raise a lasting fault."""
         said = None
         while not place.stopping.is_set():
             try:
@@ -174,7 +174,7 @@ class FleetWorker:
         return replace(fleet, temporal=self.temporal or fleet.temporal)
 
     def _take(self, place: WorkerContext, ticket: str) -> str | None:
-        """Returns why, if the job must be tried again."""
+        """Run one job. If it must be tried again, return the reason."""
         try:
             result = Attempt(place, ticket).run()
             title = wording.run_title(result.run) if result.run else "job"
@@ -216,7 +216,7 @@ def _self_test(place: WorkerContext) -> None:
 
 
 class Attempt:
-    """Raises NotFoundError if the job is no longer wanted, and any other error to have it tried again."""
+    """One try at one job. It raises NotFoundError if the job is no longer wanted; any other error means a retry."""
 
     def __init__(self, place: WorkerContext, ticket: str) -> None:
         self._place, self._path = place, f"{API}/jobs/{ticket}"
@@ -276,7 +276,7 @@ class Attempt:
         return execute(order.job, context)
 
     def _send_models(self, result: JobResult) -> None:
-        """Those that were quantized here, so that the report can offer them."""
+        """Upload the models that were quantized here, so that the report can offer them."""
         service, blobs = self._place.service, Blobs(self._place.home.blobs)
         for file in (each.quantization.file for each in result.benchmarks if each.quantization):
             blob = blobs.find(file.sha256) if file else None
@@ -309,7 +309,7 @@ class Attempt:
             pass  # A service that is away for a while is no reason to stop.
 
     def _send_news(self) -> bool:
-        """Returns whether more of the log is waiting."""
+        """Send the progress and the next part of the log. Return whether more of the log is waiting."""
         with self._log.open("rb") as log:
             start = log.seek(self._log_sent if self._log_sent <= self._log.stat().st_size else 0)
             new = log.read(MAX_LOG_BYTES)
@@ -343,7 +343,7 @@ class Attempt:
 
     @contextlib.contextmanager
     def _repeating(self, seconds: float, work: Callable[[], None]) -> Iterator[None]:
-        """In a thread, so that it goes on while the job's is held up."""
+        """Repeat `work` while the block runs, in a thread of its own, so that the job cannot hold it up."""
         done = threading.Event()
 
         def repeat() -> None:

@@ -20,7 +20,7 @@ from runner.store.store import Store
 CHAT = "the chat webhook"
 MAX_WAIT_SECONDS = 300
 GIVE_UP_SECONDS = 7 * 86400
-"""For a forge that answers, and keeps refusing. An outage is waited out however long it lasts."""
+"""How long a message is retried while a forge keeps refusing it. An outage is waited out, however long."""
 
 
 class Notifier:
@@ -33,7 +33,7 @@ class Notifier:
         return bool(self._store.changes.pending("forge")) or self._store.outbox.has_due()
 
     def deliver(self, check_stop: Callable[[], object] = lambda: None) -> None:
-        """One at a time across processes, or two might each write a first comment."""
+        """Send the messages that are due. Only one process does so at a time, or two might each add a comment."""
         with self._store.lock("outbox"):
             self._write()
             down: dict[str, DaisyError] = {}
@@ -61,7 +61,7 @@ class Notifier:
         store.changes.done(changes)
 
     def _try(self, repository: Repository, entry: OutboxEntry, down: dict[str, DaisyError]) -> None:
-        """`down` holds the accounts that did not answer in this round, so that each costs one timeout only."""
+        """Send one message. `down` holds the accounts that did not answer in this round, so each times out once."""
         account = CHAT if isinstance(entry.message, Notice) else account_of(repository)
         topic = f"feedback {repository.name} {type(entry.message).__name__}"
         try:

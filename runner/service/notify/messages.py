@@ -22,7 +22,7 @@ from runner.workflow.spec import PullRequestTrigger, Triggers
 from runner.workflow.triggers import decide
 
 REQUIRED = "daisy"
-"""How the names begin that a branch's protection asks for."""
+"""The prefix of the status names that a branch's protection requires."""
 
 Job = tuple[Run, JobResult]
 
@@ -35,7 +35,7 @@ class Feedback:
     to_chat: bool
 
     def about(self, run: Run) -> Iterator[tuple[str, Message]]:
-        """Each with its key in the outbox."""
+        """Yield the messages about a run, each with its key in the outbox."""
         event, repository = run.info.event, self.repository
         if repository.token_env and (forge := forge_of(repository)):
             for status in Statuses(self.store, repository, forge, event.commit.sha).all(self._link):
@@ -91,7 +91,7 @@ class Statuses:
             yield status
 
     def _candidates(self) -> Iterator[tuple[str, list[Job]]]:
-        """Each name, with the jobs that could give its status."""
+        """Yield each status name, with the jobs that could give that status."""
         names: dict[str, str] = {}
         jobs: dict[str, list[Job]] = defaultdict(list)
         for run in self._runs:
@@ -106,7 +106,7 @@ class Statuses:
             yield name, jobs[key] + [each for each in same_work if self._can_be_merged(each[0].info.event)]
 
     def _prefix(self, run: Run) -> str:
-        """A push is only compared with the commit before, so it must not answer for a pull request to come."""
+        """Choose a status's prefix. A push has another base than a pull request, so it must not use the same name."""
         event = run.info.event
         if event.kind == "pull_request" or (event.merge_queue and self._forge.has_merge_queue):
             return REQUIRED
@@ -115,7 +115,7 @@ class Statuses:
         return REQUIRED if self._triggers(run) == [] else f"{REQUIRED}-{event.kind}"
 
     def _rank(self, run: Run) -> int:
-        """A forge has one status for a commit and a name; the lowest rank gives it."""
+        """Rank a run. A forge has one status for a commit and a name, and the run with the lowest rank gives it."""
         event = run.info.event
         if event.kind == "pull_request":
             if self._can_be_merged(event):
@@ -129,7 +129,7 @@ class Statuses:
         return 3 if is_target or event.merge_queue else 5
 
     def _can_be_merged(self, event: Event) -> bool:
-        """Whether it is of a pull request that is still as it was measured."""
+        """Tell whether the event's pull request is still open, with the commit and target that were measured."""
         pull = self._open.get(event.pull_request or 0)
         return (
             pull in self._with_this_head and pull is not None and pull.target == event.target and not self._is_in(pull)
@@ -140,7 +140,7 @@ class Statuses:
         return any((run.info.event.kind, run.info.event.ref) == ("push", f"{HEADS}{pull.target}") for run in self._runs)
 
     def _why_not_yet(self, run: Run) -> str | None:
-        """Why a success would let a pull request be merged before it has a run of its own."""
+        """Return why a success must wait: it would let a pull request be merged before that has a run of its own."""
         event, tip = run.info.event, functools.partial(self._store.repositories.tip, self._repository.name)
         for pull in self._open.values():
             if pull.source and pull.sha != self._sha and tip(HEADS + pull.source) == self._sha:
@@ -159,7 +159,7 @@ class Statuses:
         return triggers is None or any(decide(Triggers(pull_request=each), event, list) == "run" for each in any_type)
 
     def _triggers(self, run: Run) -> list[PullRequestTrigger] | None:
-        """Those of the workflows of this name: in the commit, on the default branch and on its pull requests' targets.
+        """Return the pull request triggers of the run's workflow: in the commit, the default branch and the targets.
 
         None if the mirror cannot tell.
         """

@@ -113,7 +113,7 @@ def _acceptances(job: JobResult) -> list[Acceptance | None]:
 
 
 def _settle(job: JobResult) -> None:
-    """An error is never accepted: a job that failed, timed out or was cancelled stays so."""
+    """Set a job's status again. An error is never accepted: a job that failed, timed out or was cancelled stays so."""
     if job.error is None:
         job.settle()
 
@@ -126,7 +126,7 @@ def _user() -> str:
 
 
 def still_holds(store: Store, acceptance: Acceptance) -> bool:
-    """A label's acceptance ends when the label is taken off."""
+    """Tell whether an acceptance is still valid. One that a label gave ends when the label is taken off."""
     if not acceptance.label:
         return True
     try:
@@ -145,7 +145,7 @@ class _EarlierAcceptances:
     """The commit's jobs that have ended."""
 
     def apply_to(self, job: JobResult, info: RunInfo) -> None:
-        """Accept those of a job's blocking gates whose trouble was accepted before."""
+        """Accept those of a job's blocking gates whose failure was accepted before."""
         for benchmark in job.benchmarks:
             for gate in (gate for gate in benchmark.gates if gate.blocks):
                 key = Key(self.repository.name, info.workflow, job.partition, benchmark.name, gate.name)
@@ -153,7 +153,7 @@ class _EarlierAcceptances:
                 gate.accepted = gate.accepted or self._of_same_change(job, info.event, key, benchmark, gate)
 
     def _of_pull_requests(self, event: Event, key: Key, gate: Gate) -> Iterator[Acceptance]:
-        """A push is compared with another base than its pull request, so the size of the trouble does not count.
+        """Yield the acceptances that a push gets from its pull requests. Its base differs, so amounts do not count.
 
         The default branch is the exception, unless it is the target: that push may bring more than was accepted.
         """
@@ -171,7 +171,7 @@ class _EarlierAcceptances:
     def _of_same_change(
         self, job: JobResult, event: Event, key: Key, benchmark: Benchmark, gate: Gate
     ) -> Acceptance | None:
-        """What was accepted for a commit holds when that is run again, built upon or merged, if it is no worse."""
+        """Find an acceptance of a commit that this one reruns, builds on or merges, if the result is no worse."""
         git, head, base = self.store.mirror(self.repository).git, event.commit.sha, _base_of(job, event)
         entry, former = event.merge_queue, benchmark.formerly
         queued = self.store.repositories.pull_request(key.repository, entry.pull_request) if entry else None
@@ -189,7 +189,7 @@ class _EarlierAcceptances:
 
 
 def _base_of(job: JobResult, event: Event) -> str:
-    """A job that compared nothing may name no base."""
+    """Return a revision for the job's base, also if the job compared nothing and so names none."""
     if job.base:
         return job.base.commit.sha
     return f"{HEADS}{event.target}" if event.target else event.before or f"{event.commit.sha}^"
@@ -200,7 +200,7 @@ def _needs_no_base(benchmark: Benchmark, gate: Gate) -> bool:
 
 
 def _is_same_failure(gate: Gate, old: Gate) -> bool:
-    """An accepted slowdown may be measured with more noise the next time. An accepted doubt covers no slowdown."""
+    """Tell whether two gates failed alike. An accepted slowdown covers a noisy result, but not the other way round."""
     same_doubt = gate.doubt == old.doubt or (old.doubt, gate.doubt) == (None, "noisy")
     return same_doubt and (gate.name, gate.kind, gate.value is None) == (old.name, old.kind, old.value is None)
 

@@ -28,7 +28,7 @@ FINAL_STATUS_SECONDS = 15
 
 
 def add_repository(store: Store, given: Repository, forge: str | None = None) -> list[str]:
-    """Returns warnings, such as that the remote does not answer; it is watched all the same."""
+    """Start watching a repository. Return warnings, such as that it does not answer; it is watched all the same."""
     repository = locate(_checked(given), forge)
     name, is_new = repository.name, store.repositories.add(repository)
     warnings: list[str | None] = []
@@ -47,7 +47,7 @@ def add_repository(store: Store, given: Repository, forge: str | None = None) ->
 
 
 def remove_repository(store: Store, settings: Settings, name: str) -> bool:
-    """Its results and its storage stay. Returns whether the forge was told everything."""
+    """Stop watching a repository, and keep its results and storage. Return whether the forge was told everything."""
     repository = store.repositories.get(name)
     _cancel_all(store, name)  # A poll that holds the lock may be waiting for one of them.
     is_told = repository.token_env is None or _tell_the_forge(store, settings, name)
@@ -62,7 +62,7 @@ def remove_repository(store: Store, settings: Settings, name: str) -> bool:
 
 
 def approve(store: Store, run_id: int) -> list[int]:
-    """Approval is of a commit, so it covers every run of that commit, now and later."""
+    """Approve a run's commit, and so every run of that commit, now and later. Return the runs that were waiting."""
     run = store.runs.get(run_id)
     if run.status != "waiting":
         raise InputError(f"Run {run_id} is not waiting for approval; its status is {run.status}.")
@@ -90,7 +90,7 @@ def cancel(store: Store, run_id: int) -> None:
 
 
 def retry(store: Store, settings: Settings, run_id: int) -> int:
-    """A new run for the same event, with today's storage and partitions."""
+    """Queue a new run for the same event, with today's storage and partitions."""
     run = store.runs.get(run_id)
     event = run.info.event
     if not event.is_watched:
@@ -127,7 +127,7 @@ def _cancel_all(store: Store, name: str) -> None:
 
 
 def _tell_the_forge(store: Store, settings: Settings, name: str) -> bool:
-    """Otherwise its statuses would be pending for ever. A watcher that runs has the token, so it is left to that."""
+    """Send the last statuses, which would stay pending for ever. If a watcher runs, it has the token: wait for it."""
     until = time.monotonic() + FINAL_STATUS_SECONDS
 
     def is_told() -> bool:

@@ -36,7 +36,7 @@ class Clone:
         )
 
     def renamed_files(self, older: str, newer: str) -> dict[str, str]:
-        """The new path of each, by its old one."""
+        """Map each renamed file's old path to its new one."""
         listing = self.git.maybe("diff-tree", "-r", "-z", "-M", "--name-status", "--diff-filter=R", older, newer)
         fields = (listing or "").split("\0")
         return dict(zip(fields[1::3], fields[2::3], strict=True))
@@ -80,7 +80,7 @@ def by_name_or_path(store: Store, given: str) -> Clone:
 
 
 def project_root(path: Path) -> Path:
-    """The nearest folder at or above `path` that has workflows or is the top of a repository."""
+    """Return the nearest folder at or above `path` that has workflows or is the top of a repository."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Give the folder of a repository.")
     start = path.resolve() if path.is_dir() else path.resolve().parent
@@ -97,7 +97,7 @@ def watched_at(watched: list[Repository], url: str) -> list[Repository]:
 
 
 def repository_name(store: Store, root: Path) -> str:
-    """A clone of a watched repository shares its name, and so its storage and its pages."""
+    """Name a clone. That of a watched repository shares its name, and so its storage and its pages."""
     urls = [url for _, url in Git(root).config(r"^remote\..*\.url$")]
     known = [str(root), *(str(root / os.path.expanduser(url)) if is_path(url) else url for url in urls)]
     watched = store.repositories.all()

@@ -75,7 +75,7 @@ class Executor:
             raise KeyboardInterrupt
 
     def work_now(self, event: Event, files: list[WorkflowFile], plan: Plan, on_run: Callable[[Run], None]) -> None:
-        """Record a run for each workflow and do them here. Only those of the past give way to what is queued."""
+        """Record a run for each workflow and execute them here. Only backfill and bisect wait for a watcher's queue."""
         store = self.store
         with contextlib.closing(Lease(store.home.locks)) as lease:
             runs = [add_run(store, self.settings, event, file, lease.token) for file in files]

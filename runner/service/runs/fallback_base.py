@@ -22,7 +22,7 @@ NEVER_WORKED = Unpaired("never_worked", "it has failed on every commit since it 
 
 @dataclass
 class _Search:
-    """For one benchmark."""
+    """The search for one benchmark's base."""
 
     seen: dict[bool | None, int] = field(default_factory=lambda: defaultdict(int))
     """How many commits, by what their own runs say."""
@@ -32,7 +32,7 @@ class _Search:
 
     @property
     def never_worked(self) -> bool:
-        """That needs a stored failure: a commit that fails today may have worked in its time."""
+        """Whether it failed on every commit. That needs a stored failure: what fails today may once have worked."""
         tried_all = not self.may_have_worked and self.seen[None] <= MAX_TRIES[None]
         return tried_all and self.seen[False] > 0 and self.seen[True] == 0
 
@@ -73,7 +73,7 @@ class FallbackBases:
                 benchmark.unpaired = NEVER_WORKED
 
     def _worked(self, sha: str, listed: Listed) -> bool | None:
-        """By that commit's own runs; None if they do not tell."""
+        """Tell whether a benchmark worked in a commit's own runs. Return None if they do not say."""
         runs = self.store.runs.of_commit(self.clone.name, sha)
         own = (run for run in runs if run.info.workflow == listed.workflow.path and run.info.event.target is None)
         found = set()

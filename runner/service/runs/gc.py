@@ -77,7 +77,7 @@ def clear_up(store: Store, settings: Settings, cancelled: Callable[[], object], 
 
 
 def clear_up_unless_timing(store: Store, settings: Settings, *, thorough: bool) -> None:
-    """For a program that should not wait for another's timing, which may take any time."""
+    """Clear up, unless a benchmark is being timed. This is for programs that must not wait for that."""
     if not quiet.is_timing(store.home.locks):
         clear_up(store, settings, lambda: None, thorough=thorough)
 
@@ -181,7 +181,7 @@ class _Collector:
             )
 
     def _remove_models(self, chosen: list[MadeModel]) -> None:
-        """The blobs go first, then the links to their copies, and the copies last. So no link is ever dead."""
+        """Remove generated models: the blobs, then the links to their copies, then the copies. So no link is dead."""
         store, home = self._store, self._home
         seen = pruning.references(store, lambda _: True, self._check)
         with store.blobs.sweeping(self._check):
@@ -248,7 +248,7 @@ def _files_of(store: Store, pages: dict[pruning.Page, list[int]]) -> Iterator[Pa
 
 
 def _mirrors_left_behind(store: Store) -> Iterator[Path]:
-    """By a removal that was cut off, or that a fetch overtook. Each is given while its repository is locked."""
+    """Yield the mirrors of repositories that are no longer watched, each while its repository is locked."""
     watched = store.repositories.names()
     for mirror in [folder for folder in store.home.mirrors.glob("*.git") if folder.stem not in watched]:
         with store.repository_lock(mirror.stem):
@@ -257,7 +257,7 @@ def _mirrors_left_behind(store: Store) -> Iterator[Path]:
 
 
 def _write_lists_again(store: Store, names: set[str]) -> None:
-    """Every page is written to a new file, so those that are still the same file afterwards have no more use."""
+    """Write the lists again, and remove the old ones. A file that was not replaced by a new one is no longer used."""
     patterns = ("index.html", "commits-*.html", "history/*", "badges/*")
     folders = [store.home.site / "repositories" / name for name in names]
     old = {file: file.stat() for folder in folders for pattern in patterns for file in folder.glob(pattern)}

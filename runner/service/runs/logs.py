@@ -10,7 +10,7 @@ from runner.store.store import Store
 
 
 def read_logs(store: Store, run_id: int, *, follow: bool) -> Iterator[tuple[bool, str]]:
-    """Whole lines, job after job, and whether they are a heading."""
+    """Yield the logs of a run's jobs in whole lines, each text with whether it is a heading."""
     for position in range(len(store.runs.get(run_id).jobs)):
         job = first = store.runs.get(run_id).jobs[position]
         title, file, shown = f"Partition {job.partition or '(none)'}", store.results.log(run_id, position), 0
@@ -31,7 +31,7 @@ def read_logs(store: Store, run_id: int, *, follow: bool) -> Iterator[tuple[bool
 
 
 def _lines_after(file: Path, start: int, is_last: bool) -> tuple[bytes, int]:
-    """And where they end. A job that runs again starts its log anew."""
+    """Return a log's new lines, and where they end. A job that runs again starts its log anew."""
     if not file.exists():
         return b"", start
     with file.open("rb") as opened:

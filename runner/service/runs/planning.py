@@ -113,7 +113,7 @@ class Planner:
         return self.partition in self.settings.partitions_for(workflow.partitions) and self.starts(workflow)
 
     def _workflows_of(self, sha: str) -> list[Workflow]:
-        """For a file that was never valid, the head's version has to do."""
+        """Return a commit's workflows. A file that was never valid is replaced by the head's version."""
         if self.clone is None:
             return []
         valid = valid_workflows_at(self.clone.git, sha)
@@ -124,7 +124,7 @@ class Planner:
         return duty.rules if self.is_gated else ungated(duty.rules)
 
     def _narrowed(self, duty: Duty, wanted: set[tuple[str, str]]) -> Listed:
-        """In a workflow without the benchmarks that were not selected."""
+        """Return a duty's benchmark, in a workflow without the benchmarks that were not selected."""
         workflow = duty.head.workflow
         kept = [spec for spec in workflow.benchmarks if self.selects(spec) or (workflow.path, spec.name) in wanted]
         return Listed(replace(workflow, benchmarks=kept), duty.head.spec)
@@ -156,7 +156,7 @@ class Planner:
         return parts
 
     def _extend_timeout(self, job: JobSpec) -> None:
-        """A pull request gets no less time than its target: with too little, any slowdown would be inconclusive."""
+        """Give a pull request its target's timeout at least. With too little, any slowdown would be inconclusive."""
         targets = valid_workflows_at(self.clone.git, self.tip) if self.clone and self.tip else []
         least = max((each.timeout for each in targets if each.path == self.info.workflow), default=0)
         if job.head.workflow.timeout < least:
@@ -195,7 +195,7 @@ def plan_from_mirror(store: Store, settings: Settings, info: RunInfo, partition:
 
     @functools.cache
     def all_files() -> list[str]:
-        """Of both sides, since deleting a file is a change too."""
+        """List the files of both sides, since deleting a file is a change too."""
         trees = (event.commit.sha, *([base.commit.sha] if isinstance(base, Base) else []))
         return [name for tree in trees for name in git.names("ls-tree", "-rz", "--name-only", tree)]
 
@@ -215,7 +215,7 @@ def plan_from_mirror(store: Store, settings: Settings, info: RunInfo, partition:
 
 
 def _storage_seen_by_base(store: Store, info: RunInfo, base: Base) -> list[StoredFile] | None:
-    """For a watched push: what the base's own push saw or, if a path filter skipped that, the last push that ran."""
+    """For a watched push, return the files that the base's push saw or, if that was skipped, the last one that ran."""
     event = info.event
     is_watched_push = event.kind == "push" and event.is_watched and event.target is None
     for run in store.runs.pushes_before(info, base.commit.sha) if is_watched_push else []:

@@ -13,12 +13,12 @@ MAX_VERSIONS = 20
 
 
 def workflows_at(git: Git, sha: str) -> list[WorkflowFile]:
-    """Each of a commit's jobs asks, and may change what it gets."""
+    """Return a commit's workflow files. They are parsed once, and each caller gets a copy that it may change."""
     return list(pickle.loads(_parsed(git.folder, sha)))
 
 
 def valid_workflows_at(git: Git, sha: str) -> list[Workflow]:
-    """An invalid file counts as its last valid version, so that a slip on a branch switches none of its gates off."""
+    """Return a commit's workflows. An invalid file counts as its last valid version, so a typo turns no gate off."""
     found = (file.workflow or _last_valid(git, sha, file.path) for file in workflows_at(git, sha))
     return [workflow for workflow in found if workflow]
 

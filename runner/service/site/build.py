@@ -38,7 +38,7 @@ def rebuild(store: Store) -> None:
 
 @dataclass(frozen=True)
 class SiteBuilder:
-    """The home's own site or, with a `plan`, one for elsewhere that leaves some things out."""
+    """Writes the home's own site or, with a `plan`, a site to deploy, which leaves some things out."""
 
     store: Store
     site: Site
@@ -100,14 +100,14 @@ class SiteBuilder:
         return Tips(self.store, name, watched, with_ad_hoc=self.plan is None or watched is None)
 
     def _newest_commit(self, name: str, count: int) -> Tip | None:
-        """For a repository of whose default branch nothing is known."""
+        """Return the newest commit, to stand for a repository whose default branch is not known."""
         entries = by_commit(self._on_pages(name, count, count))
         if not entries or entries[0].is_past:
             entries = by_commit(self._on_pages(name, count - COMMITS_PER_LIST + 1, count))
         return Tip("", entries[0].runs[0].page, entries[0].runs) if entries else None
 
     def _on_pages(self, name: str, first: int, last: int) -> list[Run]:
-        """What somebody only tried in a clone of a watched repository may never have been pushed, so it stays here."""
+        """Return the runs to show. A deployed site leaves out commits of a watched repository that were only local."""
         runs = self.store.runs.on_pages(name, first, last)
         if self.plan is None or self.store.repositories.find(name) is None:
             return runs

@@ -29,7 +29,7 @@ def is_due(store: Store, settings: Settings) -> bool:
 
 
 def publish_changes(store: Store, settings: Settings, cancelled: Callable[[], bool] = lambda: False) -> None:
-    """To where config.yml says. Only the pages that changed are written again."""
+    """Deploy the site to where config.yml says. Only the pages that changed are written again."""
     if settings.publish is None:
         return
     with store.lock("deploy"):
@@ -47,7 +47,7 @@ def publish_changes(store: Store, settings: Settings, cancelled: Callable[[], bo
 
 
 def publish_all(store: Store, plan: Publishing, usual: Sequence[str] = ()) -> list[str]:
-    """Return the published repositories. `usual` is the default of `plan.only`, except for a repository's branch."""
+    """Deploy a whole site, and return its repositories. `usual` is the default of `plan.only`, except on a branch."""
     plan = _with_repositories(store, plan, usual)
     with store.lock("deploy"), job_folder(store.home) as folder:
         _builder(store, plan, folder).write_all()
@@ -88,7 +88,7 @@ def _builder(store: Store, plan: Publishing, folder: Path) -> SiteBuilder:
 
 
 def _send(store: Store, plan: Publishing, folder: Path, cancelled: Callable[[], bool]) -> None:
-    """A relative folder, as config.yml may have, is in the home."""
+    """Copy the site to its branch or folder. A relative folder, as config.yml may have, is in the home."""
     if plan.branch is not None:
         push_site(folder / "site", folder / "git", _access(store, plan.to), plan.branch, cancelled)
     else:

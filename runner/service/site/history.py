@@ -45,7 +45,7 @@ class Standings:
                 self._renamed_to[series.before(rename).name].append((rename.depth, series))
 
     def of(self, series: Series) -> Standing | None:
-        """None if no result tells, as while the only run is under way."""
+        """Return how a benchmark fares at the tip, or None if no result tells, as while its only run is under way."""
         jobs = self._jobs(series.workflow, series.partition)
         if jobs is None:
             return Standing(outcome="gone")
@@ -56,7 +56,7 @@ class Standings:
         return min((own for _, own in found), key=lambda own: own.outcome == "gone" and not own.named, default=None)
 
     def current(self, series: Series) -> Series:
-        """What a series is called at the tip. A name that is in use again, as after a force push, is its own."""
+        """Return a series under its name at the tip. A former name that is in use again is a series of its own."""
 
         def likelihood(candidate: Series) -> tuple[bool, int]:
             standing = self.of(candidate)
@@ -70,14 +70,14 @@ class Standings:
         return max(self.later_names(series), key=likelihood)
 
     def later_names(self, series: Series) -> list[Series]:
-        """The series itself, and all that continue it."""
+        """Return the series itself, and all that continue it under another name."""
         found = [self.series.get(series.name, series)]
         for each in found:  # It grows meanwhile.
             found += [later for _, later in self._renamed_to.get(each.name, []) if later not in found]
         return found
 
     def _ended_jobs(self, workflow: str, partition: str) -> list[JobResult] | None:
-        """Those that stand for the tip or, while they are under way, the last before. None if the tip has none."""
+        """Return the tip's ended jobs or, while they are under way, the last ones before. None if the tip has none."""
 
         def jobs_of(runs: list[Run]) -> list[tuple[Run, int]]:
             own = [run for run in runs if run.info.workflow == workflow and branch_of(run.info.event) == self._branch]
@@ -104,7 +104,7 @@ def without_former_names(store: Store, name: str, listed: list[Series]) -> list[
 
 
 def trend_of(store: Store, series: Series, points: list[Point]) -> tuple[Trend, list[Point]]:
-    """Also returns the points that a force push took off the branch. Without a mirror, none is known to be."""
+    """Return a series' trend, and the points that a force push took off the branch. Only a mirror can tell those."""
     watched = store.repositories.find(series.repository)
     mirror = store.mirror(watched) if watched else None
     gone = mirror.not_on(series.branch, [point.sha for point in points]) if mirror and points else set()
@@ -126,7 +126,7 @@ def notice_creep(store: Store, result: JobResult) -> None:
 
 
 def write_histories_of(store: Store, site: Site, runs: Iterable[Run]) -> None:
-    """Also of the benchmarks that these runs lack or have no time for, since that is news too."""
+    """Write the histories that these runs change. A benchmark that is missing or has no time changes its page too."""
     by_branch = defaultdict(list)
     for run in runs:
         if (branch := branch_of(run.info.event)) and any(job.status not in UNFINISHED for job in run.jobs):
@@ -164,7 +164,7 @@ class _BranchPages:
             self._write_parts(address, self._parts(address.name))
 
     def _changed_parts(self, runs: list[Run]) -> dict[str, set[int]]:
-        """By series. Older points are on pages by their commit's depth, so a new one changes only its own."""
+        """Return the history pages that change, by series. Points are paged by depth, so each changes one page."""
         standings = self._standings
         changed: dict[str, set[int]] = defaultdict(set)
         for run in runs:
@@ -186,7 +186,7 @@ class _BranchPages:
         return view, self._parts(name) if len(points) > LATEST_POINTS else {}
 
     def _write_parts(self, series: Series, parts: Iterable[int]) -> None:
-        """Those from before a rename stay under the name of that time."""
+        """Write pages of older points. Those from before a rename stay under the name of that time."""
         history = self._store.history
         for part in parts:
             if (owner := self._parts(series.name).get(part)) and owner.name == series.name:

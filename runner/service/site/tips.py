@@ -15,7 +15,7 @@ RECENT_SCHEDULED_RUNS = 10
 
 
 class Tips:
-    """A poll tells where each ref is. For a repository that was never polled, its runs do."""
+    """Finds the tips of a repository's refs: from its last poll or, if it was never polled, from its runs."""
 
     def __init__(self, store: Store, name: str, watched: Repository | None, *, with_ad_hoc: bool = True) -> None:
         """Without `with_ad_hoc`, the only manual runs that count are those of a backfill."""
@@ -40,7 +40,7 @@ class Tips:
         return self.of_branch(branch) if branch else None
 
     def of_branch(self, branch: str) -> Tip | None:
-        """A workflow that the tip did not run, for its path filter or its schedule, is told by its last run."""
+        """Return a branch's tip and its runs. A workflow that did not run on the tip is shown by its last run."""
         ref = HEADS + branch
         if (sha := self._sha(ref)) is None:
             return None
@@ -56,7 +56,7 @@ class Tips:
         return Tip(branch, sha, runs)
 
     def of_pull_requests(self, listed: list[Run]) -> list[Tip]:
-        """The open ones that had a run, and those of the `listed` runs. Without an API, recent ones count as open."""
+        """Return the tips of open pull requests that ran, and of `listed`. With no API, recent ones count as open."""
         store, name = self._store, self._name
         if self._is_polled and self._watched and has_api(self._watched):
             pulls = store.repositories.pull_requests(name).values()
@@ -92,7 +92,7 @@ class Tips:
         return [run for run in runs if self._with_ad_hoc or not is_ad_hoc(run)]
 
     def _or_their_retries(self, runs: list[Run]) -> list[Run]:
-        """Each run, or the retry that replaced it."""
+        """Return each run, or the retry that replaced it."""
 
         def work(run: Run) -> tuple[object, ...]:
             return run.info.workflow, run.info.event.kind, run.info.event.ref, run.info.event.is_watched
@@ -100,7 +100,7 @@ class Tips:
         return [other for run in runs for other in self._on_page(run.page) if work(other) == work(run)]
 
     def _scheduled(self, branch: str) -> list[str]:
-        """The workflows that run on it by the clock."""
+        """List the workflows that run on a branch by a schedule."""
         if not self._is_polled:
             return [
                 run.info.workflow for run in self._last_watched(HEADS + branch) if run.info.event.kind == "schedule"
@@ -109,7 +109,7 @@ class Tips:
         return [schedule.workflow for schedule in self._store.schedules.of(self._name)] if is_default else []
 
     def _last_scheduled(self, branch: str, tip: str, workflow: str, known: list[Run]) -> list[Run]:
-        """Nothing, if one of the `known` runs has measured a later push."""
+        """Return a workflow's last scheduled run, unless one of the `known` runs has measured a later push."""
         pushes = (run for run in known if run.info.workflow == workflow and run.info.event.kind == "push")
         least = max((run.info.event.commit.depth for run in pushes if run.status != "skipped"), default=0)
         runs = self._store.runs.last(self._name, HEADS + branch, workflow, "scheduled", RECENT_SCHEDULED_RUNS)
@@ -128,5 +128,5 @@ def is_ad_hoc(run: Run) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _dropped(mirror: Path, branch: str, _tip: str, shas: tuple[str, ...]) -> set[str]:
-    """The index shows every repository, so git is asked only when one's tip or runs have changed."""
+    """Return the commits that are no longer on a branch. It is cached, since the index shows every repository."""
     return Mirror(mirror, Access()).not_on(branch, list(shas))

@@ -22,7 +22,7 @@ _FIRST_WINS = ("run", "skip", "ignore")
 
 
 def find_pushes(name: str, git: Git, fetched: Remote, seen: Refs) -> Iterator[Event]:
-    """The default branch's before others. A deleted ref, or a tag of no commit, is no event."""
+    """Yield an event for each ref that moved, the default branch first. A deleted ref or a tag of no commit is none."""
     default = f"{HEADS}{fetched.default_branch}"
     for ref, sha in sorted(fetched.refs.items(), key=lambda item: (item[0] != default, item[0])):
         if ref.startswith((HEADS, "refs/tags/")) and seen.get(ref) != sha and (commit := git.commit(sha)):
@@ -33,7 +33,7 @@ def find_pushes(name: str, git: Git, fetched: Remote, seen: Refs) -> Iterator[Ev
 def matching_workflows(
     git: Git, event: Event, changed_files: ChangedFiles, actions: Sequence[str] = ()
 ) -> Iterator[Match]:
-    """Of several `actions` of a pull request, a workflow gets the first that it asks for.
+    """Yield the workflows that an event starts. Of a pull request's `actions`, each gets the first that it asks for.
 
     A workflow also runs if the target's version of it would, whatever the head has made of the file or its triggers.
     No path filter skips a change to the workflow itself, since that may remove a gate.
@@ -53,7 +53,7 @@ def matching_workflows(
 
 
 def workflows_with_new_rules(git: Git, push: Event) -> set[str]:
-    """The paths of those whose gates a push changed. What was checked under the old ones no longer counts."""
+    """Return the paths of the workflows whose gates a push changed. Checks under the old gates no longer count."""
     if not push.before or git.commit(push.before) is None:
         return set()
     old = {workflow.path: workflow for workflow in valid_workflows_at(git, push.before)}
@@ -61,7 +61,7 @@ def workflows_with_new_rules(git: Git, push: Event) -> set[str]:
 
 
 def answering_for(files: list[WorkflowFile], targets: list[Workflow]) -> list[WorkflowFile]:
-    """The files that need a run: the head's, also on the partitions that the target gates, and those that it lacks."""
+    """Return the workflows to run: the head's, also on partitions that the target gates, and gated ones it removed."""
     by_path = {file.path: file for file in files}
     for theirs in filter(_has_gates, targets):
         file = by_path.setdefault(theirs.path, WorkflowFile(path=theirs.path, problems=[], workflow=theirs))
@@ -72,14 +72,14 @@ def answering_for(files: list[WorkflowFile], targets: list[Workflow]) -> list[Wo
 
 
 def add_run(store: Store, settings: Settings, event: Event, file: WorkflowFile, lease: str | None = None) -> int:
-    """An invalid workflow gets one job on no partition, which fails with the reason."""
+    """Queue a run. An invalid workflow gets one job on no partition, which fails with the reason."""
     partitions = settings.partitions_for(file.workflow.partitions) if file.workflow else [""]
     waits = event.fork and not store.repositories.is_approved(event.repository, event.commit.sha)
     return store.runs.add(event, file.path, partitions, "waiting" if waits else "queued", lease)
 
 
 def workflow_of(store: Store, info: RunInfo) -> WorkflowFile:
-    """Read again from the mirror, which is fetched anew if it was deleted."""
+    """Read a run's workflow from the mirror, which is fetched again if it has lost the commit."""
     if info.event.damaged:
         raise DamagedError(f"The queue's entry of run {info.id} is damaged. Push again to measure its commit.")
     name, sha = info.event.repository, info.event.commit.sha

@@ -56,7 +56,7 @@ def poll(
     cancelled: Callable[[], bool],
     is_due_again: Callable[[], bool],
 ) -> Polled:
-    """An API that fails holds up only the pull requests.
+    """Look at a repository, and queue runs for what is new. An API that fails holds up only the pull requests.
 
     The fetch waits for timing to end. Meanwhile it looks whenever `is_due_again`, since that timing may be for nothing.
     """
@@ -108,7 +108,7 @@ def cannot_reach(repository: Repository, error: DaisyError) -> str:
 def open_pull_requests(
     store: Store, repository: Repository, remote: Remote
 ) -> tuple[dict[int, PullRequest] | None, str | None]:
-    """None if they are not known, with the reason if that is a fault."""
+    """Return the open pull requests, or None if they are not known; and the error, if asking for them failed."""
     try:
         if not remote.refs or (forge := forge_of(repository)) is None:  # An API may not know an empty repository.
             return None, None
@@ -119,7 +119,7 @@ def open_pull_requests(
 
 
 def _published_ref(settings: Settings, repository: Repository) -> str | None:
-    """Our own pages. The mirror would keep every version of them."""
+    """Return the branch that holds our own site. It is not fetched, or the mirror would keep every version of it."""
     plan = settings.publish
     return HEADS + plan.branch if plan and plan.branch and plan.to in (repository.name, repository.url) else None
 
@@ -146,7 +146,7 @@ def _fetch_and_queue(
     remote: Remote,
     listed: Mapping[int, PullRequest] | None,
 ) -> list[int]:
-    """The runs and the state that caused them are one transaction."""
+    """Fetch, and queue the new runs. The runs and the refs that caused them are saved in one transaction."""
     name, git, refs = repository.name, mirror.git, mirror.fetch()
     touched = supersede(store, name, refs, listed) if refs != remote.refs else []
     fetched = Remote(refs, remote.default_branch)
@@ -190,7 +190,7 @@ def _fetch_and_queue(
 def _under_new_rules(
     store: Store, git: Git, pushes: list[Event], moved: set[int]
 ) -> Iterator[tuple[PullRequest, set[str]]]:
-    """The open pull requests whose target has changed its gates, each with the workflows in question."""
+    """Yield the open pull requests whose target has changed its gates, each with the workflows in question."""
     for push in pushes:
         known = store.repositories.pull_requests(push.repository).values()
         pulls = [pull for pull in known if f"{HEADS}{pull.target}" == push.ref and pull.number not in moved]
@@ -201,7 +201,7 @@ def _under_new_rules(
 def _add_runs(
     store: Store, settings: Settings, name: str, matches: list[Match], enough: tuple[Status, ...]
 ) -> list[int]:
-    """A pull request needs no second run for its commit while it has one whose status is `enough`."""
+    """Queue the runs, except for a pull request's commit that already has one whose status is in `enough`."""
 
     def work(event: Event, workflow: str) -> tuple[object, ...]:
         return event.ref, event.commit.sha, event.target, workflow
@@ -234,7 +234,7 @@ class PollTimes:
         self._lock = threading.Lock()
 
     def ask(self, name: str) -> None:
-        """However often this is called, the next poll answers it."""
+        """Ask for a poll soon. One poll answers any number of these calls."""
         with self._lock:
             self._of(name).asked = True
 
@@ -242,7 +242,7 @@ class PollTimes:
         return self._of(name).asked
 
     def wait(self, name: str, *, timing: bool = False) -> float:
-        """Seconds until it is due."""
+        """Return the seconds until a repository's next poll is due."""
         times = self._of(name)
         gap = min([self._interval, *times.follow_ups[:1]])
         if times.asked:

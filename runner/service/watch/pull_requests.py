@@ -47,7 +47,7 @@ class Move:
 
 
 def list_open(forge: Forge, known: Mapping[int, PullRequest]) -> dict[int, PullRequest]:
-    """One that is missing is looked for again: it may have slipped between two pages as another closed."""
+    """List the open pull requests. If one is missing, list again: it may have slipped between two pages."""
     listed = {pull.number: pull for pull in forge.pull_requests()}
     if any(pull.open and number not in listed for number, pull in known.items()):
         listed |= {pull.number: pull for pull in forge.pull_requests()}
@@ -57,7 +57,7 @@ def list_open(forge: Forge, known: Mapping[int, PullRequest]) -> dict[int, PullR
 
 
 def moves_by_api(known: Mapping[int, PullRequest], listed: Mapping[int, PullRequest], refs: Refs) -> Iterator[Move]:
-    """The commit is the one that git has. A pull request whose ref is not there yet is left to a later poll."""
+    """Yield the changes that the API shows. The commit is git's, so one whose ref is missing waits for a later poll."""
     for number in sorted({*listed, *(number for number, pull in known.items() if pull.open)}):
         old = known.get(number)
         if old and number not in listed:

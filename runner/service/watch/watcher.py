@@ -78,7 +78,7 @@ class Watcher:
                 self._threads.do("clearing up", lambda: clear_up_unless_timing(self.store, settings, thorough=False))
 
     def forever(self) -> None:
-        """Until Ctrl-C or a signal, which is raised again once the jobs have stopped."""
+        """Watch until Ctrl-C or a signal, which is raised again once the jobs have stopped."""
 
         def tick() -> None:
             self._start_work()
@@ -157,7 +157,7 @@ class Watcher:
         self._threads.start(f"job {lease.token}", work)
 
     def _start_polls(self) -> None:
-        """During timing, only a webhook or a run that may have become pointless is worth the disturbance."""
+        """Start the polls that are due. During timing, poll only for a webhook or for a run that may be outdated."""
         store, times = self.store, self._times
         for schedule in store.schedules.due(time.time()):
             if self._schedules_seen.get((schedule.repository, schedule.workflow)) != schedule.due:

@@ -54,7 +54,7 @@ class AuthMiddleware:
         return refusal(request, HTTPException(401, f"{text} {where}", {"WWW-Authenticate": "Bearer"}))
 
     def _is_public(self, path: str) -> bool:
-        """A public site is its reports, not its stored files. Some file systems ignore case."""
+        """Tell whether anybody may read a path: a public site's reports, not its files. A disk may ignore case."""
         folder = posixpath.normpath(f"/{path}").lstrip("/").partition("/")[0].casefold()
         return self._context.settings().site.public and folder not in _NEVER_PUBLIC
 
@@ -64,7 +64,7 @@ class SignIn:
         self._token, self._sessions = context.token, context.sessions
 
     async def sign_in(self, request: Request) -> Response:
-        """By the form, which takes the token, or by the link that `daisy serve` prints."""
+        """Sign a browser in, by the form that takes the token or by the link that `daisy serve` prints."""
         if request.method == "POST":
             fields = await bodies.form(request, MAX_FORM_BYTES)
             wanted = fields.get("next", "")

@@ -58,7 +58,7 @@ async def form(request: Request, most: int) -> dict[str, str]:
 
 
 class Body:
-    """For a thread to read. Nothing more is taken from the network than it has asked for."""
+    """A request's body as a file for a thread to read. No more is taken from the network than it has asked for."""
 
     def __init__(self, chunks: AsyncIterator[bytes], check_space: Callable[[int], None]) -> None:
         self._chunks, self._check_space = chunks, check_space

@@ -71,7 +71,7 @@ class FleetApi:
             return document(ProgressReply(ticket.why_cancelled()))
 
     async def _model(self, request: Request) -> Response:
-        """Says whether the service has it."""
+        """Store a quantized model, on a PUT, and reply whether the service has it."""
         blobs, sha256 = self._context.store.blobs, request.path_params["sha256"]
         with self._ticket(request):
             if request.method == "PUT":

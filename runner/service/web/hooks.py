@@ -1,4 +1,4 @@
-"""POST /hooks/NAME."""
+"""POST /hooks/NAME: receiving a forge's webhooks."""
 
 import contextlib
 import functools
@@ -19,10 +19,10 @@ from runner.service.web.context import Context
 from runner.service.web.replies import document
 
 MAX_BYTES = 25 * 2**20
-"""GitHub sends no more."""
+"""The size of the largest webhook that a forge sends."""
 SMALL_BYTES, LARGE_AT_ONCE = 2**20, 4
 TINY_BYTES = 100_000
-"""Such a body is verified sooner than a thread would start on it."""
+"""A body up to this size is verified sooner than a thread would start on it."""
 
 
 @dataclass(eq=False)
@@ -56,7 +56,7 @@ class Hooks:
         return document({"delivery": delivery.id, "repeated": not is_new}, 202)
 
     async def _record(self, entry: _Entry) -> bool:
-        """All that arrived during one write share the next, so a slow disk builds no queue."""
+        """Save a delivery. All that arrive during one write share the next, so a slow disk builds no queue."""
         self._waiting.append(entry)
         try:
             async with self._one_writer:
@@ -71,7 +71,7 @@ class Hooks:
         return bool(entry.is_new)
 
     def _secret_of(self, name: str) -> tuple[Repository, str]:
-        """Anybody may call this, so its refusals name no other repository and no variable."""
+        """Find a repository and its secret. Anybody can cause a refusal, so none names a repository or a variable."""
         repository = self._context.store.repositories.find(name)
         if repository is None:
             raise HTTPException(404, 'No repository of this name is watched. Use the name from "daisy repo list".')

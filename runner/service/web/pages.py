@@ -65,7 +65,7 @@ class Pages:
         return page(request, "service/storage.html", 200, limit=limit, **values)
 
     def badge(self, request: Request) -> Response:
-        """Of the default branch, and of the partition and workflow measured last, unless the query names others."""
+        """Serve a badge: of the default branch and the last partition and workflow, unless the query names others."""
         name, benchmark, asked = request.path_params["name"], request.path_params["benchmark"], request.query_params
         branch = asked.get("branch") or Tips(self._store, name, self._store.repositories.find(name)).default_branch()
         known = self._store.history.series(name)
@@ -81,7 +81,7 @@ class Pages:
         return Response(render("badge.svg", "", badge=Badge.of(benchmark, None)), media_type="image/svg+xml")
 
     async def accept_run(self, request: Request) -> Response:
-        """A GET changes nothing. It comes from a browser that had to sign in again, and leads back to the form."""
+        """Accept a run on a POST. A GET comes from a browser that had to sign in again, and leads back to the form."""
         run_id = request.path_params["run"]
         if request.method == "POST":
             fields = await bodies.form(request, MAX_FORM_BYTES)

@@ -13,12 +13,12 @@ from runner.results.record import to_json
 
 
 def page(request: Request, template: str, status: int = 200, **values: object) -> Response:
-    """Links are relative, so the service works under any prefix of a proxy."""
+    """Render a page. Its links are relative, so the service works under any prefix of a proxy."""
     return HTMLResponse(with_tools(request, render(template, path_of(request), **values)), status)
 
 
 def with_tools(request: Request, html: bytes) -> bytes:
-    """Adds the links and forms that only a server can answer."""
+    """Add to a page the links and forms that only a server can answer."""
     path = path_of(request)
     parts = path.split("/")
     name = parts[1] if len(parts) > 2 and parts[0] == "repositories" else None
@@ -38,7 +38,7 @@ def document(content: object, status: int = 200) -> Response:
 
 
 def refusal(request: Request, error: Exception) -> Response:
-    """A page for a browser, and `{"error": text}` for a program."""
+    """Reply with an error: a page for a browser, and `{"error": text}` for a program."""
     status, text, headers = 500, str(error), None
     if isinstance(error, HTTPException):
         status, text, headers = error.status_code, error.detail, error.headers

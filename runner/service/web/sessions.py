@@ -15,7 +15,7 @@ LINK_SECONDS = 15 * 60
 
 
 class Token:
-    """It is made at the first start. The file is read at each use, so a changed or removed token ends at once."""
+    """A token in a file, made at the first start. It is read at each use, so a change takes effect at once."""
 
     def __init__(self, home: Home, file: Path) -> None:
         self._file = file
@@ -32,7 +32,7 @@ class Token:
         return hmac.digest(self._value(), text.encode(errors="replace"), "sha256").hex()
 
     def _value(self) -> bytes:
-        """While the file holds no token, this is one that nobody knows."""
+        """Read the token. While the file holds none, return a random one that nobody knows."""
         try:
             value = self._file.read_bytes().strip()
         except OSError:
@@ -58,7 +58,7 @@ class Sessions:
         return f"daisy-{self._token.sign('cookie')[:8]}"
 
     def start(self, now: float) -> str:
-        """Returns the cookie's value."""
+        """Start a session, and return the cookie's value."""
         self._remove_ended(now)
         session = f"{int(now) + SESSION_SECONDS}.{secrets.token_urlsafe()}"
         write_file(self._file(session), b"", private=True)
@@ -71,7 +71,7 @@ class Sessions:
         self._file(session).unlink(missing_ok=True)
 
     def form_proof(self, session: str) -> str:
-        """What a form must send back. Another site can make a browser post, but cannot read this from our page."""
+        """Return a form's CSRF token. Another site can make a browser post, but cannot read this from our page."""
         return self._token.sign(f"form.{session}")
 
     def new_code(self, now: float) -> str:

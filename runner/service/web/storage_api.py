@@ -1,4 +1,4 @@
-"""/api/repositories/NAME/storage."""
+"""/api/repositories/NAME/storage: listing, uploading, downloading and removing stored files."""
 
 import shutil
 from pathlib import PurePosixPath
@@ -18,7 +18,7 @@ from runner.store.storage import Storage, clean
 
 UPLOADS_AT_ONCE = 8
 SPARE_BYTES = 200_000_000
-"""Of the disk, for the database and the results."""
+"""The disk space that uploads leave free for the database and the results."""
 _ADVICE = "site.max_upload_gb in config.yml sets it."
 
 
