@@ -43,6 +43,7 @@ def traced_share(layers):
     return sum(layer.time for layer in layers if layer.nodes) / sum(layer.time for layer in layers)
 
 
+@pytest.mark.part
 @pytest.mark.parametrize("model", [squeezenet, lambda: graphs.with_random_weights("resnet50"), needs.minilm])
 def test_real_models_have_the_macs_of_onnx_runtime_in_the_same_layers(model, tmp_path):
     ours, theirs = explain(source := model(), tmp_path), graphs.explain(source, tmp_path)
@@ -99,6 +100,7 @@ def test_nothing_that_sends_telemetry_is_imported(tmp_path):
     assert not (tmp_path / "intel").exists()
 
 
+@pytest.mark.part
 def test_it_agrees_scores_and_quantizes(daisy, tmp_path):
     onnx.save(graphs.residual_cnn(), tmp_path / "m.onnx")
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random((12, 3, 16, 16), np.float32))
@@ -114,6 +116,7 @@ def test_it_agrees_scores_and_quantizes(daisy, tmp_path):
     assert 20 < int8["agreement"]["sqnr"] < 90
 
 
+@pytest.mark.part
 def test_a_widened_layer_is_blamed(daisy, tmp_path):
     onnx.save(graphs.residual_cnn(), tmp_path / "base.onnx")
     onnx.save(graphs.residual_cnn(width=2048), tmp_path / "head.onnx")

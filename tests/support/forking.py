@@ -59,6 +59,8 @@ def _server():
 
 
 def _serve():
+    statuses = []
+    atexit.register(_end_at_once, statuses)  # The first that is registered is the last to run.
     commands = pkgutil.iter_modules(importlib.import_module("runner.cli").__path__, "runner.cli.")
     for name in (*(module.name for module in commands), *_IMPORTED):
         importlib.import_module(name)
@@ -67,7 +69,19 @@ def _serve():
         if child := os.fork():
             os.write(1, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
         else:
-            _become(*json.loads(line))
+            try:
+                _become(*json.loads(line))
+            except SystemExit as end:
+                statuses.append(end.code or 0)
+                raise
+
+
+def _end_at_once(statuses):
+    """Spare a fork the freeing of its modules. That copies most of its memory, and takes longer than many a command."""
+    if statuses and isinstance(statuses[0], int):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(statuses[0])
 
 
 def _become(command, cwd, env, streams, is_simulated):
