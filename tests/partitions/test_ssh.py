@@ -152,7 +152,8 @@ def test_a_board_does_one_job_at_a_time_and_says_so(daisy, project, sshd, mark):
     [sleeper] = wait_until(lambda: sleepers(mark))
     board, off = daisy.json("partitions")["partitions"]
     assert (board["state"], board["running"], off["state"]) == ("busy", 1, "unavailable")
-    second = daisy.start("compare", "--command", "true", "true", "--measurements", 1, "--partition", "board")
+    brief = ("--measurements", 1, "--threshold", "9000%", "--budget", 0.01)
+    second = daisy.start("compare", "--command", "true", "true", *brief, "--partition", "board")
     for _ in range(2):  # It says so again for as long as it waits.
         while "waiting for another job" not in second.stderr.readline():
             assert second.poll() is None
