@@ -21,7 +21,7 @@ from .replies import Metered, Outcome
 
 _READY, _GO = 8, 9  # A POSIX shell can only name descriptors up to 9.
 _GATE = f"echo $$ >&{_READY}; read -r _ <&{_GO}; exec {_READY}>&- {_GO}<&-; "
-# Like -e with pipefail, so that `./crashes | tee out` is no sample; but SIGPIPE (141), as in `yes | head`, is fine.
+# Fail as with -e and pipefail, so `./crashes | tee out` is not timed. SIGPIPE (141), as in `yes | head`, is allowed.
 STRICT_PIPES = "set -Eo pipefail; trap '_s=$?; [ $_s = 141 ] || exit $_s' ERR; "
 STRICT_PIPES += "trap 'exit $(($? == 141 ? 0 : $?))' EXIT; "
 _SYNTAX_ERROR = 2
@@ -38,7 +38,7 @@ class Command:
         metrics: list[str],
         power_sensor: str | None,
     ) -> None:
-        """`output` is the file that the command may report to. With `fifos`, it says what is timed."""
+        """Set up a command. It may report to the file `output` and, through `fifos`, say what is timed."""
         os.makedirs(os.path.dirname(output), exist_ok=True)
         self._output, self._fifos, self._meters = output, fifos, Meters(metrics, power_sensor)
         bash = shutil.which("bash")
@@ -103,7 +103,7 @@ class Command:
 
 
 def _pipe() -> tuple[int, int]:
-    """A pipe whose ends are clear of the gate's descriptors."""
+    """Open a pipe whose descriptors are above those that the gate uses."""
     ends = os.pipe()
     read, write = (fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, _GO + 1) for end in ends)
     for end in ends:
@@ -112,7 +112,7 @@ def _pipe() -> tuple[int, int]:
 
 
 def _cpu_seconds(pid: int) -> float:
-    """What a process has used so far, read from its CPU clock (see clock_getcpuclockid); 0 off Linux."""
+    """Return a process's CPU time so far, from its CPU clock (see clock_getcpuclockid). Off Linux, return 0."""
     with contextlib.suppress(OSError):
         return time.clock_gettime((~pid << 3) | 2) if sys.platform == "linux" else 0.0
     return 0.0

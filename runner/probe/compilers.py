@@ -1,4 +1,4 @@
-"""Watching a vendor's native code."""
+"""Identifying a vendor's tools, and capturing what its native code prints."""
 
 import contextlib
 import ctypes
@@ -11,14 +11,14 @@ MAX_PRINTED = 4_000_000
 
 
 def tool_files(folder: str) -> list[object]:
-    """What tells one installation of a compiler from another."""
+    """List a folder's files with their sizes and times, to tell one installation of a compiler from another."""
     files = sorted(entry.path for entry in os.scandir(folder) if entry.is_file())
     return [[file, os.path.getsize(file), int(os.path.getmtime(file))] for file in files]
 
 
 @contextlib.contextmanager
 def capturing(stream: int = 1) -> Iterator[list[str]]:
-    """What is printed there, which then goes on to the log. The other stream goes there at once, in case of a crash."""
+    """Capture a stream, and then pass it on to the log. The other stream is not held back, in case of a crash."""
     printed: list[str] = []
     with tempfile.TemporaryFile() as file:
         sys.stdout.flush()

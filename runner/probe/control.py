@@ -9,7 +9,7 @@ import time
 from .meters import Meters
 
 ACK = b"ack\n\0"
-"""perf sends the NUL too, and C programs count on it."""
+"""The answer to a command. perf sends the NUL too, and C programs rely on it."""
 _END = b"\x04"
 
 
@@ -29,7 +29,7 @@ class Control:
         self._thread.start()
 
     def close(self, ended: float) -> None:
-        """A stretch that is still open lasts until the command `ended`."""
+        """Stop answering. A stretch that is still enabled lasts until the command `ended`."""
         os.write(self._commands, _END)
         self._thread.join()
         self._disable(ended)

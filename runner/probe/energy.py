@@ -26,7 +26,7 @@ CLOSED = 'only root may read RAPL. Make /sys/class/powercap/*/energy_uj readable
 @dataclass(frozen=True)
 class Channel:
     read: Read
-    """Joules so far or, if `is_power`, watts."""
+    """A function that gives the joules so far or, if `is_power`, the watts."""
     is_power: bool = False
     wraps_at: float = 0.0
 
@@ -34,11 +34,11 @@ class Channel:
 class Sensor:
     """Adds up the joules of some channels, from each `start` to its `stop`."""
 
-    def __init__(self, source: str, channels: list[Channel], least_seconds: float = 0.25) -> None:
-        """Over less than `least_seconds`, a reading says more about the sensor's own updates than about the work."""
-        self.source, self.least_seconds, self._channels = source, least_seconds, channels
+    def __init__(self, source: str, channels: list[Channel], min_seconds: float = 0.25) -> None:
+        """A reading over less than `min_seconds` shows the sensor's own updates more than the work."""
+        self.source, self.min_seconds, self._channels = source, min_seconds, channels
         self.joules: float | None = 0.0
-        # A counter is read too, so that it never wraps twice unseen.
+        # An energy counter is polled too, so that it never wraps around twice between readings.
         self._interval = 0.02 if any(channel.is_power for channel in channels) else 2.0
 
     def start(self) -> None:
@@ -71,7 +71,7 @@ class Sensor:
 
 
 def main_sensor(named: str | None, top: str = "") -> Sensor | str:
-    """Or why there is none."""
+    """Return the machine's energy sensor, or else the reason why there is none."""
     if named:
         channel = _of_hwmon(next(iter(sorted(glob.glob(named))), named))
         return Sensor(f"the sensor {named}", [channel]) if channel else f"the power_sensor {named} cannot be read"
@@ -82,7 +82,7 @@ def main_sensor(named: str | None, top: str = "") -> Sensor | str:
         for zone in packages
     ]
     if channels and all(channel.read() is not None for channel in channels):
-        return Sensor("RAPL, whole CPU packages", channels, least_seconds=0.01)
+        return Sensor("RAPL, whole CPU packages", channels, min_seconds=0.01)
     found = [(name, channel) for name, path in _whole_supplies(top) if (channel := _of_hwmon(path))]
     if len(found) == 1:  # Several may overlap, or be parts.
         return Sensor(f"hwmon {found[0][0]}, whole board", [found[0][1]])
@@ -107,7 +107,7 @@ def _whole_supplies(top: str) -> list[tuple[str, str]]:
 
 
 def _of_hwmon(path: str) -> Channel | None:
-    """By hwmon's names: energyN is in µJ, powerN in µW, and currN in mA beside inN in mV."""
+    """Open an hwmon file by its name: energyN is in µJ, powerN in µW, and currN in mA with inN in mV."""
     folder, name = os.path.split(path)
     channel = Channel(_scaled(path, 1e-6), is_power=not name.startswith("energy"))
     if name.startswith("curr"):

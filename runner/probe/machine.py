@@ -1,4 +1,4 @@
-"""What this process is, and where it runs."""
+"""This process's memory, core and loaded code."""
 
 import contextlib
 import hashlib
@@ -9,7 +9,7 @@ import sys
 
 
 def peak_memory() -> int | None:
-    """This process's largest resident size. On Linux getrusage would include its parent's."""
+    """Return this process's largest resident size. On Linux, getrusage would include its parent's."""
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     found = re.search(r"VmHWM:\s*(\d+) kB", read("/proc/self/status"))
@@ -17,7 +17,7 @@ def peak_memory() -> int | None:
 
 
 def stay_on(core: int | None) -> int | None:
-    """Pin the calling thread to `core` or, for None, to the one that it is on. Returns it; None if that failed."""
+    """Pin the calling thread to `core` or, for None, to its current one. Return the core, or None on failure."""
     with contextlib.suppress(OSError, IndexError):
         if sys.platform == "linux":
             core = int(read("/proc/self/stat").rpartition(")")[2].split()[36]) if core is None else core
@@ -27,7 +27,7 @@ def stay_on(core: int | None) -> int | None:
 
 
 def loaded_code() -> str | None:
-    """A digest of the content of every program and library in this process; None if that cannot be known."""
+    """Hash the content of every program and library in this process. Return None if that cannot be known."""
     paths = set(re.findall(r"^\S+ ..x. \S+ \S+ \d+ +(/.*)$", read("/proc/self/maps"), re.MULTILINE))
     digests = []
     try:
@@ -43,7 +43,7 @@ def loaded_code() -> str | None:
 
 
 def read(path: str) -> str:
-    """Empty if it cannot be read."""
+    """Return a file's text, or "" if it cannot be read."""
     with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
         return (file.read() or b"").decode(errors="replace")  # A sensor that is asleep gives None.
     return ""

@@ -4,9 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .counters import NO_COUNTER, Counter
+from .counters import NEVER_ZERO, NO_COUNTER, Counter, Event, Recipe, recipes
 from .energy import Sensor, gpu_sensor, main_sensor
-from .events import NEVER_ZERO, Event, Recipe, recipes
 
 LOOP_SECONDS = 0.5
 _WHOLE = 0.99
@@ -25,7 +24,7 @@ class Meters:
         self._counters: dict[Event, Counter] = {}
 
     def attach(self, pid: int) -> None:
-        """Begin anew. Threads that the process already has are not counted."""
+        """Reset the meters and attach them to a process. Threads that it already has are not counted."""
         for counter in self._counters.values():
             counter.close()
         self._counters, self._seconds = {}, 0.0
@@ -50,7 +49,7 @@ class Meters:
             meter.stop()
 
     def over_loop(self, run: Callable[[], object]) -> dict[str, Any]:
-        """The readings for each `run`."""
+        """Call `run` in a loop, and return the readings for one call."""
         runs = 0
         if self._all():
             self.start()
@@ -88,8 +87,8 @@ class Meters:
         }
 
     def _energy(self, sensor: Sensor, runs: int) -> dict[str, Any] | str:
-        if self._seconds < sensor.least_seconds:
-            return f"a run must last {sensor.least_seconds:g} s for its sensor ({sensor.source}). Give it more work"
+        if self._seconds < sensor.min_seconds:
+            return f"a run must last {sensor.min_seconds:g} s for its sensor ({sensor.source}). Give it more work"
         if not sensor.joules:
             return f"its sensor ({sensor.source}) gave no reading, or the same one throughout"
         return {"unit": "J", "value": sensor.joules / runs, "source": sensor.source}

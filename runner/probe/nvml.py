@@ -11,7 +11,7 @@ from typing import Any
 
 ENERGY_SECONDS = 0.3
 TICK_SECONDS = 1.0
-"""The energy counter moves every 20 to 100 ms. If it stands for this long, it is not kept."""
+"""The energy counter moves every 20 to 100 ms. If it stands still for this long, the GPU does not count energy."""
 
 
 def gpus() -> list[dict[str, Any]]:
@@ -28,7 +28,7 @@ def energy_counters() -> list[Callable[[], float | None]]:
 
 
 def cuda_device(ordinal: int) -> "Gpu | None":
-    """Found by its address: CUDA numbers the devices in another order than NVML, and may be shown only some."""
+    """Find a CUDA device by its PCI address, since CUDA orders devices differently from NVML and may see only some."""
     nvml, cuda = _load_nvml(), _load("libcuda.so.1", "cuInit", 0)
     device, address, handle = ctypes.c_int(), ctypes.create_string_buffer(32), ctypes.c_void_p()
     if nvml is None or cuda is None or cuda.cuDeviceGet(ctypes.byref(device), ordinal):
@@ -49,17 +49,17 @@ class Gpu:
         self.total_memory = self._memory(0)
 
     def used_memory(self) -> int | None:
-        """By all processes: in a sandbox or a container, NVML cannot tell which is ours."""
+        """Return the memory that all processes use. In a sandbox or a container, NVML cannot tell which is ours."""
         return self._memory(2)
 
     def joules(self) -> float | None:
-        """Since the driver was loaded."""
+        """Return the energy used since the driver was loaded."""
         value = ctypes.c_ulonglong()
         failed = self._nvml.nvmlDeviceGetTotalEnergyConsumption(self._handle, ctypes.byref(value))
         return None if failed else value.value / 1000
 
     def joules_each(self, run: Callable[[], object]) -> float | None:
-        """The whole device's energy for each `run`, over runs that begin and end as its counter moves."""
+        """Return the whole device's energy for one `run`, averaged between two moves of its counter."""
         first = self._run_until_tick(run)
         if first is None:
             return None
@@ -71,7 +71,7 @@ class Gpu:
         return last and (last[0] - first[0]) / (runs + last[1])
 
     def _run_until_tick(self, run: Callable[[], object]) -> tuple[float, int] | None:
-        """The counter's new value, and how many runs that took."""
+        """Call `run` until the energy counter moves. Return its new value and the number of calls."""
         before, runs, until = self.joules(), 0, time.perf_counter() + TICK_SECONDS
         while before is not None and time.perf_counter() < until:
             run()

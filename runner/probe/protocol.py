@@ -21,13 +21,10 @@ class NotInstalledError(RefusalError):
 
 
 def launcher(folder: str, package: str, module: str) -> str:
-    """Code for `python -c` that runs a module of the probe.
-
-    It replaces the first entry of sys.path, the working folder, so a user's numpy.py is never imported.
-    """
+    """Return code for `python -c` that runs a probe module. A numpy.py in the working folder is never imported."""
     return f"import sys; sys.path[:1] = [{folder!r}]; from {package}.{module} import main; main()"
 
 
 def runs_probe(version: str) -> bool:
-    """For a version of Python such as "3.9" or "3.12.1"; "3" is the newest."""
+    """Return whether the probe runs on a Python version such as "3.9" or "3.12.1". A plain "3" is the newest."""
     return [int(part) for part in f"{version}.99".split(".")[:2]] >= [3, 10]

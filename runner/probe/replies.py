@@ -21,7 +21,7 @@ class Sample:
 
 @dataclass
 class Reading:
-    """A figure that exists once a round, such as peak memory."""
+    """A figure that is read once a round, such as peak memory."""
 
     unit: str
     value: float
@@ -45,7 +45,7 @@ class Outcome:
     status: int
     seconds: float = 0.0
     stretches: int = 1
-    """In control mode, how many were enabled."""
+    """In control mode, how many stretches were enabled."""
     cpu_seconds: float | None = None
     system_seconds: float = 0.0
     peak_memory: int | None = None

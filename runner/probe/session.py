@@ -21,16 +21,16 @@ WARM_UP_SECONDS = 0.025
 # A sample is a burst of inferences at least this long. Between samples the probe waits for the runner, and a
 # model of a few microseconds would otherwise always be timed with cold caches.
 BURST_SECONDS = 0.004
-# Meanwhile the other side of a comparison has had the caches, which costs a 5 ms model 7%. So an untimed
-# inference comes first, unless the model is so slow that refilling them is no share of its time.
+# Between samples, the other side of a comparison uses the caches, which costs a 5 ms model 7%. So an untimed inference
+# comes first, unless the model is so slow that refilling the caches does not matter.
 REWARM_BELOW_SECONDS = 0.1
 
 
 class Session(ABC):
-    """Each runtime's `probe.py` has a subclass.
+    """One loaded model. Each runtime's `probe.py` has a subclass.
 
-    A timed session gets `configure`, `load`, `warm_up`, `sample` any number of times, and `finish`. One that only
-    computes gets `configure`, and then `infer` or `watch`.
+    To time a model, call `configure`, `load`, `warm_up`, `sample` any number of times, and `finish`. To only compute
+    outputs, call `configure`, and then `infer` or `watch`.
     """
 
     def __init__(self) -> None:
@@ -101,7 +101,7 @@ class Session(ABC):
         # The second inference still allocates: it is the first to use the planned memory pattern.
         while self._runs <= runs if runs is not None else self._runs < 2 or time.perf_counter() < until:
             times.append(self._run())
-        # Not the last one: if that was interrupted, the bursts would be short and their inferences cold.
+        # Use the median, not the last time. If that was interrupted, bursts would be short and their inferences cold.
         usual = sorted(times)[(len(times) - 1) // 2]
         self._burst = math.ceil(BURST_SECONDS / max(usual, 1e-6))
         self._rewarm = usual < REWARM_BELOW_SECONDS

@@ -19,12 +19,12 @@ from .session import Session
 XNNPACK, BUILTIN, REFERENCE = "xnnpack", "builtin", "reference"
 KERNELS = {XNNPACK: "AUTO", BUILTIN: "BUILTIN_WITHOUT_DEFAULT_DELEGATES", REFERENCE: "BUILTIN_REF"}
 MAX_TIMES = 30
-# A board's vendor builds its delegate against the first.
+# The first package is preferred, since a board's vendor builds its delegate against it.
 _PACKAGES = ("tflite_runtime", "ai_edge_litert")
 
 
 def import_litert() -> tuple[Any, str]:
-    """Its interpreter's module, and its version."""
+    """Return LiteRT's interpreter module and its version."""
     package = next(filter(importlib.util.find_spec, _PACKAGES), _PACKAGES[-1])
     version = require_package(package, "LiteRT", "ai-edge-litert")
     return importlib.import_module(f"{package}.interpreter"), version
@@ -46,7 +46,7 @@ class Engine:
         raise NotImplementedError
 
     def feed(self, values: list[Any]) -> None:
-        """One that is None gets zeros."""
+        """Set the inputs, quantizing real values if needed. An input whose value is None gets zeros."""
         import numpy
 
         for at, (entry, value) in enumerate(zip(self.inputs, values, strict=True)):
@@ -57,7 +57,7 @@ class Engine:
             self._set(at, numpy.array(value, entry["dtype"], order="C"))
 
     def outputs(self, values: list[Any]) -> dict[str, Any]:
-        """Of one inference from a clean state."""
+        """Return the outputs of one inference from a clean state."""
         self._reset()
         self.feed(values)
         self.invoke()
@@ -106,7 +106,7 @@ class LiteRt(Engine):
         self.inputs, self.invoke = interpreter.get_input_details(), interpreter.invoke  # type: ignore[method-assign]
 
     def delegated(self) -> list[list[str]] | None:
-        """The operators of each part that a delegate took; None if this build does not tell."""
+        """Return the operators of each part that a delegate took, or None if this build does not tell."""
         try:
             nodes = self._interpreter._get_ops_details()
         except (AttributeError, ValueError):
@@ -132,7 +132,7 @@ class LiteRt(Engine):
         return found
 
     def resized(self, shapes: list[list[int]]) -> dict[int, list[int]]:
-        """Each tensor's shape, with those of the inputs."""
+        """Resize the inputs to `shapes`, and return the new shape of every tensor."""
         for entry, shape in zip(self.inputs, shapes, strict=True):
             self._interpreter.resize_tensor_input(entry["index"], shape)
         self._interpreter.allocate_tensors()
@@ -151,7 +151,7 @@ class LiteRt(Engine):
 
 
 class TfliteSession(Session):
-    """Neither runtime tells Python the time of an operator, so a profiled session runs each as a model of its own."""
+    """A TFLite session. Python gets no operator times, so a profiled one runs each operator as a model of its own."""
 
     _slices: dict[str, tuple[Engine, list[Any], list[float]]] | None = None
 
@@ -181,7 +181,7 @@ class TfliteSession(Session):
             self._engine.feed(self._values)
 
     def _time(self) -> float:
-        """Slices run in the model's order, so that they find the caches much as they do there."""
+        """Time one inference. Slices run in the model's order, so that they find the caches as they would there."""
         if self._slices is None:
             return self._invoke(self._engine, self._values)
         for engine, values, times in self._slices.values():

@@ -6,11 +6,11 @@ from runner.documents.checking import as_list, as_switch
 from runner.documents.problems import Key
 from runner.documents.reading import Document
 from runner.errors import did_you_mean, unknown
-from runner.probe import events
+from runner.probe import counters
 from runner.workflow.spec import EVERY_CUSTOM, LATENCY
 
 CUDA_PREFIX = "cuda:::"
-ASKED_FOR = (*events.NAMES, "energy")
+ASKED_FOR = (*counters.NAMES, "energy")
 _OF_COMMANDS = {"cpu_time": "s", "peak_memory": "B"}
 _OF_MODELS = {"load_time": "s", "first_inference": "s", "gpu_memory": "B", "gpu_energy": "J"}
 _OF_MODELS |= {"flash": "B", "ram": "B", "arena": "B"}
@@ -20,14 +20,14 @@ _OTHER_NAMES = {"runtime": LATENCY, "duration_time": LATENCY, "memory": "peak_me
 
 
 def usual_name(written: str) -> str:
-    """A custom metric's stays as it is."""
+    """Return the standard name of a metric. A custom metric's name stays as it is."""
     name = written.strip().lower().replace("-", "_")
     name = _OTHER_NAMES.get(name, name)
     return name if name in (*ASKED_FOR, *UNASKED, LATENCY) else written.strip()
 
 
 def parse_metrics(document: Document, key: Key, section: dict[str, Any], *, custom: bool) -> list[str]:
-    """With `custom`, the program reports metrics of any name."""
+    """Return the metrics that a benchmark asks for. With `custom`, the program may report any name."""
     names = _names(section.get("metrics")) + ["energy"] * bool(section.get("energy"))
     names = [name for name in dict.fromkeys(names) if name not in (LATENCY, *UNASKED)]
     for name in names:
@@ -39,7 +39,7 @@ def parse_metrics(document: Document, key: Key, section: dict[str, Any], *, cust
 
 
 def units_of(metrics: list[str], *, model: bool) -> dict[str, str]:
-    """Of the metrics that a benchmark may get, other than custom ones."""
+    """Return the unit of each metric that a benchmark may get, other than custom ones."""
     asked = {name: _UNITS.get(name, "B" if name.endswith("_volume") else "") for name in metrics if name in ASKED_FOR}
     return _OF_COMMANDS | (_OF_MODELS if model else {"gpu_energy": "J"} if "energy" in metrics else {}) | asked
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from runner.probe import energy, events
+from runner.probe import counters, energy
 from runner.probe.meters import Meters
 
 
@@ -53,8 +53,8 @@ def test_a_missing_closed_or_stuck_sensor_gives_a_reason(write, tmp_path):
 def test_raw_events_are_used_only_on_the_cpus_that_have_them(write, tmp_path):
     write("proc", cpuinfo="vendor_id\t: GenuineIntel")
     write("sys/bus/event_source/devices/cpu/caps", pmu_name="haswell")
-    assert "flop_dp" not in events.recipes(str(tmp_path))
+    assert "flop_dp" not in counters.recipes(str(tmp_path))
     write("sys/bus/event_source/devices/cpu/caps", pmu_name="skylake")
-    known = events.recipes(str(tmp_path))
+    known = counters.recipes(str(tmp_path))
     assert (known["flop_fp64"].weights[4, 0x10C7], known["flops_sp"].weights[4, 0x80C7]) == (4, 16)
-    assert known.keys() == set(events.NAMES)
+    assert known.keys() == set(counters.NAMES)

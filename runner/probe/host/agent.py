@@ -1,4 +1,4 @@
-"""The runner's hand on a board. It lives as long as one job's connection, and leaves nothing behind.
+"""The agent that acts for the runner on a board. It lives as long as one job's connection, and leaves nothing behind.
 
 A request is a line, [NUMBER, MODULE, FUNCTION, ARGUMENTS]. A reply is MARK and then [NUMBER, KIND, VALUE], where KIND
 is "result", "refusal" or "system". An empty line only shows that the runner is still there.
@@ -26,7 +26,7 @@ _lifelines: dict[str, int] = {}
 
 
 class _GoneError(BaseException):
-    """The runner can no longer be heard."""
+    """The connection to the runner is lost."""
 
 
 def serve(root: str, folder: str, silence: float) -> None:
@@ -107,7 +107,7 @@ def _reply(number: int, kind: str, value: Any) -> None:
 
 
 def _hang_up(session: int) -> None:
-    """sshd may not notice for hours that a link is dead, and a container lives as long as its forwarded socket."""
+    """End the SSH session. sshd may not notice a dead link for hours, and would keep a container alive."""
     if os.getppid() == session and read(f"/proc/{session}/comm").startswith(("sshd", "dropbear")):
         with contextlib.suppress(OSError):
             os.kill(session, signal.SIGTERM)

@@ -16,13 +16,13 @@ def boot(root: str, package: str, sources: "dict[str, str]", silence: float) -> 
     work = os.path.join(root, "work")
     try:
         os.makedirs(root, 0o700, exist_ok=True)
-        # Old things are removed from it, so it must never have held anybody else's.
+        # Old files are removed from this folder, so it must never have held anybody else's.
         names = set(os.listdir(root)) - {"lost+found"}
         if names and MARKER not in names:
             sys.exit(root + ' holds other files. Set "folder" to a new or an empty one')
         open(os.path.join(root, MARKER), "a").close()
         os.makedirs(work, exist_ok=True)
-        # It is locked for as long as this process lives, and gets its name only then: others clear away the rest.
+        # The job's folder gets its real name only once it is locked, since other agents remove unlocked folders.
         hidden = tempfile.mkdtemp(prefix=".", dir=work)
         fcntl.flock(os.open(hidden, os.O_RDONLY), fcntl.LOCK_EX)
         folder = os.path.join(work, os.path.basename(hidden)[1:])

@@ -41,10 +41,10 @@ class Cached:
     size: int
     used: float
     guard: Path
-    """The folder that a job holds while it takes this into use."""
+    """The folder that a job locks while it starts to use this entry."""
 
     def remove(self) -> bool:
-        """Returns False if a job has taken it into use since it was found."""
+        """Remove the entry. Return False instead if a job has used it since it was found."""
         aside = self.path.with_name(f".{os.urandom(6).hex()}.partial")  # No job may find half of it.
         try:
             with holding(self.guard, to_remove=True):
@@ -58,7 +58,7 @@ class Cached:
 
 
 def find(root: Path, check: Callable[[], object] = lambda: None) -> Iterator[Cached]:
-    """Steps' caches, conda environments and the files that were sent here. `check` may raise, to give up."""
+    """Yield the steps' caches, conda environments and files that were sent here. `check` may raise to give up."""
     environments = (path for path in root.glob("environments/*") if not path.is_symlink())
     sent = (path for path in root.glob("files/*") if re.fullmatch(r"[0-9a-f]{64}|.+\.partial", path.name))
     for path in (*root.glob("caches/*/*"), *environments, *sent):
@@ -67,7 +67,7 @@ def find(root: Path, check: Callable[[], object] = lambda: None) -> Iterator[Cac
 
 
 def choose(entries: Iterable[E], max_bytes: float, in_use_since: float, unused_since: float = 0) -> list[E]:
-    """What to remove: all that was not used since `unused_since` and, above the limit, the least recently used."""
+    """Choose what to remove: all that is unused since `unused_since` and, above the limit, the least recently used."""
     ordered = sorted(entries, key=lambda entry: entry.used)
     total = sum(entry.size for entry in ordered)
     target = LOW_WATER * max_bytes if total > max_bytes else total
@@ -81,14 +81,14 @@ def choose(entries: Iterable[E], max_bytes: float, in_use_since: float, unused_s
 
 
 def last_job_began(folder: Path) -> float:
-    """What that job used is kept even above the limit, or a job that needs more would fetch it all every time."""
+    """Return when the last job began. What it used is kept even above the limit, or it would be fetched every time."""
     with contextlib.suppress(FileNotFoundError):
         return (folder / LAST_JOB).stat().st_mtime
     return math.inf
 
 
 def trim_board(root: str, max_bytes: float) -> None:
-    """Call it before a job uses anything. It does nothing while another job has a folder here."""
+    """Trim a board's caches, unless another job has a folder there. Call this before the job uses anything."""
     if sum(not folder.suffix for folder in Path(root).glob("work/[!.]*")) <= 1:
         for cached in choose(find(Path(root)), max_bytes, last_job_began(Path(root))):
             cached.remove()
@@ -98,7 +98,7 @@ def trim_board(root: str, max_bytes: float) -> None:
 
 
 def size_of(path: Path, check: Callable[[], object] = lambda: None) -> int:
-    """Of a file, or of the files below a folder. Links are not followed."""
+    """Return the size of a file, or of the files below a folder. Links are not followed."""
     total = 0
     is_folder = path.is_dir() and not path.is_symlink()
     for folder, _, names in os.walk(path) if is_folder else [(str(path.parent), [], [path.name])]:

@@ -9,7 +9,7 @@ from pathlib import Path
 CHUNK_BYTES = 1 << 20
 MIN_REMEMBERED_BYTES = 1_000_000
 RECHECK_SECONDS = 86400
-"""A failing disk changes a file's content and not its times, so a check does not hold for ever."""
+"""How long a check holds. A failing disk changes a file's content without changing its times."""
 
 
 def digest(file: Path | int) -> str:
@@ -21,15 +21,15 @@ def digest(file: Path | int) -> str:
 
 
 class Checks:
-    """The checks of the files under a home, or under a board's folder."""
+    """Remembers which files under a home, or under a board's folder, have passed their check."""
 
     def __init__(self, root: Path) -> None:
         self._folder = root / "checked"
 
     def is_whole(self, file: Path, *, touch: bool = False) -> bool:
-        """A large file is not read again if it passed within a day and nothing has written to it since.
+        """Return whether a file matches its name's hash. With `touch`, also mark such a file as used now.
 
-        `touch` marks a whole file as used now.
+        A large file is not read again if it passed within a day and nothing has written to it since.
         """
         try:
             found = file.stat()
@@ -63,7 +63,7 @@ class Checks:
         return self._folder / hashlib.sha256(os.fsencode(file)).hexdigest()
 
     def _when_passed(self, file: Path, found: os.stat_result) -> float | None:
-        """None unless that check still holds."""
+        """Return when the file passed its check, or None if that check no longer holds."""
         with contextlib.suppress(FileNotFoundError):
             checked = (record := self._record(file)).stat().st_mtime
             if record.read_bytes() == _identity(found) and time.time() - checked < RECHECK_SECONDS:
@@ -72,5 +72,5 @@ class Checks:
 
 
 def _identity(found: os.stat_result) -> bytes:
-    """Every write moves the time of change, and no program can set that back."""
+    """Identify a version of a file. Every write moves its ctime, and no program can set that back."""
     return f"{found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}".encode()

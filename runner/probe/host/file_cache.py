@@ -22,11 +22,11 @@ SPARE_BYTES = 200_000_000
 _OURS = re.compile(r"[0-9a-f]{64}|\w+\.partial")
 
 Entry = tuple[str, str, str]
-"""Of a tree: "folder", "file", "program" or "link"; its path; its hash or its target. Paths are quoted as in a URL."""
+"""A tree's entry: "folder", "file", "program" or "link"; its path; and its hash or target. Paths are URL-quoted."""
 
 
 def describe_tree(folder: Path, check: Callable[[], object]) -> tuple[list[Entry], dict[str, Path]]:
-    """Its entries, parents first, and a file for each hash."""
+    """Return a folder's entries, parents first, and a file for each hash."""
     entries, files = [], {}
     for parent, folders, names in os.walk(folder):
         for path in (Path(parent, name) for name in (*folders, *names)):
@@ -43,7 +43,7 @@ def describe_tree(folder: Path, check: Callable[[], object]) -> tuple[list[Entry
 
 
 def build_tree(cache: str, folder: str, entries: list[Entry]) -> None:
-    """Of copies, so that steps cannot change what is on the shelf. Links come last, so none is written through."""
+    """Build a tree from copies, so steps cannot change the cache. Links come last, so none is written through."""
     os.makedirs(folder, exist_ok=True)
     for kind, name, content in sorted(entries, key=lambda entry: entry[0] == "link"):
         path = os.path.join(os.fsencode(folder), unquote_to_bytes(name))
@@ -57,7 +57,7 @@ def build_tree(cache: str, folder: str, entries: list[Entry]) -> None:
 
 
 def lacking(cache: str, sizes: dict[str, int], in_use_since: float) -> list[str]:
-    """Which of these must be sent, since they are missing or damaged. Room is made for them, and for a copy."""
+    """Return the hashes that are missing or damaged, and free enough disk space for those files and a copy."""
     os.makedirs(cache, exist_ok=True)
     checks = Checks(Path(cache).parent)
     with holding(Path(cache)):
@@ -68,7 +68,7 @@ def lacking(cache: str, sizes: dict[str, int], in_use_since: float) -> list[str]
 
 
 def pack(files: Iterable[tuple[str, Path]]) -> Iterator[bytes]:
-    """For each file a line with its hash and size, then its content."""
+    """Yield each file as a line with its hash and size, followed by its content."""
     for sha256, path in files:
         with path.open("rb") as file:
             yield f"{sha256} {os.fstat(file.fileno()).st_size}\n".encode()
@@ -77,7 +77,7 @@ def pack(files: Iterable[tuple[str, Path]]) -> Iterator[bytes]:
 
 
 def unpack(cache: str, chunks: Iterator[bytes]) -> None:
-    """Keep each file that arrives whole."""
+    """Read what `pack` wrote, and keep each file that arrives whole."""
     pending = b""
     while pending := pending or next(chunks, b""):
         while b"\n" not in pending[:100]:
@@ -101,7 +101,7 @@ def unpack(cache: str, chunks: Iterator[bytes]) -> None:
 
 
 def main() -> None:
-    """Receives on standard input."""
+    """Receive files on standard input."""
     try:
         unpack(sys.argv[1], iter(lambda: os.read(0, CHUNK_BYTES), b""))
     except (OSError, RefusalError) as error:

@@ -20,7 +20,7 @@ MAX_MOUNTS = 200
 
 
 def lay_out(folder: str) -> None:
-    """No folder that is mounted lies inside another, where a step could put a link in its place."""
+    """Create a workspace's folders. No mounted folder is inside another, where a step could replace it with a link."""
     for name in ("tmp", "scratch/home"):
         Path(folder, name).mkdir(parents=True)
     package = Path(__file__).parents[2]
@@ -33,7 +33,7 @@ def lay_out(folder: str) -> None:
 
 
 def fill_data(folder: str, sources: dict[str, str], programs: list[str], may_mount: bool) -> list[str]:
-    """Copy the stored files into `folder`. Those that are returned are only placeholders, to be mounted over."""
+    """Copy the stored files into `folder`. Return the names of those that are only placeholders, to be mounted over."""
     executable = set(programs)
     sizes = {name: os.path.getsize(source) for name, source in sources.items() if may_mount and name not in executable}
     largest = sorted(sizes, key=lambda name: -sizes[name])[:MAX_MOUNTS]
@@ -49,7 +49,7 @@ def fill_data(folder: str, sources: dict[str, str], programs: list[str], may_mou
 
 
 def open_cache(lasting: str | None, may_change: bool, throwaway: str) -> str:
-    """The folder that steps get: the lasting one, a copy of it, or an empty one."""
+    """Return the cache folder that steps get: the lasting one, a copy of it, or an empty one."""
     if lasting:
         (caches := Path(lasting).parents[1]).mkdir(parents=True, exist_ok=True)
         with holding(caches):
@@ -64,7 +64,7 @@ def open_cache(lasting: str | None, may_change: bool, throwaway: str) -> str:
 
 
 def clear_away(folder: Path) -> None:
-    """What a container's root left, if it was killed before it handed its files back, is marked for the next one."""
+    """Remove a job's folder. If a killed container left files of root's there, mark it for the next container."""
     remove_tree(folder)
     if folder.suffix != STUCK:
         with contextlib.suppress(OSError):
@@ -72,14 +72,14 @@ def clear_away(folder: Path) -> None:
 
 
 def stuck_folders(root: str) -> list[str]:
-    """Those that still cannot be removed."""
+    """Try again to remove the marked folders, and return those that remain."""
     for folder in Path(root).glob(f"work/*{STUCK}"):
         remove_tree(folder)
     return [str(folder) for folder in Path(root).glob(f"work/*{STUCK}")]
 
 
 def end_steps(folder: Path) -> None:
-    """Those that outlived the runner because their keeper was killed with it. A sandbox ends with its keeper."""
+    """Kill steps that outlived the runner because their keeper was killed too. A sandbox ends with its keeper."""
     mark = os.fsencode(f"\0DAISY_DATA={folder}/")
     for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else []):
         with contextlib.suppress(OSError):

@@ -12,7 +12,7 @@ from typing import Any
 from ..machine import read
 from ..nvml import gpus
 
-# Those that a runtime chooses its kernels by. The rest of the list changes with kernel and microcode updates.
+# The CPU features that a runtime chooses its kernels by. The others change with kernel and microcode updates.
 _FEATURE = re.compile(r"sse4_[12]|avx.*|amx.*|fma|f16c|neon|vfpv4|asimd.*|sve.*|sme2.*|i8mm|bf16|fphp")
 _COOLED_BY_SLOWING = re.compile(r"cpufreq|devfreq|processor|powerclamp|balanced", re.IGNORECASE)
 _PI_THROTTLED_NOW = 0b1111
@@ -35,7 +35,7 @@ def describe(top: str = "") -> dict[str, Any]:
 
 
 def conditions(top: str = "") -> dict[str, Any]:
-    """Each is None where the machine does not tell."""
+    """Return the temperature and the throttling. A value is None if the machine does not report it."""
     zones = [value / 1000 for value in _numbers(top, "class/thermal/thermal_zone*/temp")]
     degrees = [value for value in zones if value != 100]  # A Jetson's PMIC always reads that.
     for sensor in glob.glob(f"{top}/sys/class/hwmon/hwmon*"):
@@ -57,7 +57,7 @@ def conditions(top: str = "") -> dict[str, Any]:
 
 
 def allowed_cores() -> list[int] | None:
-    """Also those that this process is itself kept off, as isolated cores are. None where nothing can be pinned."""
+    """Return the cores that a process can be pinned to, including isolated ones. Return None off Linux."""
     if sys.platform != "linux":
         return None
     own = os.sched_getaffinity(0)

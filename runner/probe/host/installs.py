@@ -16,7 +16,7 @@ _CONDAS = ("micromamba", "mamba", "conda")
 
 
 def conda_python(root: str, version: str) -> str | None:
-    """Its prefix, if it has been made. It is marked as used now."""
+    """Return the prefix of that Python if it is installed, and mark it as used now."""
     link = _conda_link(root, version)
     with contextlib.suppress(FileNotFoundError), holding(link.parent):
         prefix = link.resolve(strict=True)
@@ -27,7 +27,7 @@ def conda_python(root: str, version: str) -> str | None:
 
 
 def conda_command(root: str, version: str) -> tuple[list[str], str]:
-    """The command that makes it, and its prefix. An environment cannot be moved, so a link marks it as whole."""
+    """Return the command that installs a Python, and its prefix. It cannot be moved, so a link marks it complete."""
     known = (os.environ.get("MAMBA_EXE"), os.environ.get("CONDA_EXE"), *_CONDAS, "~/.local/bin/micromamba")
     program = next(filter(None, (find(name) for name in known if name)), None)
     if program is None:
@@ -53,7 +53,7 @@ def packages_folder(root: str) -> str:
 
 
 def pip_command(root: str, names: list[str]) -> list[str] | None:
-    """What installs those of `names` that this Python lacks, beside it; None if it has them all."""
+    """Return the command that installs the `names` that this Python lacks into our folder, or None if it has all."""
     missing = [name for name in names if importlib.util.find_spec(name) is None]
     if missing and importlib.util.find_spec("pip") is None:
         raise RefusalError(f'{sys.executable} has no pip. Install it there ("sudo apt-get install python3-pip").')

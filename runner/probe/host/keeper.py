@@ -17,7 +17,7 @@ from . import landlock
 NOT_FOUND = 127
 LENGTH_BYTES = 4
 _IGNORED = (signal.SIGPIPE, signal.SIGXFSZ)
-"""By Python, and a program would inherit that."""
+"""The signals that Python ignores. A program would inherit that unless they are reset."""
 
 
 def main() -> None:
@@ -60,7 +60,7 @@ def _open_lifeline(name: str) -> int:
 
 
 def _read(size: int) -> bytes:
-    """Unbuffered: the rest of the input is the program's."""
+    """Read from standard input without buffering, since the rest of it belongs to the program."""
     data = b""
     while len(data) < size:
         data += os.read(0, size - len(data)) or sys.exit(1)
@@ -95,7 +95,7 @@ def _start(
 
 
 def _start_restricted(argv: list[bytes], env: dict[bytes, bytes], allowed: landlock.Paths) -> int:
-    """The keeper stays outside, where the program cannot read its variables, which are the runner's."""
+    """Start a program under Landlock. The keeper stays outside, so the program cannot read the runner's variables."""
     if (child := os.fork()) == 0:
         os.setpgid(0, 0)
         for number in _IGNORED:

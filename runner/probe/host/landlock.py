@@ -14,11 +14,11 @@ from pathlib import Path
 
 VARIABLE = "DAISY_LANDLOCK"
 MIN_VERSION = 2
-"""That of Linux 5.19. The first lets no file be moved to another folder."""
+"""The version in Linux 5.19. Version 1 lets no file be moved to another folder."""
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/shm")
 
 Paths = tuple[list[str], list[str], list[str]]
-"""What may only be listed, what may be read, and what may also be written."""
+"""The paths that may only be listed, those that may be read, and those that may also be written."""
 
 # From linux/landlock.h. The calls have the same numbers on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -31,7 +31,7 @@ _PR_SET_NO_NEW_PRIVS, _CAPABILITY_VERSION_3 = 38, 0x20080522
 
 
 def version() -> int:
-    """Below 1 where the kernel, or a container's filter, has no Landlock."""
+    """Return Landlock's version. It is below 1 if the kernel lacks Landlock or a container blocks it."""
     return _call(_CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
 
 
@@ -40,7 +40,7 @@ def is_used() -> bool:
 
 
 def paths(readable: list[str], writable: list[str], hidden: list[str]) -> Paths:
-    """Landlock can only allow, so a folder that holds something `hidden` is replaced by the rest of its content."""
+    """Return the paths to allow. Landlock cannot deny, so a folder with a `hidden` path is allowed piece by piece."""
     secrets = [Path(path).resolve() for path in hidden]
     allowed = (each for path in ("/proc", *readable) for each in _without(Path(path).resolve(), secrets))
     # Python lists a folder to import from it. The one above this package is a clone, if it is installed in place.
@@ -71,7 +71,7 @@ def restrict(listable: list[str], readable: list[str], writable: list[str]) -> N
 
 
 def _without(path: Path, hidden: list[Path]) -> Iterator[Path]:
-    """A link needs no rule: what counts is where it leads."""
+    """Yield the parts of `path` that hold nothing hidden. A link needs no rule, since only its target counts."""
     if path in hidden or path.is_symlink():
         return
     if not (below := [secret for secret in hidden if path in secret.parents]):

@@ -1,4 +1,4 @@
-"""The locks of a machine. It does one job at a time, across processes, homes and users: two would time each other."""
+"""A machine's locks. It runs one job at a time across processes, homes and users, or jobs would disturb each other."""
 
 import contextlib
 import fcntl
@@ -14,7 +14,7 @@ DEFAULT = "/tmp/daisy-runner.lock"  # Not the temporary folder of the user: all 
 
 
 def take() -> int | None:
-    """What to give to `release`; None if another job has the machine."""
+    """Lock the machine, and return the value to give to `release`. Return None if another job has the lock."""
     path = os.environ.get(VARIABLE) or DEFAULT
     if path == OFF:
         return os.open(os.devnull, os.O_RDONLY)
@@ -36,10 +36,7 @@ def release(held: int) -> None:
 
 @contextlib.contextmanager
 def holding(folder: Path, *, to_remove: bool = False) -> Iterator[None]:
-    """Jobs hold a folder of cached things while they take one into use.
-
-    Whoever wants `to_remove` one does not wait for them, and gets BlockingIOError.
-    """
+    """Lock a cache folder to use an entry. With `to_remove`, raise BlockingIOError if a job holds the lock."""
     held = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB if to_remove else fcntl.LOCK_SH)
@@ -49,11 +46,11 @@ def holding(folder: Path, *, to_remove: bool = False) -> Iterator[None]:
 
 
 def _open(path: str) -> int:
-    """Linux refuses O_CREAT on another user's file in /tmp, even if it exists."""
+    """Open or create the lock file. Linux refuses O_CREAT on another user's file in /tmp, even if it exists."""
     try:
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        made = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+        created = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
     except FileExistsError:
         return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
-    os.fchmod(made, 0o666)
-    return made
+    os.fchmod(created, 0o666)
+    return created

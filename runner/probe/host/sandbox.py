@@ -17,13 +17,13 @@ PROGRAMS = ("/usr", "/sys", "/nix", "/bin", "/sbin", "/lib", "/lib32", "/lib64",
 # Programs and their settings. Home folders, /run, /var and /tmp hold keys and sockets, and stay out.
 SYSTEM = (*PROGRAMS, "/etc", "/opt")
 _OPTIONS = ("--unshare-pid", "--unshare-ipc", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
-# NVIDIA's cards, then a Jetson's, then AMD's and Intel's, then WSL's.
+# The devices of NVIDIA's cards, a Jetson, AMD's and Intel's GPUs, and WSL, in that order.
 _GPUS = ("nvidia*", "nvhost*", "nvmap", "nvgpu", "kfd", "dri/renderD*", "dxg")
 
 
 @functools.cache
 def why_unavailable() -> str | None:
-    """Found out by trying, since some distributions ship bubblewrap and forbid the namespaces it needs."""
+    """Try bubblewrap, and return why it fails, if it does. Some distributions ship it but forbid its namespaces."""
     if shutil.which("bwrap") is None:
         return NOT_INSTALLED
     trial = subprocess.run([*command_line([], {}, {}, [], []), "true"], capture_output=True, check=False)
@@ -41,7 +41,7 @@ def gpu_devices() -> list[str]:
 
 
 def private_settings(folder: str) -> list[str]:
-    """What this user can read below the folder and others cannot, such as a key or a service's variables."""
+    """List what this user can read below the folder and others cannot, such as a key or a service's variables."""
     return sorted(_private(folder))
 
 
@@ -53,7 +53,7 @@ def command_line(
     devices: list[str],
     system: Sequence[str] | None = None,
 ) -> list[str]:
-    """`shared` host paths appear read-only at their own place. Of `hidden`, only what is shared from below it does."""
+    """Return bubblewrap's command. `shared` paths appear read-only, and `hidden` ones only show what is shared."""
     argv = [shutil.which("bwrap") or "bwrap", *_OPTIONS, "--proc", "/proc", "--dev", "/dev"]
     for device in devices:
         argv += ["--dev-bind", device, device]
@@ -81,7 +81,7 @@ def command_line(
 
 
 def showings(hidden: str, shared: list[str]) -> list[str]:
-    """Where `hidden` would be seen below the shared folders."""
+    """Return the paths at which `hidden` would be visible below the shared folders."""
     real = {path: os.path.realpath(path) for path in shared}
     return [str(path / Path(hidden).relative_to(at)) for path, at in real.items() if Path(hidden).is_relative_to(at)]
 

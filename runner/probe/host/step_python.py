@@ -24,14 +24,14 @@ _DAISY = '#!/bin/sh\nexec "$(dirname "$0")/python" -P -m runner "$@"\n'
 
 
 def over_this_python(folder: str, with_daisy: bool) -> list[str]:
-    """Returns what a sandbox must show for it to work."""
+    """Make the steps' environment over this Python. Return the folders that a sandbox must show for it to work."""
     library = os.path.basename(sysconfig.get_path("stdlib"))
     _make(Path(folder), _base(), library, _package_folders(), {"daisy": _DAISY} if with_daisy else {})
     return own_folders()
 
 
 def own_folders() -> list[str]:
-    """Those of this Python and its packages."""
+    """Return the folders of this Python and its packages."""
     interpreters = [*interpreter_folders(sys.executable), *interpreter_folders(str(_base()))]
     return [*_package_folders(), *interpreters, sys.base_prefix]
 
@@ -46,7 +46,7 @@ def find(program: str) -> str | None:
 
 
 def interpreter_folders(python: str) -> list[str]:
-    """The installation that an interpreter belongs to, and that of each link on the way to the real one."""
+    """Return the installation that an interpreter belongs to, and that of each link on the way to the real one."""
     folders: list[str] = []
     while os.path.isabs(python) and len(folders) < 10:
         prefix = Path(python).parent.parent
@@ -63,7 +63,7 @@ def expanded(paths: list[str]) -> list[str]:
 
 
 def search_path(shared: list[str] | None) -> list[str]:
-    """The machine's PATH without this Python's own programs. `shared`: what a sandbox shows, if there is one."""
+    """Return the machine's PATH without this Python's own programs. `shared` is what a sandbox shows, if any."""
     own = f"{sys.prefix}/bin" if sys.prefix != sys.base_prefix else None
     folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder) and folder != own]
     return [*(folder for folder in folders if shared is None or is_visible(folder, shared)), "/usr/bin", "/bin"]
@@ -89,6 +89,6 @@ def _base() -> Path:
 
 def _package_folders() -> list[str]:
     user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
-    # Ours may also come through PYTHONPATH or a .pth file.
-    elsewhere = [path for path in sys.path if path and any(Path(path, name).is_dir() for name in _NEEDED)]
-    return [path for path in dict.fromkeys([*user, *site.getsitepackages(), *elsewhere]) if os.path.isdir(path)]
+    # The packages that we need may also come through PYTHONPATH or a .pth file.
+    others = [path for path in sys.path if path and any(Path(path, name).is_dir() for name in _NEEDED)]
+    return [path for path in dict.fromkeys([*user, *site.getsitepackages(), *others]) if os.path.isdir(path)]

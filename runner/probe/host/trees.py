@@ -16,12 +16,11 @@ MAX_LINKS = 40
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 Roots = dict[str, str]
-"""Folders (or single files) as a workspace's processes see them, and where each is on the machine."""
+"""The real path on the machine of each folder (or single file) that a workspace's processes see."""
 
 
 def host_path(path: str, roots: Roots) -> Path:
-    """Links are followed by hand, as the workspace would see them: on the host, one that a step pointed at /etc
-    would lead to the host's own files."""
+    """Return a path's real location. Links resolve as in the workspace, so one to /etc cannot reach the host's."""
     pending = list(reversed(PurePosixPath(path).parts[1:]))
     current, links = PurePosixPath("/"), 0
     while pending:
@@ -85,7 +84,7 @@ def copy_to(source: str, path: str, roots: Roots) -> None:
 
 
 def main() -> None:
-    """Writes MARK and then a file, given by its path and the roots, to standard output."""
+    """Write MARK and then a file to standard output. The arguments are the file's path and the roots."""
     with open(_open_file(sys.argv[1], json.loads(sys.argv[2])), "rb") as file:
         sys.stdout.buffer.write(MARK)
         shutil.copyfileobj(file, sys.stdout.buffer, CHUNK_BYTES)
@@ -100,7 +99,7 @@ def _open_file(path: str, roots: Roots) -> int:
 
 
 def _open(path: str, roots: Roots, flags: int) -> int:
-    """Part by part, following no link: a step that still runs may have put one there since the path was resolved."""
+    """Open a path part by part, following no link. A running step may have added one since the path was resolved."""
     found = host_path(path, roots)
     root = max((Path(root) for root in roots.values() if found.is_relative_to(root)), key=lambda root: len(root.parts))
     if found == root:
@@ -125,7 +124,7 @@ def _mapped(path: PurePosixPath, roots: Roots) -> Path | None:
 
 
 def names_below(folder: Path) -> list[str] | None:
-    """The files below a folder as sorted relative paths, without entering linked folders; None for no folder."""
+    """List a folder's files as sorted relative paths, without entering links. Return None if it is no folder."""
     if not folder.is_dir():
         return None
     return sorted(str(Path(at, name).relative_to(folder)) for at, _, names in os.walk(folder) for name in names)
