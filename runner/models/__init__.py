@@ -1,1 +1,1 @@
-"""Model analysis and preparation. Modules that import onnx run in the child process of `analyst`."""
+"""Model analysis and preparation. Modules that import onnx run only in the analysis process."""

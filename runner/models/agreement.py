@@ -27,7 +27,7 @@ def compare(name: str, expected: Array, found: Array) -> Output:
 
 
 def lowest_sqnr(outputs: list[Output]) -> float | None:
-    """Indices and text count only where there is nothing else."""
+    """Return the lowest SQNR of the outputs. Indices and text count only if there is no other output."""
     figures = [output.sqnr for output in outputs if output.sqnr is not None]
     figures = figures or [NO_MATCH if output.unequal else EXACT for output in outputs if output.unequal is not None]
     return min(figures, default=None)
@@ -38,7 +38,7 @@ def sqnr(expected: Array, found: Array) -> float:
 
 
 def _figures(expected: Array, found: Array) -> tuple[float, float | None, float | None]:
-    """SQNR, cosine and largest error. A NaN or an infinity that both have in one place is no error."""
+    """Return the SQNR, cosine and largest error. A NaN or infinity in the same place of both arrays is no error."""
     signal = noise = product = power = largest = 0.0
     expected, found = expected.reshape(-1), found.reshape(-1)
     for start in range(0, expected.size, _BLOCK):

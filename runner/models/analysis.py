@@ -21,11 +21,11 @@ MAX_CHECKED, MAX_CHECKED_BYTES = 16, 64_000_000
 
 
 class BaseAnalysis(ModelCalls):
-    """A format has a subclass. Its `prepare` sets the four attributes below."""
+    """Analyses one model. Each format has a subclass, whose `prepare` sets the four attributes without a value."""
 
     shown_as = "The model"
     advice = "Export it again."
-    """For a model on which the analysis fails."""
+    """What the user is told to do if the analysis fails."""
     evaluator: Evaluator
     _input_spec: InputSpec
     _outputs: list[str]
@@ -43,7 +43,7 @@ class BaseAnalysis(ModelCalls):
         self.evaluator.take_labels(samples, outputs, inputs, (copy, path) if copy else None, names)
 
     def write_feeds(self, file: str, calibration: Calibration) -> int:
-        with self._about_it():
+        with self._naming_model_in_errors():
             feeds = list(self._calibration(calibration))
         write_arrays(file, stacked(feeds))
         return len(feeds)
@@ -56,7 +56,7 @@ class BaseAnalysis(ModelCalls):
         self._has_scale = bool(self._recipe and self._recipe.scale is not None)  # A format may set its own later.
 
     def _timed_feed(self, labelled: bool) -> tuple[Feed, list[str]]:
-        """The head's "shapes" may not say all to a base: its sizes may be fixed in its file, or have other names."""
+        """Make the timed feed. A base takes the head's shapes if it can, since "shapes" may not name all its sizes."""
         if wanted := twins_shapes(self._input_spec.declared):
             with contextlib.suppress(InputError):
                 feed, notes = self._first_feed(labelled)
@@ -70,7 +70,7 @@ class BaseAnalysis(ModelCalls):
 
     def _write_checked(self, timed: Feed) -> list[str]:
         """Write the feeds whose outputs are checked, and return their hashes."""
-        with self._about_it():
+        with self._naming_model_in_errors():
             checked = stacked([timed, *self._more_feeds(timed)])
         write_arrays(str(self._place / CHECKED_FILE), checked)
         return digest(checked)
@@ -95,7 +95,7 @@ class BaseAnalysis(ModelCalls):
         return map(samples.feed, samples.spread(data.samples))
 
     @contextlib.contextmanager
-    def _about_it(self) -> Iterator[None]:
+    def _naming_model_in_errors(self) -> Iterator[None]:
         try:
             yield
         except DaisyError as error:

@@ -35,7 +35,7 @@ class Child(Protocol):
 
 
 class NotStartedError(DaisyError):
-    """The child ended before it was given anything."""
+    """The child process ended before it got a request."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(f"The process that reads models did not start ({reason}).")
@@ -53,7 +53,7 @@ def command(kind: str, *, gives_way: bool) -> list[str]:
 
 
 class AnalysisClient(Generic[T]):
-    """A child that `command` started. Its methods are those of `call`."""
+    """Talks to a child process that was started with `command`. The child's methods are called through `call`."""
 
     def __init__(self, calls: type[T], child: Child, deadline: Deadline, shown_as: str) -> None:
         self.call = proxy(calls, self._ask)
@@ -81,7 +81,7 @@ class AnalysisClient(Generic[T]):
             raise self._crashed(f"its reply is not valid: {error}") from None
 
     def _exchange(self, request: bytes) -> bytearray | None:
-        """Send a line and read one; None if the child ends first. Whatever it does, the deadline holds."""
+        """Send a line and read the reply, within the deadline. Return None if the child ends first."""
         requests, replies, errors = (x.fileno() for x in (self._child.stdin, self._child.stdout, self._child.stderr))
         waiting = select.poll()  # `select` cannot watch a descriptor above 1023, which a large fleet's service has.
         for pipe, event in ((requests, select.POLLOUT), (replies, select.POLLIN), (errors, select.POLLIN)):
@@ -116,7 +116,7 @@ class AnalysisClient(Generic[T]):
 
 
 def _send(pipe: int, data: memoryview) -> memoryview:
-    """Returns what did not fit."""
+    """Write to a pipe without blocking, and return the data that did not fit."""
     try:
         return data[os.write(pipe, data) :]
     except BrokenPipeError:

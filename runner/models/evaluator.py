@@ -21,7 +21,7 @@ from runner.results.correctness import NO_MATCH, Accuracy, Agreement, NonFinite,
 
 
 class Reference(Protocol):
-    """What a model should compute."""
+    """Computes the outputs that a model should give."""
 
     kind: ReferenceKind
 
@@ -80,7 +80,7 @@ class Evaluator(EvaluatorCalls):
         labels: tuple[str, str] | None,
         classes: ClassNames | None,
     ) -> None:
-        """`labels` are a file's copy and its path, or None for class folders."""
+        """Read the labelled set. `labels` is a file's copy and its path, or None for class folders."""
         known = {name: typed for name, typed in outputs.items() if typed}
         if len(known) < len(outputs):
             with contextlib.suppress(DaisyError):
@@ -104,7 +104,7 @@ class Evaluator(EvaluatorCalls):
         return [{name: as_array(value) for name, value in feed.items()} for feed in read_feeds(str(self._feeds_file))]
 
     def _reference_outputs(self, feed: Feed) -> Feed:
-        """Return them under the model's names. One that the reference calls otherwise goes by its position."""
+        """Return the reference's outputs under the model's names. One with another name is matched by position."""
         outputs = self.reference.outputs(feed)
         values = list(outputs.values())
         return {name: outputs.get(name, values[min(at, len(values) - 1)]) for at, name in enumerate(self._outputs)}
@@ -126,7 +126,7 @@ class Evaluator(EvaluatorCalls):
 
 
 def _compare_feeds(name: str, expected: list[Array], found: list[Array]) -> Output:
-    """One output over all feeds or, if it has the wrong shape for one, for that."""
+    """Compare one output over all feeds. If it has the wrong shape for a feed, report only that feed."""
     for due, got in zip(expected, found, strict=True):
         if due.shape != got.shape:
             return compare(name, due, got)

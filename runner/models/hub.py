@@ -12,7 +12,7 @@ _ADDRESS = re.compile(rf"{HUB}([\w.-]+/[\w.-]+)(?:@([^/]+))?/(.+)")
 
 
 class Hub(HubCalls):
-    """Runs in a child of its own, which has the network and the user's settings, and reads no model."""
+    """Downloads models, in a process of its own that has the network and the user's settings and reads no model."""
 
     shown_as = "The hub"
     advice = "Check the address and the network."

@@ -17,7 +17,7 @@ QUANTIZED_FILE, NODE_MAP_FILE = "quantised.onnx", "origins.json"
 SLICES_FILE = "daisy-slices.npz"
 CLASS_FOLDERS = "folders"
 CHECKED_FILE = "daisy-checked.npz"
-"""The feeds whose outputs are checked, stacked; the timed one is first."""
+"""The file of stacked feeds whose outputs are checked. The timed feed is the first."""
 HUB = "hf://"
 ARRAY_SUFFIXES = (".npz", ".npy", ".pb")
 _JPEG, _NETPBM = (".jpg", ".jpeg", ".jpe", ".jfif"), (".ppm", ".pgm", ".pbm", ".pnm")
@@ -28,7 +28,7 @@ NoteKind = Literal["untraced", "uncounted", "memory", "placement", "host_clock",
 
 
 class Note(Record):
-    """A limit of a model's layer figures."""
+    """A caveat about the figures of a model's layers."""
 
     kind: NoteKind
     text: str
@@ -95,7 +95,7 @@ class HubCalls(Calls, Protocol):
 
 
 class EvaluatorCalls(Protocol):
-    """Each `file` holds a runtime's outputs: for the checked feeds, or in `score_chunk` for the last chunk."""
+    """Checks outputs. Each `file` has a runtime's outputs for the checked feeds, or for the last labelled chunk."""
 
     def non_finite(self, file: str) -> NonFinite: ...
 
@@ -114,7 +114,7 @@ class EvaluatorCalls(Protocol):
 
 
 class ModelCalls(Calls, Protocol):
-    """What every format answers. `load` comes first, then `prepare`, then the others in any order."""
+    """The calls that every format answers. `load` comes first, then `prepare`, then the others in any order."""
 
     evaluator: EvaluatorCalls
 
@@ -127,7 +127,7 @@ class ModelCalls(Calls, Protocol):
     def take_reference(self, file: str, shown_as: str) -> None: ...
 
     def take_labels(self, path: str, copy: str | None, classes: str | None, classes_copy: str) -> None:
-        """`copy` is None for class folders."""
+        """Read the labels and class names from their copies. `copy` is None for class folders."""
 
     def weights(self) -> set[str]:
         """Return a hash of each weight."""
@@ -149,7 +149,7 @@ class OnnxCalls(ModelCalls, Protocol):
         """Write the quantized model into the folder, with the map from its nodes to the float model's."""
 
     def measure_instead(self, folder: str) -> None:
-        """Take the profiles that follow to be of the quantized model in that folder."""
+        """Treat the profiles that follow as those of the quantized model in that folder."""
 
 
 class TfliteCalls(ModelCalls, Protocol):
@@ -159,4 +159,4 @@ class TfliteCalls(ModelCalls, Protocol):
         """Return a layer for each operator, without times."""
 
     def write_slices(self) -> None:
-        """Write each operator as a model of its own, called by its id, and its inputs as "ID NUMBER"."""
+        """Write each operator as a model of its own, named by its id, and its inputs as "ID NUMBER"."""

@@ -1,17 +1,19 @@
-"""A model's work and memory, whatever its format."""
+"""A model's work, memory and weights, whatever its format."""
 
+import hashlib
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Container, Hashable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runner.errors import listed
 from runner.models.protocol import Note
 from runner.results.model import Layer, Model
 
 UNTRACED_NOTE_SHARE = 0.01
+SMALL_CONSTANT = 64  # Elements. Larger constants are weights, and their values are never looked at.
 
 
 class Typed(NamedTuple):
@@ -99,3 +101,15 @@ def coverage_notes(layers: list[Layer]) -> list[Note]:
             Note("untraced", "The work of untraced layers is not counted, so totals of work are lower bounds.")
         )
     return notes
+
+
+def is_weight(dtype: str, elements: int) -> bool:
+    """Return whether a constant is a weight. Single numbers, shapes, axes and masks are a part of the graph instead."""
+    if dtype in ("bool", "int64", "string", "object"):
+        return False
+    return elements > (SMALL_CONSTANT if dtype == "int32" else 1)
+
+
+def digest(values: Any) -> str:
+    """Hash a weight. The hashes tell a retrained model from one whose graph was only rebuilt."""
+    return hashlib.sha256(values).hexdigest()

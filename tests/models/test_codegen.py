@@ -6,7 +6,7 @@ import pytest
 
 from runner.errors import DaisyError
 from runner.models.codegen import aidge
-from runner.models.codegen.aidge_model import refuse_known_faults, respell
+from runner.models.codegen.aidge import refuse_known_faults, respell
 from runner.models.codegen.export import AIDGE, Choices
 from runner.models.codegen.generator import run_generator
 from tests.support import graphs

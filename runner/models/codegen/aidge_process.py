@@ -43,8 +43,8 @@ def main(folder: Path) -> None:
     if asked["int8"]:
         _quantize(graph, np.load(folder / "calibration.npy"))
         samples = np.clip(np.rint(samples * 127), -127, 127).astype(np.int8)
-        executor = core.SequentialScheduler(graph)
-        np.save(folder / "simulated.npy", [export_utils.propagate(executor, [_tensor(each)]) for each in samples])
+        scheduler = core.SequentialScheduler(graph)
+        np.save(folder / "simulated.npy", [export_utils.propagate(scheduler, [_tensor(each)]) for each in samples])
         _bind(graph, samples[0])
     (folder / "made.json").write_text(json.dumps(_export(graph, samples[0].ndim, asked, folder)))
 
@@ -80,13 +80,13 @@ def _export(graph: Any, rank: int, asked: dict[str, Any], folder: Path) -> dict[
     outputs = [each for each in graph.get_ordered_outputs() if not each.index]  # Not a MaxPool's indices.
     graph.set_ordered_outputs(outputs, ignore_missing=True)
     deploy_utils.forward_adapter_node_dims(graph)
-    executor = core.SequentialScheduler(graph)
-    executor.generate_scheduling()
-    calls = [node for node in executor.get_sequential_static_scheduling() if node.type() != "Producer"]
+    scheduler = core.SequentialScheduler(graph)
+    scheduler.generate_scheduling()
+    calls = [node for node in scheduler.get_sequential_static_scheduling() if node.type() != "Producer"]
     names = {lib._name: name for name, lib in LIBS.items()}
-    steps = [[node.type(), names[node.get_operator().backend()], sorted(_node_map(node))] for node in calls]
+    steps = [[node.type(), names[node.get_operator().backend()], sorted(_source_nodes(node))] for node in calls]
     output = outputs[0].node.get_operator().get_output(0)
-    export_utils.scheduler_export(executor, str(folder / "code"), memory_manager=generate_optimized_memory_info)
+    export_utils.scheduler_export(scheduler, str(folder / "code"), memory_manager=generate_optimized_memory_info)
     return {
         "steps": steps,
         "input_is_last": layout in _CHANNELS_LAST.values(),
@@ -95,12 +95,12 @@ def _export(graph: Any, rank: int, asked: dict[str, Any], folder: Path) -> dict[
     }
 
 
-def _node_map(node: Any) -> set[int]:
-    """What it has fused keeps its name. What it has added around a node is named after that too."""
+def _source_nodes(node: Any) -> set[int]:
+    """Return the numbers of the source nodes behind a node. Aidge keeps their names in what it fuses or adds."""
     operator = node.get_operator()
     inner = operator.get_micro_graph().get_nodes() if isinstance(operator, core.MetaOperatorOp) else []
     own = {int(number) for number in re.findall(r"n(\d+)n", node.name())}
-    return own.union(*(_node_map(each) for each in inner if each.type() != "Producer"))
+    return own.union(*(_source_nodes(each) for each in inner if each.type() != "Producer"))
 
 
 if __name__ == "__main__":

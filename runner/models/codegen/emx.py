@@ -48,7 +48,7 @@ def _forward(
     inputs: list[str],
     outputs: dict[str, Tensor],
 ) -> str:
-    """Its own keeps every tensor until the end, on the stack."""
+    """Write a forward function that uses an arena. The generator's own keeps every tensor on the stack to the end."""
     sizes = {name: _bytes(kind, list(map(int, re.findall(r"\d+", dims)))) for kind, name, dims in temporaries}
     sizes |= {name: _bytes(each.dtype, each.shape) for name, each in outputs.items()}
     uses = [[name for name in re.findall(r"\w+", arguments) if name in sizes] for _, _, arguments in calls]
@@ -62,7 +62,7 @@ def _forward(
 
 
 def plan(uses: list[list[str]], sizes: dict[str, int]) -> tuple[dict[str, int], int]:
-    """Offsets at which tensors that live at once do not overlap, and their end. The largest are placed first."""
+    """Place tensors, largest first, so that those alive at once do not overlap. Return the offsets and total size."""
     lives: dict[str, range] = {}
     for step, names in enumerate(uses):
         lives |= {name: range(lives[name].start if name in lives else step, step + 1) for name in names}

@@ -1,4 +1,4 @@
-"""What a generator is asked for, and what it tells of its code."""
+"""The options that a code generator gets, and its description of the code that it made."""
 
 import math
 import re
@@ -10,7 +10,7 @@ AIDGE, EMX = "aidge", "emx-onnx-cgen"
 
 class Choices(Record, kw_only=True):
     generators: list[str]
-    """In the order in which they are tried."""
+    """The generators, in the order in which they are tried."""
     libs: list[str]
     heuristic: str
     layout: str
@@ -21,10 +21,10 @@ class Port(Record, kw_only=True):
 
     dtype: str
     shape: list[int]
-    """In the model's order."""
+    """The shape, with its axes in the model's order."""
     channels_last: bool = False
     scale: float | None = None
-    """What one step stands for, if the generator has made it an integer."""
+    """The real value of one integer step, if the generator quantized the tensor."""
 
     @property
     def size(self) -> int:
@@ -38,7 +38,7 @@ class Step(Record):
     kernel: str
     lib: str
     nodes: list[str]
-    """Of the simplified model."""
+    """The nodes of the simplified model that the call computes."""
 
 
 class Export(Record, kw_only=True):

@@ -1,4 +1,4 @@
-"""Running a code generator. They lose or mangle names, so nodes go by nNUMBERn, which can be found in what is left."""
+"""Running a code generator. Generators mangle names, so nodes are renamed nNUMBERn, which can still be found."""
 
 import os
 import re
@@ -15,7 +15,7 @@ _CLUTTER = re.compile(r"\x1b\[\d+m|^[\w.]+Error: | in /\S+")
 
 
 def number_nodes(model: onnx.ModelProto) -> list[str]:
-    """Returns the names that they had."""
+    """Rename each node to nNUMBERn, and return the old names."""
     names = [node.name for node in model.graph.node]
     for number, node in enumerate(model.graph.node):
         node.name = f"n{number}n"
@@ -23,7 +23,7 @@ def number_nodes(model: onnx.ModelProto) -> list[str]:
 
 
 def run_generator(arguments: list[str], folder: Path, names: list[str], env: Mapping[str, str] | None = None) -> None:
-    """`arguments` are Python's. A failure is told by its last line of output, with the nodes' own `names`."""
+    """Run Python with `arguments`. On failure, raise its last line of output with the nodes' real `names` put back."""
     done = subprocess.run(
         [sys.executable, "-P", *arguments],
         cwd=folder,

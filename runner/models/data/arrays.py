@@ -23,7 +23,7 @@ _POSITIONAL = re.compile(r"(?:arr|input)_([0-9]+)")
 
 
 def read_inputs(files: Mapping[str, str], inputs: list[Declared], notes: list[str]) -> dict[str, Array]:
-    """The arrays in `files` (copy -> the user's path) by input name: matched by name, else by position."""
+    """Read the arrays in `files` (copy -> the user's path), and match them to inputs by name or else by position."""
     arrays: dict[str, Array] = {}
     if is_one_for_each_sample(files, inputs):
         files = dict([next(iter(files.items()))])
@@ -53,7 +53,7 @@ def read_inputs(files: Mapping[str, str], inputs: list[Declared], notes: list[st
 
 
 def is_one_for_each_sample(files: Mapping[str, str], inputs: list[Declared]) -> bool:
-    """Rather than one for each input."""
+    """Return whether there is a file for each sample, rather than a file for each input."""
     if len(files) < 2:
         return False
     first, second = (read_file(*pair).keys() for pair in itertools.islice(files.items(), 2))
@@ -62,7 +62,7 @@ def is_one_for_each_sample(files: Mapping[str, str], inputs: list[Declared]) -> 
 
 
 def fit(array: Array, entry: Declared, batch: int | None, notes: list[str]) -> Array:
-    """In the input's type and shape. Of a set of samples, the first are taken."""
+    """Convert an array to the input's type and shape. From a set of samples, take the first ones."""
     dims, shape = entry.dims, list(array.shape)
     if array.dtype == np.uint8 and entry.dtype == "float32" and not entry.quantized:
         notes.append(f'The input "{entry.name}" is float32, and its array uint8. The values were not scaled.')
@@ -73,7 +73,7 @@ def fit(array: Array, entry: Declared, batch: int | None, notes: list[str]) -> A
                 f'All {shape[0]:,} rows for "{entry.name}" were timed as one batch. "shapes" sets a smaller one.'
             )
         return in_type(array, entry)
-    # A set of whole inputs; a set of samples; one sample without its batch axis; samples without a channel axis.
+    # Try it as a set of whole inputs, a set of samples, a sample with no batch axis, and samples with no channel axis.
     firsts = [array[0], array[:rows]] if array.ndim and len(array) else []
     forms = [*firsts, array[None], *(first[:, None] for first in firsts[1:])]
     sides = [dim for dim in dims[1:] if isinstance(dim, int)]
@@ -125,7 +125,7 @@ def read_file(copy: str, path: str) -> dict[str, Array]:
 
 
 def _unzipped(archive: zipfile.ZipFile, name: str, beside: str) -> Array:
-    """Mapped from a file, so that a large set is never all in memory."""
+    """Unzip an array to a file and map it, so that a large set is never all in memory."""
     with archive.open(name) as member, tempfile.NamedTemporaryFile(dir=os.path.dirname(beside)) as copy:
         shutil.copyfileobj(member, copy)
         copy.flush()

@@ -15,9 +15,9 @@ _SETTLE = 'List the model\'s classes in order, in a file given as "classes" (--c
 class ClassNames:
     path: str
     names: list[str]
-    """In the model's order."""
+    """The names, in the model's order."""
     numbers: tuple[int, ...] = ()
-    """Of each name's line, if the lines are numbered."""
+    """The number on each name's line, if the lines are numbered."""
 
 
 def read_classes(copy: str, path: str) -> ClassNames:
@@ -87,7 +87,7 @@ def _numbered_lines(labels: list[str], path: str, given: ClassNames, *, are_name
 
 
 def _in_sorted_order(labels: list[str], width: int | None, path: str, model: str) -> list[str]:
-    """Of a name's spellings, the most frequent stands for it."""
+    """Return the class names, sorted. If a name has several spellings, use the most frequent."""
     names = sorted({identity(name): name for name, _ in reversed(Counter(labels).most_common())}.values())
     if width not in (None, len(names)):
         raise InputError(

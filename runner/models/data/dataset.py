@@ -34,7 +34,7 @@ class InputSpec:
 def make_feed(
     inputs: InputSpec, recipe: Inputs | None, files: Mapping[str, str], *, of_samples: bool = False
 ) -> tuple[dict[str, Array], list[str]]:
-    """Return an array for each input, and notes. A set `of_samples` is never taken for one large batch."""
+    """Return an array for each input, and notes. With `of_samples`, a set is never taken for one large batch."""
     declared, shapes = inputs.declared, inputs.shapes
     notes: list[str] = []
     feed = _real(declared, shapes, recipe, files, notes, 1 if of_samples else None) if recipe else {}
@@ -58,10 +58,10 @@ def write_feed(feed: Mapping[str, Array], file: Path) -> list[Tensor]:
 
 
 def digest(feed: Mapping[str, Array]) -> list[str]:
-    """A hash of each input's values, whatever its name or place."""
+    """Hash each input's values, whatever its name or position."""
 
     def plain(array: Array) -> Array:
-        """A model that was only converted to float16 or int32 is fed the same values, as far as it can hold them."""
+        """Convert to a common type, so that a float16 or int32 copy of a model gets the same hash."""
         with np.errstate(over="ignore"):
             return np.ascontiguousarray(array, {"f": np.float16, "i": np.int64}.get(array.dtype.kind))
 
@@ -101,14 +101,14 @@ def _real(
 
 
 def _batch(entry: Declared, shapes: Given) -> int | None:
-    """The size that `shapes` asks of the first axis."""
+    """Return the size that `shapes` gives the input's first axis, if any."""
     given = shapes.get(entry.name, shapes.get(str(entry.dims[0])) if entry.dims else None)
     return next(iter(given), None) if isinstance(given, list) else given
 
 
 class Samples:
     def __init__(self, input_spec: InputSpec, recipe: Inputs | None, files: Mapping[str, str]) -> None:
-        """`files` go from a copy to the user's path. Without a recipe there is one feed, which is generated."""
+        """`files` maps each copy to the user's path. Without a recipe there is one feed, which is generated."""
         self._input_spec, self._recipe = input_spec, recipe
         self.first = make_feed(input_spec, recipe, files, of_samples=True)[0]
         self._files = [pair for pair in files.items() if pair[1].lower().endswith(IMAGE_SUFFIXES)]
@@ -119,7 +119,7 @@ class Samples:
         self._arrays = {name: array for name, array in arrays.items() if array.size > self.first[name].size > 0}
         sizes = {name: array.size / self.first[name].size for name, array in self._arrays.items()}
         self.size = len(self._files) / self._per_feed if self._files else max(sizes.values(), default=1.0)
-        """In feeds; the last may not be full."""
+        """The number of feeds. It has a fraction if the last feed is not full."""
         if min(sizes.values(), default=self.size) != self.size:
             counts = ", ".join(f'{len(array):,} for "{name}"' for name, array in self._arrays.items())
             raise InputError(f"{recipe and recipe.path} has {counts}. Give each input the same number of samples.")
@@ -142,7 +142,7 @@ class Samples:
                     )
 
     def feed(self, index: int) -> Feed:
-        """The last one is filled up with repeats."""
+        """Return the feed at `index`. The last feed is filled up with repeated samples."""
         if self._files:
             files = dict(self._files[index * self._per_feed : (index + 1) * self._per_feed])
             return make_feed(self._input_spec, self._recipe, files, of_samples=True)[0]
@@ -153,10 +153,10 @@ class Samples:
             feed[entry.name] = in_type(np.resize(array[index * step : (index + 1) * step], shape), entry)
         return feed
 
-    def spread(self, most: int) -> list[int]:
-        """The feeds that hold about that many samples, evenly apart: sets are often sorted by class."""
+    def spread(self, max_samples: int) -> list[int]:
+        """Pick feeds with about `max_samples` samples, evenly spaced because sets are often sorted by class."""
         rows = next((len(array) for array in self.first.values() if array.ndim > 1), 1)
-        count = min(len(self), math.ceil(most / max(rows, 1)))
+        count = min(len(self), math.ceil(max_samples / max(rows, 1)))
         return [index * len(self) // count for index in range(count)]
 
 

@@ -17,7 +17,7 @@ _FEW_VALUES = 8
 
 
 def generate(entry: Declared, shape: list[int]) -> tuple[Array, str | None]:
-    """Return an input's values, and a note if the choice may matter. They are seeded by its name in the head."""
+    """Return an input's values, and a note if the choice may matter. The seed is the input's name in the head."""
     random = np.random.default_rng(zlib.crc32((entry.twin or entry).name.encode()))
     if entry.dtype == "string":
         return np.full(shape, "daisy"), f'The text input "{entry.name}" was filled with one word.'
@@ -39,8 +39,8 @@ def generate(entry: Declared, shape: list[int]) -> tuple[Array, str | None]:
     if "position" in name and dtype.kind != "f" and shape:
         return np.broadcast_to(np.arange(shape[-1]) % (rows or max(shape[-1], 1)), shape).astype(dtype), None
     if rows is not None:
-        most = rows if dtype.kind == "f" else min(rows, int(np.iinfo(dtype).max) + 1)
-        return random.integers(0, max(most, 1), shape).astype(dtype), None
+        limit = rows if dtype.kind == "f" else min(rows, int(np.iinfo(dtype).max) + 1)
+        return random.integers(0, max(limit, 1), shape).astype(dtype), None
     if dtype.kind == "f":
         return np.asarray(random.random(shape, np.float32), dtype), None
     if dtype.itemsize == 1:

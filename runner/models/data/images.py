@@ -24,7 +24,7 @@ MAX_SENSOR_BITS = 14
 def read_images(
     files: Mapping[str, str], recipe: Inputs, inputs: list[Declared], shapes: Given, notes: list[str]
 ) -> dict[str, Array]:
-    """One batch for the model's image input, from the first of `files` (copy -> the user's path)."""
+    """Make one batch for the model's image input from the first of `files` (copy -> the user's path)."""
     entry = next((entry for entry in inputs if entry.dims and len(entry.dims) == 4), None)
     if entry is None or entry.dims is None:
         raise InputError(f"{recipe.path}: images need an input with four dimensions, and the model has none.")
@@ -82,7 +82,7 @@ def require_known_depth(files: Mapping[str, str], *, has_scale: bool) -> None:
 
 
 def _likeness(dim: int | str) -> int:
-    """How much a dimension looks like the channels."""
+    """Rate how much a dimension looks like the channels, from 0 to 2."""
     return 2 if dim == 3 else int(dim in _MODES or "channel" in str(dim).lower())
 
 

@@ -102,7 +102,7 @@ def _columns(table: Table, path: str, names: FileNames, known: set[str | int]) -
 def _key_columns(
     columns: dict[int, list[str]], headings: list[str | None], names: FileNames, *, is_labelled: bool
 ) -> list[int]:
-    """Return the columns that may say which sample a row is for, by the first rule that any column meets."""
+    """Return the columns that may say which sample a row is for, using the first rule that any column meets."""
     words = {at: cells for at, cells in columns.items() if not _are_numbers(cells)}
     if found := [at for at in words if any(FILE.fullmatch(cell) or names.find(cell) for cell in words[at])]:
         return _naming_files(words, names) or _most_varied(columns, found)[:1]
@@ -150,7 +150,7 @@ def _most_varied(columns: dict[int, list[str]], among: list[int]) -> list[int]:
 
 
 def _is_varied(cells: list[str]) -> bool:
-    """Whether these could tell the rows apart: most differ, and none is a fraction."""
+    """Return whether the cells could tell the rows apart: most differ, and none is a fraction."""
     return 2 * len(set(cells)) > len(cells) and all(
         whole_number(cell) is not None for cell in cells if NUMBER.fullmatch(cell)
     )
@@ -165,7 +165,7 @@ def _are_numbers(cells: list[str]) -> bool:
 
 
 def _has_row_numbers(cells: list[str]) -> bool:
-    """Whether these count the rows, in any order."""
+    """Return whether the cells number the rows, in any order."""
     return _counts_rows(sorted(cells, key=lambda cell: whole_number(cell) or 0))
 
 
@@ -219,7 +219,7 @@ def _go_together(columns: list[list[str]]) -> bool:
 
 
 def _from_arrays(arrays: dict[str, Array], path: str, *, holds_samples: bool) -> Table:
-    """Every array that is as long as the labels is a column, unless the samples are beside them, row for row."""
+    """Make a table of the labels and of each array as long as they are, unless the file also holds the samples."""
     chosen = [array for name, array in arrays.items() if LABEL.fullmatch(name) or len(arrays) == 1]
     if len(chosen) != 1:
         raise InputError(f'{path} has the arrays {listed(arrays)}. Call only the one with the labels "labels".')

@@ -25,7 +25,7 @@ def identity(label: str) -> str | int:
 
 
 def disputed_order(names: list[str]) -> str | None:
-    """Name two that sorted, natural and case-blind order do not agree on, if there are any."""
+    """Name two entries whose order differs between plain, natural and case-blind sorting, if there are any."""
 
     def natural(name: str) -> str:
         return re.sub(r"\d+", lambda digits: digits[0].zfill(40), name)
@@ -63,7 +63,7 @@ class FileNames:
 
 
 def _forms(name: str) -> Iterator[object]:
-    """From the most exact to the loosest."""
+    """Yield the forms under which a name can be found, from the most exact to the loosest."""
     parts = name.replace("\\", "/").split("/")
     for ending in ("/".join(parts[start:]) for start in range(len(parts))):
         yield from (("as typed", ending), folded(ending), _SUFFIX.sub("", folded(ending)))

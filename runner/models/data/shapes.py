@@ -20,12 +20,12 @@ class Uses:
     """What a model does with an input's values, where its format can tell. Generated values must suit it."""
 
     rows: int | None = None
-    """Of the smallest table in which they are looked up."""
+    """The number of rows in the smallest table that the values index."""
     is_index: bool = False
     steers: str | None = None
-    """A node whose amount of work they decide."""
+    """A node whose amount of work depends on the values directly."""
     steers_indirectly: str | None = None
-    """The same, also through arithmetic."""
+    """A node whose amount of work depends on the values, directly or through arithmetic."""
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,14 @@ class Declared:
     quantized: bool = False
     """Whether real values are fed, and turned into the model's own integers."""
     twin: Tensor | None = None
-    """In a base: the head's input that it stands for."""
+    """The head's input that this one corresponds to. It is set only in a base."""
 
     def __str__(self) -> str:
         return "[" + ", ".join(str(dim) or "?" for dim in self.dims or []) + "]"
 
 
 def choose_shapes(inputs: list[Declared], given: Given) -> tuple[dict[str, list[int]], list[str]]:
-    """Each input's shape, and a note if any size is our default."""
+    """Return each input's shape, and a note if any size is our default."""
     whole, sizes = _split(inputs, given)
     shapes: dict[str, list[int]] = {}
     defaults: dict[str, int] = {}
@@ -70,14 +70,14 @@ def choose_shapes(inputs: list[Declared], given: Given) -> tuple[dict[str, list[
 
 
 def with_twins(inputs: list[Declared], heads: list[Tensor]) -> list[Declared]:
-    """Each with the head's input of the same name or, if it was renamed, at the same place."""
+    """Pair each input with the head's input of the same name or, if it was renamed, at the same position."""
     by_name, own = {tensor.name: tensor for tensor in heads}, {entry.name for entry in inputs}
     renamed = (tensor for tensor in heads if tensor.name not in own)
     return [replace(entry, twin=by_name.get(entry.name) or next(renamed, None)) for entry in inputs]
 
 
 def twins_shapes(inputs: list[Declared]) -> dict[str, list[int]]:
-    """The head's shapes by the base's names. Empty unless the base can take them all."""
+    """Return the head's shapes under the base's names, or nothing unless the base can take them all."""
     twinned = [(entry, entry.twin.shape) for entry in inputs if entry.twin]
     return {entry.name: shape for entry, shape in twinned} if all(fits(*pair) for pair in twinned) else {}
 
@@ -129,7 +129,7 @@ def _size(entry: Declared, axis: int, sizes: dict[str, int], defaults: dict[str,
 
 
 def _is_total(dim: int | str) -> bool:
-    """The length of a decoder's attention mask. Exporters call it "past + 1" whatever the sequence is."""
+    """Return whether this is the length of a decoder's attention mask, which exporters always call "past + 1"."""
     return isinstance(dim, str) and bool(re.search(r"total.*(seq|len)|past.*\+|\+.*past", dim.lower()))
 
 
@@ -140,7 +140,7 @@ def _total(sizes: dict[str, int]) -> int:
 
 
 def _default(entry: Declared, axis: int, name: str) -> int | None:
-    """A size only where the meaning is plain."""
+    """Return a free dimension's default size, or None unless its meaning is clear."""
     dims = entry.dims or []
     # A time series is often called past_values too, but it has no axis for the heads.
     cache_name = r"past|cache" if len(dims) > 3 else r"past.*(key|kv)|cache"
@@ -161,7 +161,7 @@ def _default(entry: Declared, axis: int, name: str) -> int | None:
 
 
 def _image_sides(dims: list[int | str]) -> tuple[int, ...]:
-    """Only for three colour channels: one channel may as well be a spectrogram, and more a feature map."""
+    """Return an image's height and width axes, if it has three channels. Other counts may not be images."""
     if len(dims) != 4:
         return ()
     colours = [dim == 3 or "channel" in str(dim).lower() for dim in dims]

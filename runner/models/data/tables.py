@@ -18,13 +18,13 @@ LABEL = re.compile(
 ID = re.compile(
     r"(?i)[# ]*(sample|image|img|file|row)?[ _-]?(ids?|idx|index|key|no\.?|nr|num|number|names?|paths?|s)?|.*[ _-]id"
 )
-"""Headings: of the labels, and of a column that says which sample a row is for."""
+"""The headings of a column of labels, and of a column that says which sample a row is for."""
 FILE = re.compile(rf".+(?i:{'|'.join(map(re.escape, IMAGE_SUFFIXES + ARRAY_SUFFIXES))})")
 NUMBER = re.compile(r"(?ai)[-+]?(\d{1,40}(\.\d{0,40})?|\.\d{1,40})(e[-+]?\d{1,2})?")
 MAX_TITLE_ROWS = 20
 
 IsKnown = Callable[[str], object]
-"""Tells whether a text is the name of a sample or of a class."""
+"""A function that says whether a text is the name of a sample or of a class."""
 
 
 @dataclass(frozen=True)

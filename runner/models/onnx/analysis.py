@@ -34,8 +34,7 @@ from runner.models.protocol import (
     OnnxCalls,
     Prepared,
 )
-from runner.models.weights import digest, is_weight
-from runner.models.work import Typed, add_totals, coverage_notes
+from runner.models.work import Typed, add_totals, coverage_notes, digest, is_weight
 from runner.results.model import Layer, Model, SourceNode
 from runner.workflow.spec import Quantize
 
@@ -55,11 +54,11 @@ class OnnxAnalysis(BaseAnalysis, OnnxCalls):
     def prepare(self, folder: str, given: GivenInputs) -> Prepared:
         self._begin(folder, given)
         proto, place, external = self._proto, self._place, self._place / "external"
-        for name, least in self._external_data.items():
-            check_external_data(external / name, least, posixpath.join(posixpath.dirname(self.shown_as), name))
+        for name, min_bytes in self._external_data.items():
+            check_external_data(external / name, min_bytes, posixpath.join(posixpath.dirname(self.shown_as), name))
         opset = default_opset(proto)
         notes = name_nodes(proto) + upgrade_opset(proto, self.shown_as)
-        with self._about_it():
+        with self._naming_model_in_errors():
             notes += inline_functions(proto)
             separate_scopes(proto.graph)
             self._measured = self._source = source = read_graph(proto.graph)
@@ -92,7 +91,7 @@ class OnnxAnalysis(BaseAnalysis, OnnxCalls):
     def quantize(self, how: Quantize, calibration: Calibration, symmetric: bool, folder: str) -> None:
         from runner.models.onnx.quantize import quantize
 
-        with self._about_it(), tempfile.TemporaryDirectory(dir=self._place) as scratch:
+        with self._naming_model_in_errors(), tempfile.TemporaryDirectory(dir=self._place) as scratch:
             feeds = self._calibration(calibration) if how.type == "int8" else iter(())
             model, node_map = quantize(self._whole(), self._source, how, feeds, Path(scratch), symmetric=symmetric)
         Path(folder, QUANTIZED_FILE).write_bytes(model.SerializeToString())
@@ -108,7 +107,7 @@ class OnnxAnalysis(BaseAnalysis, OnnxCalls):
         Path(file).write_bytes(self._fixed(self._whole()).SerializeToString())
 
     def weights(self) -> set[str]:
-        """External data is read one tensor at a time."""
+        """Hash each weight. External data is read one tensor at a time."""
         digests = set()
         for stored in all_tensors(onnx.load(self._place / ONNX_FILE, load_external_data=False)):
             dtype = onnx.helper.tensor_dtype_to_np_dtype(stored.data_type) if stored.data_type else None

@@ -37,7 +37,7 @@ class _Builder:
 
 
 def squeezenet(first_kernel: int = 3) -> onnx.ModelProto:
-    """SqueezeNet 1.1 (Iandola and others, 2016). Version 1.0 had a first kernel of 7."""
+    """Build SqueezeNet 1.1 (Iandola and others, 2016). Version 1.0 had a first kernel of 7."""
     net = _Builder()
     tensor, channels = net.conv("conv1", "image", 3, 64, first_kernel, stride=2), 64
     for number, squeezed in enumerate((16, 16, 32, 32, 48, 48, 64, 64), start=2):
@@ -59,7 +59,7 @@ def squeezenet(first_kernel: int = 3) -> onnx.ModelProto:
 
 
 def perceptron() -> onnx.ModelProto:
-    """Small enough for any microcontroller."""
+    """Build a one-layer model that is small enough for any microcontroller."""
     return onnx.parser.parse_model(
         '<ir_version: 8, opset_import: ["": 17]> g (float[1,3] x) => (float[1,2] y) '
         "<float[2,3] w = {1, 2, 3, 4, 5, 6}, float[2] b = {1, 2}> { y = Gemm<transB=1>(x, w, b) }"

@@ -27,7 +27,7 @@ def weight_position(op: str) -> int:
 
 
 def _conv(call: Shapes) -> int:
-    """Every weight is used once for each position of the output; in a transposed convolution, of the input."""
+    """Count MACs: each weight is used once for each position of the output (of the input, if transposed)."""
     image = call.inputs[0] if "Transpose" in call.op else call.outputs[0]
     channels_last = call.op.startswith("Nhwc") or call.attributes.get("channels_last")
     positions = image[0] * math.prod(image[1:-1] if channels_last else image[2:])
@@ -43,7 +43,7 @@ def _matrix_product(call: Shapes) -> int:
 
 
 def _einsum(call: Shapes) -> int:
-    """Operands are contracted in pairs from the left; an index that only one of a pair has is summed out first."""
+    """Count MACs, contracting operands in pairs from the left. An index that only one of a pair has is summed first."""
     left, arrow, result = call.attributes["equation"].replace(" ", "").partition("->")
     sizes: dict[str, int] = {}
     terms = []
@@ -72,7 +72,7 @@ def _recurrent(call: Shapes) -> int:
 
 
 def _attention(call: Shapes) -> int:
-    """Scores take one MAC for each element of the queries and each key, and mixing one for each of the output."""
+    """Count MACs: for each key, one for each element of the queries and one for each element of the output."""
     query, key, output = call.inputs[0], call.inputs.get(1), math.prod(call.outputs[0])
     if call.outputs.get(1):  # The keys of the cache and of this step together.
         keys = call.outputs[1][-2]
@@ -90,7 +90,7 @@ def _attention_with_projection(call: Shapes) -> int:
 
 
 def _either_attention(call: Shapes) -> int:
-    """ONNX and Microsoft each have an operator of this name; only Microsoft's takes a matrix of weights."""
+    """Count MACs for ONNX's or Microsoft's Attention. Only Microsoft's takes a matrix of weights."""
     return _attention_with_projection(call) if len(call.inputs[1]) == 2 else _attention(call)
 
 
@@ -148,7 +148,7 @@ _BIAS_POSITION |= {"QGemm": 6, "DynamicQuantizeMatMul": 4, "MatMulIntegerToFloat
 
 
 def other_operations(call: Shapes) -> int | None:
-    """For an operator without MACs; None if it has no formula."""
+    """Count the operations of an operator without MACs. Return None if it has no formula."""
     op = call.op
     if _PER_OUTPUT.get(op) == 0:
         return 0
@@ -168,7 +168,7 @@ def other_operations(call: Shapes) -> int | None:
 
 
 def beside_macs(call: Shapes) -> int:
-    """What a convolution or matrix product does to each output afterwards: bias, a fused sum, an activation."""
+    """Count what a convolution or matrix product does after its MACs: bias, a fused sum and an activation."""
     summed = call.op in ("Conv", "FusedConv") and 3 in call.inputs
     steps = (_BIAS_POSITION.get(call.op) in call.inputs) + summed + ("activation" in call.attributes)
     return steps * math.prod(call.outputs.get(0, [0]))

@@ -32,12 +32,12 @@ _IN_A_GATE = ("Mul", "Div", "Add", "Pow", "Erf", "Tanh", "Sigmoid", "HardSigmoid
 
 
 def base_op(op: str) -> str:
-    """The source operator behind a kernel's: Conv for FusedConv, NhwcFusedConv and QLinearConv."""
+    """Return the source operator behind a kernel's: Conv for FusedConv, NhwcFusedConv and QLinearConv."""
     return re.sub(r"^(?:Nhwc)?(?:Fused|QLinear|Q(?=Gemm))?", "", op) or op
 
 
 def namesake(kernel: Node, source: Graph) -> Node | None:
-    """The source node that a kernel is named after, or has the weights of, if it does that node's operation."""
+    """Return the source node whose name or weights a kernel has, if the kernel does that node's operation."""
     name = _TOKEN.sub("", _PREFIXES.sub("", kernel.name))
     node = source.by_name.get(kernel.name) or source.by_name.get(name)
     if node is None and kernel.op == "QLinearConv" and len(kernel.inputs) > 3:  # Version 1.15 gives it a new name.
@@ -52,7 +52,7 @@ def map_tensors(source: Graph, optimised: Graph) -> dict[str, str]:
 
 
 def _only_copies(kernel: Node) -> bool:
-    """With `channels_last`, a reordering kernel also does a Transpose of the model's."""
+    """Return whether a kernel only copies. With `channels_last`, a reordering also does a Transpose of the model's."""
     return kernel.op in ALWAYS_INSERTED and not kernel.attributes.get("channels_last")
 
 
@@ -106,12 +106,12 @@ class _Mapper:
         return [first] if kernel.op in HELPERS else []
 
     def _replaced_tensor(self, stem: str) -> str | None:
-        """The blocked-layout pass names a kernel after the tensor that it first replaced."""
+        """Return the source tensor in a kernel's name. The blocked-layout pass names kernels after their tensors."""
         names = (stem, stem.removesuffix("_bn"), stem.removesuffix("_mul"))
         return next(filter(None, map(self._source_tensor, names)), None)
 
     def _after_absorbed(self, kernel: Node, tensor: str) -> str:
-        """Such a Conv may then take in an Add (as a fourth input) and an activation (as an attribute)."""
+        """Follow `tensor` past the Add (a fourth input) and the activation (an attribute) that a Conv took in."""
         if len(kernel.inputs) > 3 and kernel.inputs[3] and not self._ends_in_sum(tensor):
             tensor = self._next(tensor, ("Add", "Sum"))
         activation = kernel.attributes.get("activation")
@@ -122,7 +122,7 @@ class _Mapper:
         return self._next(tensor, (activation, *(_CLAMPS if activation in _CLAMPS else ())))
 
     def _after_gate(self, tensor: str, op: str) -> str:
-        """The end of the activation `op` on `tensor`: the product at which its two branches meet."""
+        """Return the output of the activation `op` on `tensor`: the product at which its two branches meet."""
         if (whole := self._next(tensor, (op,))) != tensor:
             return whole
         inside, pending = {tensor}, deque([tensor])
@@ -141,14 +141,14 @@ class _Mapper:
         return tensor
 
     def _ends_in_sum(self, tensor: str) -> bool:
-        """Whether an earlier pass already fused the sum of two computed tensors into this one."""
+        """Return whether an earlier pass already fused the sum of two computed tensors into this one."""
         node = self.source.producer[tensor]
         if len(node.inputs) == 1 or node.op == "Clip":
             node = self.source.producer.get(node.inputs[0], node)
         return node.op in ("Add", "Sum") and not any(name in self.source.static for name in node.inputs)
 
     def _next(self, tensor: str, ops: tuple[str, ...]) -> str:
-        """The output of the consumer of `tensor` that is one of `ops`; `tensor` itself if there is none."""
+        """Return the output of the consumer of `tensor` that is one of `ops`, or `tensor` itself if there is none."""
         pending = [tensor]
         while pending:
             for node in self.source.consumers.get(pending.pop(), ()):
@@ -160,7 +160,7 @@ class _Mapper:
 
 
 Removal = Literal["constant", "no-op", "duplicate", "unused", "not-taken"]
-# Kernels whose tensors in between are unknown all name the nodes they share. Past this many, that says nothing.
+# Kernels that are joined by unknown tensors all list the nodes that they share. A longer list would be of no use.
 MAX_SHARED = 8
 _CAN_TRANSPOSE = ("Transpose", "ReorderInput", "ReorderOutput", "FusedMatMul", "Gemm", "FusedGemm")
 
@@ -168,7 +168,7 @@ _CAN_TRANSPOSE = ("Transpose", "ReorderInput", "ReorderOutput", "FusedMatMul", "
 @dataclass
 class Trace:
     covers: dict[Node, list[Node]]
-    """By kernel. Empty for one that the runtime inserted; missing for one that could not be traced."""
+    """Each kernel's source nodes. The list is empty for an inserted kernel, and missing for an untraced one."""
     stands_for: dict[str, str]
     removed: dict[Node, Removal]
 
@@ -208,7 +208,7 @@ class _Tracer:
         return Trace(covers, self.stands_for, removed)
 
     def _groups(self) -> list[list[Node]]:
-        """Kernels joined by tensors that stand for nothing known. Nearly every kernel is a group of its own."""
+        """Group the kernels that are joined by unknown tensors. Nearly every kernel is a group of its own."""
         leader = {kernel: kernel for kernel in self.optimised.nodes}
 
         def find(kernel: Node) -> Node:
@@ -230,7 +230,7 @@ class _Tracer:
         known = self.stands_for
         inputs = {self.value[known[name]] for kernel in group for name in kernel.inputs if name in known}
         outputs = [known[name] for kernel in group for name in kernel.outputs if name in known]
-        # By value, because the runtime computes equal nodes once and feeds the survivor to all consumers.
+        # Compare by value, because the runtime computes equal nodes once and feeds the result to all consumers.
         pending = [name for name in outputs if self.value[name] not in inputs]
         if not pending and (node := namesake(group[0], self.source)):
             return [node]
@@ -245,7 +245,7 @@ class _Tracer:
         return sorted((n for n in found if n.op in ops or n.op not in NO_OPS), key=lambda node: node.index)
 
     def _is_inside(self, name: str, consumer: Node, inputs: set[int]) -> bool:
-        """Whether the kernel that covers `consumer` also computes this input of it."""
+        """Return whether the kernel that covers `consumer` also computes its input `name`."""
         if self.value[name] in inputs or name in self.source.static:
             return False
         # One DequantizeLinear may run as a kernel for one consumer and be fused into another.
@@ -275,9 +275,9 @@ class _Tracer:
         return shares
 
     def _follow_moved_transposes(self, covers: dict[Node, list[Node]]) -> None:
-        """The optimiser pushes a Transpose down past other nodes, which then seem to cover it.
+        """Give each moved Transpose to the kernel that now does it, or to none if it cancelled out.
 
-        It belongs to the kernel that does it now, or to none if it met its inverse on the way.
+        The optimiser pushes a Transpose down past other nodes, which then seem to cover it.
         """
         for kernel in [kernel for kernel, nodes in covers.items() if kernel.op == "Transpose" and not nodes]:
             above = self.optimised.producer.get(kernel.inputs[0])
@@ -312,7 +312,7 @@ class _Tracer:
 
 
 def main_node(kernel_op: str, nodes: list[Node]) -> Node:
-    """Return the covered node that a layer is called after: the one whose operation the kernel is."""
+    """Return the covered node that a layer is named after: the one whose operation the kernel does."""
     op = base_op(kernel_op)
     heavy = ("Conv", "MatMul", "Gemm")
     return min(nodes, key=lambda n: (n.op != op, not n.op.startswith(heavy), n.op in (*HELPERS, *QUANTIZERS)))
@@ -323,7 +323,7 @@ def _is_helper(kernel: Node) -> bool:
 
 
 def _value_numbers(graph: Graph) -> dict[str, int]:
-    """Equal numbers for tensors that the same operations make from the same inputs."""
+    """Number the tensors, so that those made by the same operations from the same inputs get the same number."""
     numbers: dict[object, int] = {}
     value: dict[str, int] = defaultdict(lambda: numbers.setdefault(object(), len(numbers)))
     for name, constant in graph.constants.items():

@@ -11,17 +11,10 @@ import onnx
 
 from runner.errors import InputError
 from runner.models.onnx.loader import bodies
-from runner.models.weights import SMALL_CONSTANT
+from runner.models.work import SMALL_CONSTANT
 
 _ONLY_SHAPE = ("Shape", "Size")
-RANDOM = (
-    "RandomNormal",
-    "RandomUniform",
-    "RandomNormalLike",
-    "RandomUniformLike",
-    "Multinomial",
-    "Bernoulli",
-)
+RANDOM = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Multinomial", "Bernoulli")
 
 
 @dataclass(eq=False)
@@ -30,7 +23,7 @@ class Node:
     op: str
     domain: str
     inputs: list[str]
-    """An optional input that is left out is an empty name."""
+    """The inputs' names. An optional input that is left out has an empty name."""
     outputs: list[str]
     attributes: dict[str, Any]
     parent: "Node | None"
@@ -43,14 +36,14 @@ class Constant:
     shape: tuple[int, ...]
     dtype: int
     identity: str
-    """Equal for constants that are known to be equal."""
+    """A text that is equal for constants that are known to be equal."""
     values: tuple[Any, ...] | None = None
 
 
 @dataclass
 class Graph:
     nodes: list[Node] = field(default_factory=list)
-    """Each comes after the nodes that feed it. Constant nodes are among the constants instead."""
+    """The nodes, each after those that feed it. Constant nodes are in `constants` instead."""
     constants: dict[str, Constant] = field(default_factory=dict)
     producer: dict[str, Node] = field(default_factory=dict)
     consumers: dict[str, list[Node]] = field(default_factory=lambda: defaultdict(list))
@@ -106,7 +99,7 @@ def _link(graph: Graph, node: Node) -> None:
 
 
 def in_order(proto: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """ONNX asks for topological order, but runtimes accept any, and graph editors often leave another."""
+    """Return the nodes in topological order. ONNX asks for it, but runtimes accept any and editors often break it."""
     nodes = list(proto.node)
     made_by = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     needs = {index: [made_by[name] for name in node.input if name in made_by] for index, node in enumerate(nodes)}
@@ -127,24 +120,20 @@ def _constant(tensor: onnx.TensorProto, name: str) -> Constant:
 
 
 def _tensor_of(attribute: onnx.AttributeProto) -> onnx.TensorProto:
-    """The value of a Constant node, in any of its spellings."""
+    """Return the value of a Constant node, whichever attribute holds it."""
     value = onnx.helper.get_attribute_value(attribute)
     if isinstance(value, onnx.TensorProto):
         return value
     if isinstance(value, onnx.SparseTensorProto):
         return onnx.TensorProto(dims=value.dims)
-    kinds = {
-        "float": onnx.TensorProto.FLOAT,
-        "int": onnx.TensorProto.INT64,
-        "string": onnx.TensorProto.STRING,
-    }
+    kinds = {"float": onnx.TensorProto.FLOAT, "int": onnx.TensorProto.INT64, "string": onnx.TensorProto.STRING}
     kind = kinds[attribute.name.removeprefix("value_").removesuffix("s")]
     many = isinstance(value, list)
     return onnx.helper.make_tensor("", kind, [len(value)] if many else [], value if many else [value])
 
 
 def _plain(attribute: onnx.AttributeProto) -> Any:
-    """Numbers, text and tuples of them; anything larger becomes a digest."""
+    """Return an attribute's numbers or text, single or as a tuple. Anything larger becomes a digest."""
     value = onnx.helper.get_attribute_value(attribute)
     items = value if isinstance(value, list) else [value]
     if not all(isinstance(item, int | float | bytes) for item in items):

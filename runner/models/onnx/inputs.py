@@ -57,7 +57,7 @@ def declared_inputs(proto: onnx.GraphProto, graph: Graph) -> list[Declared]:
 
 
 def _uses(name: str, graph: Graph, through_arithmetic: bool) -> Iterator[tuple[Node, int]]:
-    """The nodes that the input's values reach, each with the position at which they arrive."""
+    """Yield the nodes that an input's values reach, each with the position at which they arrive."""
     seen, pending = {name}, [name]
     while pending:
         tensor = pending.pop()

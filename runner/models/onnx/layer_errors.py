@@ -1,4 +1,4 @@
-"""How far each kernel's output is from the reference's, and how much of that is its own doing."""
+"""How far each kernel's output is from the reference's, and how much of that error the kernel adds itself."""
 
 import itertools
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from runner.results.correctness import NO_MATCH
 
 MAX_ORDERS = 6
 CHANNEL_BLOCKS = (8, 16)
-# No layer repairs noise that is as strong as the signal, so such a figure is of two tensors that are not the same one.
+# No layer repairs noise that is as strong as the signal. If one seems to, the wrong two tensors were compared.
 GARBAGE, REPAIRED = 3.0, 40.0
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 
@@ -32,7 +32,7 @@ class Tap:
 
 
 def find_taps(optimised: Graph, traced: Trace, measured: Graph, reference: OnnxReference) -> list[Tap]:
-    """In execution order."""
+    """List the kernels' outputs that the reference also has, in execution order."""
     taps = []
     for kernel in (kernel for kernel in optimised.nodes if kernel.parent is None and traced.covers.get(kernel)):
         for tensor in (name for name in kernel.outputs if name in traced.stands_for):
@@ -49,7 +49,7 @@ def measure_errors(
     graphs: tuple[Graph, Graph],
     reference: OnnxReference,
 ) -> dict[Node, tuple[float, float]]:
-    """Each kernel's SQNR and own SQNR. `graphs` are the measured one and the optimised one."""
+    """Return each kernel's SQNR and own SQNR. `graphs` are the measured graph and the optimised one."""
     names = list(dict.fromkeys(tap.reference for tap in taps))
     expected = reference.tensors(feed, names, {})
     found: dict[Tap, tuple[float, Array]] = {}
@@ -59,10 +59,8 @@ def measure_errors(
             forms = [(sqnr(right, form), form) for form in _layouts(values, right.shape)]
             if forms:
                 best, form = max(forms, key=lambda pair: pair[0])
-                found[tap] = (
-                    NO_MATCH if np.isnan(form).any() else best,
-                    np.ascontiguousarray(form, right.dtype).reshape(right.shape),
-                )
+                figure = NO_MATCH if np.isnan(form).any() else best
+                found[tap] = figure, np.ascontiguousarray(form, right.dtype).reshape(right.shape)
     _drop_mismatches(found, graphs[1])
     del expected
     alone = reference.tensors(feed, names, {tap.reference: values for tap, (_, values) in found.items()})
@@ -76,7 +74,7 @@ def measure_errors(
 
 
 def _same_values(tensor: str, graph: Graph) -> Iterator[str]:
-    """The names that it may have where nothing is rounded: its own, and those after and before its conversions."""
+    """Yield the names that a tensor may have in the reference: its own, and those after and before its conversions."""
     yield (name := tensor)
     while after := next((n for n in graph.consumers.get(name, ()) if _converts(n) and n.inputs[0] == name), None):
         yield (name := after.outputs[0])
@@ -108,7 +106,7 @@ def _real_values(tap: Tap, values: Array, measured: Graph, reference: OnnxRefere
 
 
 def _layouts(values: Array, shape: tuple[int, ...]) -> Iterator[Array]:
-    """Each way in which a kernel may hold a tensor of that shape: in another order, or in blocks of channels."""
+    """Yield each way to read `values` as that shape: with the axes in another order, or in blocks of channels."""
     if values.ndim == len(shape) <= 5:
         orders = itertools.permutations(range(values.ndim))
         fitting = (order for order in orders if tuple(values.shape[axis] for axis in order) == shape)

@@ -31,7 +31,7 @@ def load_model(file: Path, shown_as: str) -> onnx.ModelProto:
 
 
 def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """The graph and the bodies of its If, Loop and Scan nodes, at any depth."""
+    """Yield the graph and the bodies of its If, Loop and Scan nodes, at any depth."""
     yield graph
     for node in graph.node:
         for body in bodies(node):
@@ -43,7 +43,7 @@ def bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
 
 
 def external_data(model: onnx.ModelProto, shown_as: str) -> dict[str, int]:
-    """The files that hold its external data, each with the least size it must have."""
+    """Return the files that hold the model's external data, each with its minimum size."""
     sizes: dict[str, int] = {}
     for tensor in all_tensors(model):
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
@@ -60,12 +60,12 @@ def external_data(model: onnx.ModelProto, shown_as: str) -> dict[str, int]:
     return sizes
 
 
-def check_external_data(file: Path, least: int, shown_as: str) -> None:
+def check_external_data(file: Path, min_bytes: int, shown_as: str) -> None:
     with file.open("rb") as opened:
         if opened.read(len(LFS_POINTER)) == LFS_POINTER:
             raise InputError(f'{shown_as} is a Git LFS pointer, not weights. Run "git lfs pull" and upload it again.')
-    if (size := file.stat().st_size) < least:
-        raise InputError(f"{shown_as} is cut off: it has {size:,} of {least:,} bytes. Upload it again.")
+    if (size := file.stat().st_size) < min_bytes:
+        raise InputError(f"{shown_as} is cut off: it has {size:,} of {min_bytes:,} bytes. Upload it again.")
 
 
 def default_opset(model: onnx.ModelProto) -> int | None:

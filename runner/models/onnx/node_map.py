@@ -1,4 +1,4 @@
-"""Telling a quantized model's layers by the nodes of the float model that it was made from."""
+"""Naming a quantized model's layers after the nodes of the float model that it was made from."""
 
 import re
 
@@ -20,7 +20,7 @@ class NodeMap(Record):
 
 
 def map_nodes(traced: Trace, ready: Graph, quantized: Graph) -> NodeMap:
-    """`traced` leads from the float model to `ready`, which the quantizer was given."""
+    """Map the quantized nodes to the float model's. `traced` leads from that to `ready`, the quantizer's input."""
     owners: dict[str, list[Node]] = {}
     for node in quantized.nodes:
         stem = _ADDED.fullmatch(node.name)

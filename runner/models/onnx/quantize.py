@@ -26,7 +26,7 @@ _QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QL
 def quantize(
     model: onnx.ModelProto, source: Graph, how: Quantize, feeds: Iterator[Feed], folder: Path, *, symmetric: bool
 ) -> tuple[onnx.ModelProto, NodeMap]:
-    """`folder` is for files on the way."""
+    """Quantize a model, and map its nodes to the source's. `folder` is for temporary files."""
     logging.disable(logging.WARNING)
     _check(model, source, how)
     model = modernised(model, upgrade=how.type != "fp16")
@@ -78,7 +78,7 @@ def _excluded(patterns: list[str], source: Graph) -> set[str]:
 
 
 def _folded(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
-    """With constants, batch normalisation and biases folded in: each would otherwise be a float island."""
+    """Fold in constants, batch normalisation and biases. Each would otherwise stay in float between integer nodes."""
     name_nodes(model)
     onnx.save(model, folder / "unfolded.onnx")
     unoptimized_session(folder / "unfolded.onnx", saving=folder / "folded.onnx")
@@ -133,7 +133,7 @@ def _convert(
 
 
 def _keep_in_float(model: onnx.ModelProto, excluded: set[str]) -> onnx.ModelProto:
-    """Between a DequantizeLinear and a QuantizeLinear, ONNX Runtime would quantize a node's weights as it loads."""
+    """Put a no-op before each excluded node. After a DequantizeLinear, ONNX Runtime would quantize its weights."""
     nodes = []
     for node in model.graph.node:
         if node.name in excluded and node.op_type in _WITH_WEIGHTS:
@@ -148,7 +148,7 @@ def _keep_in_float(model: onnx.ModelProto, excluded: set[str]) -> onnx.ModelProt
 
 
 def _sort(graph: onnx.GraphProto) -> None:
-    """The converter appends its Casts, and other tools expect nodes in their order."""
+    """Sort the nodes topologically. The converter appends its Casts at the end, which other tools refuse."""
     nodes = in_order(graph)
     del graph.node[:]
     graph.node.extend(nodes)

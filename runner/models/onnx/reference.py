@@ -25,7 +25,7 @@ RELU6 = 6.0
 
 class OnnxReference:
     def __init__(self, file: Path, graph: Graph, beside: Path | None, *, given: bool) -> None:
-        """`beside` is the folder of its external data, if it has any."""
+        """`beside` is the folder of the model's external data, if it has any."""
         self._file, self._graph, self._folder = file, graph, beside or file.parent
         self._has_external_data = beside is not None
         self._pairs = [node for node in graph.nodes if _only_rounds(node, graph)]
@@ -43,12 +43,12 @@ class OnnxReference:
         return self._graph.producer.get(tensor)
 
     def has(self, tensor: str) -> bool:
-        """Outside any loop or branch."""
+        """Return whether the reference has this tensor outside any loop or branch."""
         node = self.producer(tensor)
         return node.parent is None if node else tensor in self._graph.inputs
 
     def tensors(self, feed: dict[str, Array], names: list[str], instead: dict[str, Array]) -> dict[str, Array]:
-        """Where a node reads a tensor that is in `instead`, it gets that value and not the one that was computed."""
+        """Compute the named tensors. A node that reads a tensor in `instead` gets that value, not the computed one."""
         model, fresh = self._float_model(), Names({*self._graph.producer, *self._graph.inputs, *self._graph.constants})
         stand_ins = {name: fresh.fresh(f"{name} as it ran") for name in instead}
         for node in model.graph.node:
@@ -82,7 +82,7 @@ class OnnxReference:
 
 
 def unoptimized_session(file: Path, saving: Path | None = None) -> Any:
-    """With `saving`, it does the optimisations that suit any hardware, and writes the result there."""
+    """Open a session with no optimisations or, with `saving`, with those for any hardware, and save the graph there."""
     import onnxruntime
 
     settings, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
@@ -97,7 +97,7 @@ def unoptimized_session(file: Path, saving: Path | None = None) -> Any:
 
 
 def random_outputs(graph: Graph) -> set[str]:
-    """Those that depend on a node that draws random numbers."""
+    """Return the outputs that depend on a node that draws random numbers."""
     drawn: set[str] = set()
     for node in graph.nodes:
         mode = graph.constants.get(node.inputs[2]) if node.op == "Dropout" and len(node.inputs) > 2 else None
@@ -107,7 +107,7 @@ def random_outputs(graph: Graph) -> set[str]:
 
 
 def range_of(quantizer: Node, graph: Graph) -> tuple[float, float] | None:
-    """The lowest and highest value that a QuantizeLinear with one scale and 8 bits can hold."""
+    """Return the lowest and highest value that a QuantizeLinear with one scale and 8 bits can hold."""
     scale, zero = (graph.constants.get(name) for name in [*quantizer.inputs, ""][1:3])
     if not (scale and scale.values and len(scale.values) == 1) or (zero and not zero.values):
         return None
@@ -125,7 +125,7 @@ def _with_parents(node: Node | None) -> Iterator[Node]:
 
 
 def _by_name(feed: dict[str, Array], names: list[str]) -> dict[str, Array]:
-    """Another model may call its inputs otherwise."""
+    """Return the feed under these names. If the reference names its inputs differently, match them by position."""
     if set(names) <= set(feed):
         return feed
     if len(names) != len(feed):
@@ -147,7 +147,7 @@ def _run(session: Any, feed: dict[str, Array], outputs: list[str]) -> dict[str, 
 
 
 def _only_rounds(node: Node, graph: Graph) -> bool:
-    """A QuantizeLinear whose integers are only ever turned back."""
+    """Return whether a node is a QuantizeLinear whose integers are only ever dequantized again."""
     if node.op != "QuantizeLinear" or node.parent or node.outputs[0] in graph.outputs:
         return False
     return all(
@@ -156,7 +156,7 @@ def _only_rounds(node: Node, graph: Graph) -> bool:
 
 
 def _stop_rounding(proto: onnx.GraphProto, quantizers: list[Node], graph: Graph) -> None:
-    """Quantizers drop a Relu or a ReLU6 that the integers' range does anyway, so that is put back."""
+    """Remove the rounding of activations. Put back each Relu or ReLU6 that a quantizer left to the integers' range."""
     ranges = {node.outputs[0]: range_of(node, graph) for node in quantizers}
     for node in proto.node:
         if node.op_type == "DequantizeLinear" and node.input[0] in ranges:

@@ -10,8 +10,8 @@ from runner.errors import InputError
 from runner.models.onnx.loader import all_graphs, bodies, default_opset
 from runner.results.model import Tensor
 
-OLDEST_OPSET = 7  # ONNX Runtime has no kernels for older ones.
-PER_CHANNEL_OPSET, ITS_IR_VERSION = 13, 7
+MIN_OPSET = 7  # ONNX Runtime has no kernels for older ones.
+PER_CHANNEL_OPSET, MIN_IR_VERSION = 13, 7
 MAX_CALL_DEPTH, MAX_CALLS = 100, 200_000
 _END = "\x1f"  # Marks where our name ends and the suffix that the inliner adds begins.
 
@@ -80,22 +80,22 @@ def inline_functions(model: onnx.ModelProto) -> list[str]:
 
 def upgrade_opset(model: onnx.ModelProto, shown_as: str) -> list[str]:
     opset = default_opset(model)
-    if opset is None or opset >= OLDEST_OPSET:
+    if opset is None or opset >= MIN_OPSET:
         return []
     try:
-        upgraded = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+        upgraded = onnx.version_converter.convert_version(model, MIN_OPSET)
     except Exception as error:
         raise InputError(
             f"{shown_as} has opset {opset}, older than ONNX Runtime supports, and could not be upgraded "
-            f"({str(error)[-300:]}). Export it again with opset {OLDEST_OPSET} or later."
+            f"({str(error)[-300:]}). Export it again with opset {MIN_OPSET} or later."
         ) from None
     model.CopyFrom(upgraded)
     name_nodes(model)
-    return [f"Opset {opset} is older than ONNX Runtime supports; a copy upgraded to opset {OLDEST_OPSET} was measured."]
+    return [f"Opset {opset} is older than ONNX Runtime supports; a copy upgraded to opset {MIN_OPSET} was measured."]
 
 
 def modernised(model: onnx.ModelProto, *, upgrade: bool) -> onnx.ModelProto:
-    """Weights that are also inputs would be left in float."""
+    """Prepare a model for quantizing: raise its opset, and drop weights from its inputs, or they would stay float."""
     if upgrade and (default_opset(model) or PER_CHANNEL_OPSET) < PER_CHANNEL_OPSET:
         try:
             model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
@@ -108,12 +108,12 @@ def modernised(model: onnx.ModelProto, *, upgrade: bool) -> onnx.ModelProto:
     inputs = [entry for entry in model.graph.input if entry.name not in weights]
     del model.graph.input[:]
     model.graph.input.extend(inputs)
-    model.ir_version = max(model.ir_version, ITS_IR_VERSION)
+    model.ir_version = max(model.ir_version, MIN_IR_VERSION)
     return model
 
 
 def drop_unused_domains(model: onnx.ModelProto) -> None:
-    """The optimiser lists all that it knows, in versions that a board's older runtime refuses."""
+    """Drop unused opset imports. The optimiser adds all it knows, in versions that a board's older runtime refuses."""
     used = {"", "ai.onnx", *(node.domain for graph in all_graphs(model.graph) for node in graph.node)}
     kept = [entry for entry in model.opset_import if entry.domain in used]
     del model.opset_import[:]
@@ -136,7 +136,7 @@ def separate_scopes(graph: onnx.GraphProto) -> None:
 
 
 def _give_ids(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """Returns the nodes that had no name of their own."""
+    """Give each node a unique name. Return the nodes that had none."""
     uses = Counter(node.name for node in nodes)
     nameless = [node for node in nodes if not node.name or uses[node.name] > 1]
     names = Names({name for name, count in uses.items() if count == 1})

@@ -9,8 +9,7 @@ import onnx
 from runner.models.onnx.graph import Graph, Node
 from runner.models.onnx.loader import all_graphs
 from runner.models.onnx.rewriting import fix_input_shapes
-from runner.models.weights import SMALL_CONSTANT
-from runner.models.work import Typed
+from runner.models.work import SMALL_CONSTANT, Typed
 from runner.results.model import Tensor
 
 _TYPES = onnx.TensorProto
@@ -35,7 +34,7 @@ def type_name(dtype: int) -> str:
 
 
 def infer_shapes(model: onnx.ModelProto, source: Graph, inputs: list[Tensor]) -> dict[str, Typed]:
-    """Takes the weights out of `model`, since inference copies it twice."""
+    """Return the shapes that can be inferred. This strips the weights from `model`, since inference copies it twice."""
     fix_input_shapes(model.graph, inputs)
     for graph in all_graphs(model.graph):
         del graph.value_info[:]  # What an exporter left there may be for other input shapes.
@@ -61,7 +60,7 @@ def infer_shapes(model: onnx.ModelProto, source: Graph, inputs: list[Tensor]) ->
 
 
 class Weights:
-    """Counts each weight once, for the first nodes that ask."""
+    """Counts each weight once, for the first nodes that claim it."""
 
     def __init__(self, source: Graph, shapes: dict[str, Typed]) -> None:
         self._source = source

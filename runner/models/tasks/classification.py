@@ -22,14 +22,14 @@ TOP = 5
 MAX_FLIPS = 100
 NO_CLASS = -1
 MIN_SHIFTED_CLASSES = MIN_SAMPLES_OF_CLASS = 3
-"""With fewer, a model that is simply wrong could look like one that counts from another number."""
+"""With fewer classes or samples, a model that is simply wrong could look like one that numbers classes differently."""
 
 Tops = list[list[int]]
 
 
 @dataclass(frozen=True)
 class Classifier:
-    """Where a model gives its classes."""
+    """The output in which a model gives its classes."""
 
     output: str
     batch: int
@@ -58,7 +58,7 @@ def labelled_set(
             errors.append(error)
             narrower = width or 0
             continue
-        # Labels that are wrong for the scores would still fit an embedding.
+        # Labels that are wrong for the scores would still fit an embedding, so a wider output needs more evidence.
         if not (errors and width) or classes or len(set(targets)) > max(narrower, width // 2):
             task = functools.partial(
                 Classification, classifier, path, names, files, not classes and bool(names or not labels)
@@ -89,14 +89,14 @@ class Classification:
     def __init__(
         self, classifier: Classifier, path: str, names: list[str], files: list[str] | None, is_order_assumed: bool
     ) -> None:
-        """`path` is that of the labels, `names` those of the classes, and `files` those of the samples."""
+        """`path` is the labels' path, `names` are the class names, and `files` are the samples' files."""
         self._classifier, self._width = classifier, classifier.width
         self._path, self._names, self._files, self._is_order_assumed = path, names, files, is_order_assumed
         self._labels: list[int] = []
         self._tops: Tops = []
 
     def update(self, outputs: Feed, targets: Sequence[int]) -> None:
-        """Keep each sample's likeliest classes. One with a NaN among its scores has none."""
+        """Keep each sample's likeliest classes. A sample with a NaN among its scores has none."""
         rows = outputs[self._classifier.output].reshape(self._classifier.batch, -1)[: len(targets)]
         self._labels += targets
         for row in rows.astype(np.float64):
@@ -149,8 +149,8 @@ class Classification:
                 f"{self._path} has {len(self._names):,} classes, and the model gave class {max(chosen)}, so which is "
                 'which is not known. List all of its classes in order, in a file given as "classes" (--classes).'
             )
-        has_room = {-1: min(labels) > 0, 1: max(labels) + 1 < self._width if self._width else min(chosen) > 0}
-        for shift in (shift for shift in has_room if has_room[shift]):
+        can_shift = {-1: min(labels) > 0, 1: max(labels) + 1 < self._width if self._width else min(chosen) > 0}
+        for shift in (shift for shift in can_shift if can_shift[shift]):
             right = [label for label, given in zip(labels, chosen, strict=True) if label + shift == given]
             if 2 * len(right) > len(labels) and len(set(right)) >= MIN_SHIFTED_CLASSES:
                 raise InputError(

@@ -18,10 +18,10 @@ class Task(Protocol[Target_contra]):
     """The score of one model. `update` is called for each feed in order, and then `compute` once."""
 
     def update(self, outputs: Feed, targets: Sequence[Target_contra]) -> None:
-        """Add one inference. `targets` has one for each sample, so it leaves out the repeats that fill a last batch."""
+        """Add one inference. `targets` has one entry for each real sample, and none for repeats that fill a batch."""
 
     def compute(self, reference: Self | None) -> Accuracy:
-        """Return the score. Beside the `reference`'s task, add its score and the worst samples."""
+        """Return the score. If the `reference`'s task is given, add its score and the worst samples."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class LabelledSet(Generic[Target]):
     batch: int
     """The number of samples in a feed."""
     outputs: list[str]
-    """Those that the task reads."""
+    """The names of the outputs that the task reads."""
     new_task: Callable[[], Task[Target]]
 
 

@@ -27,8 +27,7 @@ from runner.models.protocol import (
 from runner.models.tflite.flatbuffer import Flatbuffer
 from runner.models.tflite.reference import TfliteReference
 from runner.models.tflite.work import describe
-from runner.models.weights import digest, is_weight
-from runner.models.work import coverage_notes
+from runner.models.work import coverage_notes, digest, is_weight
 from runner.probe.arrays import write_arrays
 from runner.probe.protocol import RefusalError
 from runner.probe.tflite import BUILTIN, LiteRt
@@ -45,7 +44,7 @@ class TfliteAnalysis(BaseAnalysis, TfliteCalls):
     def prepare(self, folder: str, given: GivenInputs) -> Prepared:
         flat = self._flat
         self._begin(folder, given)
-        with self._about_it():
+        with self._naming_model_in_errors():
             self._resize(given.shapes)
             self._input_spec = InputSpec(with_twins(self._declared(), given.heads), {})
             self._feed, notes = self._timed_feed(given.labelled)
@@ -91,7 +90,7 @@ class TfliteAnalysis(BaseAnalysis, TfliteCalls):
         return {self._flat.name(at): operator.id for at, operator in self._flat.producers.items()}
 
     def _resize(self, shapes: Given) -> None:
-        """A free dimension has the size that the file holds, unless `shapes` gives the input another."""
+        """Resize the inputs that `shapes` names. Any other free dimension keeps the size that the file holds."""
         flat, declared = self._flat, []
         for at in flat.inputs:
             stored, free = flat.typed(at).shape, flat.tensors[at].shapeSignature
@@ -106,7 +105,7 @@ class TfliteAnalysis(BaseAnalysis, TfliteCalls):
                 raise InputError(f'it cannot take those "shapes" ({one_line(str(error), 300)}).') from None
 
     def _declared(self) -> list[Declared]:
-        """A quantized input takes its own integers as they are. Anything else is real values, which are quantized."""
+        """Declare the inputs. A quantized input takes its own integers unchanged, and quantizes anything else."""
         flat, recipe = self._flat, self._recipe
         types = {flat.name(at): flat.typed(at) for at in flat.inputs}
         for name, typed in types.items():

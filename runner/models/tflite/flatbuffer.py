@@ -27,7 +27,7 @@ class Operator:
     id: str
     op: str
     inputs: list[int]
-    """-1 for one that is left out."""
+    """The indices of the input tensors, with -1 for one that is left out."""
     outputs: list[int]
     options: dict[str, Any]
     is_custom: bool
@@ -38,7 +38,7 @@ class Operator:
 
 
 class Flatbuffer:
-    """Its first subgraph, which is the one that is run."""
+    """A TFLite file's first subgraph, which is the one that is run."""
 
     def __init__(self, file: Path, shown_as: str) -> None:
         self.content = file.read_bytes()
@@ -56,7 +56,7 @@ class Flatbuffer:
         self.inputs, self.outputs = _numbers(graph.inputs), _numbers(graph.outputs)
         self.producers = {tensor: each for each in self.operators for tensor in each.outputs}
         self.static = set(self.constants)
-        """With those that follow from constants alone, as float16 weights do."""
+        """The constants and the tensors that follow from them alone, such as dequantized float16 weights."""
         for each in self.operators:
             if each.op in ("DEQUANTIZE", "DENSIFY") and self.static.issuperset(each.inputs):
                 self.static.update(each.outputs)
@@ -76,7 +76,7 @@ class Flatbuffer:
         return len(self.stored(tensor))
 
     def quantization(self, tensor: int) -> tuple[float, int] | None:
-        """Its scale and zero point, if it has one of each."""
+        """Return a tensor's scale and zero point, if it has exactly one of each."""
         found = self.tensors[tensor].quantization
         if found is None or found.scale is None or len(found.scale) != 1 or "int" not in self.typed(tensor).dtype:
             return None
@@ -88,7 +88,7 @@ class Flatbuffer:
         self.content = _packed(self._model)
 
     def numbered(self) -> bytes:
-        """With each tensor called tNUMBER."""
+        """Return a copy of the file in which each tensor is named tNUMBER."""
         model, graph = copy.copy(self._model), copy.copy(self._graph)
         model.subgraphs, graph.tensors = [graph, *model.subgraphs[1:]], list(map(copy.copy, self.tensors))
         for at, tensor in enumerate(graph.tensors):
@@ -96,7 +96,7 @@ class Flatbuffer:
         return _packed(model)
 
     def sliced(self, operator: Operator) -> tuple[bytes, list[int]]:
-        """A model of that operator alone, and the tensors that are its inputs."""
+        """Return a model of that operator alone, and the tensors that are its inputs."""
         model, graph, chain = copy.copy(self._model), schema.SubGraphT(), [operator]
         for each in chain:
             chain += [self.producers[at] for at in each.inputs if at in self.static and at in self.producers]

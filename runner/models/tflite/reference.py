@@ -13,7 +13,7 @@ from runner.results.correctness import ReferenceKind
 
 
 class TfliteReference:
-    """LiteRT's reference kernels, on this machine."""
+    """Computes a model's outputs with LiteRT's reference kernels, on this machine."""
 
     def __init__(self, flat: Flatbuffer, measured: Flatbuffer) -> None:
         self._flat, self._measured = flat, measured
@@ -21,7 +21,7 @@ class TfliteReference:
         self.kind: ReferenceKind = "integer" if is_integer else "source" if flat is measured else "given"
 
     def outputs(self, feed: Feed) -> Feed:
-        """Integers are in the measured model's scale."""
+        """Return the outputs for a feed. The feed's integers are in the measured model's scale."""
         if len(feed) != len(self._flat.inputs):
             raise DaisyError(f"it takes {len(self._flat.inputs)} inputs, and the model {len(feed)}.")
         values = list(feed.values())

@@ -67,7 +67,7 @@ def _node(flat: Flatbuffer, operator: Operator, runs: bool) -> SourceNode:
 
 
 def _layer(flat: Flatbuffer, operator: Operator, claimed: set[int]) -> Layer:
-    """`claimed` has the weights that earlier layers have counted."""
+    """Describe an operator as a layer. `claimed` has the weights that earlier layers have counted."""
     read, written = ([flat.typed(at) for at in side if at >= 0] for side in (operator.inputs, operator.outputs))
     data = [at for at in operator.inputs if at >= 0 and at not in flat.static]
     weights = {at for at in operator.inputs if at in flat.static and _is_learned(flat, at, operator)} - claimed
@@ -95,14 +95,14 @@ def _layer(flat: Flatbuffer, operator: Operator, claimed: set[int]) -> Layer:
 
 
 def _is_learned(flat: Flatbuffer, tensor: int, operator: Operator) -> bool:
-    """Other integers are shapes, axes and indices."""
+    """Return whether a constant is a learned weight. Most wide integers are shapes, axes or indices instead."""
     return not operator.is_custom and (
         flat.typed(tensor).dtype not in ("int32", "int64") or (operator.op in _MACS and tensor != operator.inputs[0])
     )
 
 
 def _work(operator: Operator, inputs: list[Typed], outputs: list[Typed]) -> tuple[int | None, int | None]:
-    """Its MACs and its other operations."""
+    """Return an operator's MACs and its other operations."""
     op, options = operator.op, operator.options
     if operator.is_custom or not (inputs and outputs):
         return None, None

@@ -22,7 +22,7 @@ _KIB = 1024
 
 class VelaAnalysis(TfliteAnalysis, VelaCalls):
     def estimate(self, options: dict[str, str]) -> Estimate:
-        with self._about_it():
+        with self._naming_model_in_errors():
             return _estimate(self._flat, self._layers, options, self._place)
 
 
@@ -55,7 +55,7 @@ def _estimate(flat: Flatbuffer, layers: list[Layer], options: dict[str, str], pl
 
 
 def _add_rows(flat: Flatbuffer, rows: list[dict[str, str]], layers: dict[str, Layer], macs_a_cycle: int) -> None:
-    """An operator may become many rows, of which the last has the name of its output."""
+    """Add the cycles in Vela's rows to the layers. An operator may have many rows; the last names its output."""
     cycles = 0
     for row in rows:
         cycles += round(float(row["Op Cycles"]))
