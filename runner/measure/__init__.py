@@ -1,1 +1,1 @@
-"""From a benchmark's description to its result. Knows nothing of git, queues or HTML."""
+"""Turning a benchmark's description into its result. This package knows nothing of git, queues or HTML."""

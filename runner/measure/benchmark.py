@@ -26,10 +26,9 @@ from runner.measure.compare import Against, classes_file, compare, input_files, 
 from runner.measure.metrics import unavailable_notes
 from runner.measure.model.subject import ModelSubject
 from runner.measure.paired import BaseFailedError, UnlikeError
-from runner.measure.rounds import Rounds, schedule
+from runner.measure.rounds import Rounds, Steps, TimeShare, schedule
 from runner.measure.side import HeadsWork, Side
 from runner.measure.subject import PROFILED_BATCH, PROFILED_ROUNDS, Subject
-from runner.measure.time_share import Steps, TimeShare
 from runner.partitions.workspace import Conditions
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Comparison, Unpaired
@@ -61,14 +60,17 @@ class Attempt:
     head: BenchmarkSpec
     base: BenchmarkSpec
     heads_inputs: bool = False
-    """The base reads its inputs, labels and classes in the head's workspace."""
+    """Whether the base reads its inputs, labels and classes from the head's workspace."""
     is_retry: bool = False
-    """It is only worth making if the attempt before may have failed by chance."""
+    """Whether to make this attempt only if the one before it may have failed by chance."""
     note: str | None = None
 
 
 def attempts(head: BenchmarkSpec, base: BenchmarkSpec) -> list[Attempt]:
-    """The base also counts and profiles whatever the head does. A command's own runs are retried one by one."""
+    """List the ways to run both sides, best first. The base always counts and profiles what the head does.
+
+    A command has no retry here, since its runs are retried one by one.
+    """
     timeout = base.timeout and head.timeout and max(base.timeout, head.timeout)
     base = replace(base, profiler=head.profiler, timeout=timeout or base.timeout)
     base.metrics = list(dict.fromkeys([*base.metrics, *head.metrics]))
@@ -122,7 +124,7 @@ def not_yet_run(spec: BenchmarkSpec) -> Benchmark:
 def measure(
     spec: BenchmarkSpec, side: Side, result: Benchmark, against: Against | None, time_share: TimeShare
 ) -> Steps[None]:
-    """Fill in `result`. A failure stays there; only what must also end the job is raised again."""
+    """Measure a benchmark into `result`. A failure is recorded there, and raised only if it must end the job."""
     head = _Head(spec, _limited(spec, side, time_share), result, time_share)
     try:
         with _watching_heat(side, result), contextlib.closing(head):
@@ -184,20 +186,20 @@ def _subject(spec: BenchmarkSpec, side: Side, result: Benchmark) -> Subject:
 
 
 class _Head:
-    """The head's subject. Its rounds pair with one base's, so another attempt needs a new one."""
+    """Holds the head's subject. Its rounds are paired with one base's, so each attempt needs a new subject."""
 
     def __init__(self, spec: BenchmarkSpec, side: Side, result: Benchmark, time_share: TimeShare) -> None:
         self.spec, self.side, self.result, self.time_share = spec, side, result, time_share
         self.ran_as: BenchmarkSpec | None = None
         self.notes: list[str] = []
-        """Those that outlast an attempt."""
+        """The notes that are kept from one attempt to the next."""
         self.shared_inputs = False
-        """Whether the base ran on the head's."""
+        """Whether the base ran on the head's inputs."""
         self._blank = copy.deepcopy(result)
         self._subject: Subject | None = None
 
     def unused(self, spec: BenchmarkSpec) -> Subject:
-        """Return one that is prepared and has no rounds."""
+        """Return a subject that is prepared and has no rounds yet."""
         if self._subject and self.ran_as is spec and not self._subject.rounds.samples:
             return self._subject
         self.close()
@@ -215,7 +217,7 @@ class _Head:
 
 
 def _beside_base(head: _Head, against: Against) -> Steps[Comparison | Unpaired]:
-    """Make each attempt in turn, until the base can do one."""
+    """Compare the head with its base, making each attempt in turn until one works for the base."""
     if (head.spec.model is None) != (against.spec.model is None):
         return Unpaired("unlike", "only one side is a model")
     against.side.log.section(head.spec.name)
@@ -255,7 +257,7 @@ def _attempt(head: _Head, attempt: Attempt, against: Against) -> Steps[Compariso
             each.retries = True
         comparison = yield from compare(subject, attempt.head, head.side, base, against, head.time_share)
     if commands:
-        theirs, ours = (each.flukes for each in commands)
+        theirs, ours = (each.retried_failures for each in commands)
         if len(ours) > 2 * len(theirs) + 1:  # The head has brought a fault of its own.
             raise DaisyError(f"The command failed in {len(ours)} runs, and the base's in {len(theirs)}. It {ours[-1]}")
         comparison.retried = len(ours)
@@ -264,7 +266,7 @@ def _attempt(head: _Head, attempt: Attempt, against: Against) -> Steps[Compariso
 
 
 def _score_on_own_inputs(head: _Head, against: Against, comparison: Comparison) -> None:
-    """The head's inputs or order of classes may be of no use to the base, and any head would then beat it."""
+    """Score the base on its own inputs too. The head's inputs may not suit it, and then any head would beat it."""
     spec, ours = msgspec.structs.replace(against.spec, metrics=[]), head.result
     if not (comparison.outputs and ours.accuracy and spec.labels and spec.inputs and head.shared_inputs):
         return
@@ -283,10 +285,7 @@ def _score_on_own_inputs(head: _Head, against: Against, comparison: Comparison) 
 
 
 def _alone(subject: Subject, spec: BenchmarkSpec, side: Side, time_share: TimeShare) -> Steps[None]:
-    """Latency comes from plain rounds and layer times from profiled ones.
-
-    They alternate, so that a slow minute of the machine is in both or in neither.
-    """
+    """Measure with no base. Plain and profiled rounds alternate, so a slow minute affects latency and layers alike."""
     if subject.is_counted:
         subject.measure_once(in_full=True)
         return

@@ -14,9 +14,9 @@ from runner.documents.quantities import scale_of
 from runner.gates.changes import is_suspect
 from runner.measure.command import manual_mode
 from runner.measure.paired import Pairing, Plan, Turns, UnlikeError
+from runner.measure.rounds import Steps, TimeShare
 from runner.measure.side import Side
 from runner.measure.subject import Subject
-from runner.measure.time_share import Steps, TimeShare
 from runner.results.benchmark import Benchmark, Metric
 from runner.results.comparison import Comparison, Difference, MetricChange, Verdict
 from runner.results.correctness import OutputChange
@@ -34,11 +34,11 @@ class Against:
     side: Side
     turns: Turns
     rules: BenchmarkSpec
-    """Whose threshold, budget and number of rounds apply."""
+    """The benchmark whose threshold, budget and number of rounds apply."""
     comparisons: int
     share: float
     is_needed: bool
-    """The comparison is all that was asked for: it is made even of identical sides, and the base must not fail."""
+    """Whether only the comparison was asked for. Then identical sides are timed too, and the base must not fail."""
     stored: Sequence[Difference]
     """How the two sides' /data and images differ."""
 
@@ -46,7 +46,7 @@ class Against:
 def compare(
     head: Subject, spec: BenchmarkSpec, side: Side, base: Subject, against: Against, time_share: TimeShare
 ) -> Steps[Comparison]:
-    """Unless the sides are identical, this takes the head's rounds and concludes it. Raises BaseFailedError."""
+    """Compare the sides. Unless they are identical, this also measures the head. May raise BaseFailedError."""
     rules, turns = against.rules, against.turns
     with turns.of_base():
         base.prepare()
@@ -69,7 +69,7 @@ def compare(
         share=min(1.0, against.share / time_share.share),
     )
 
-    def goes_on(on_time: Verdict) -> bool:
+    def wants_more(on_time: Verdict) -> bool:
         is_open = LATENCY in rules.gated and on_time == "inconclusive"
         return is_open or bool(_open_metrics(base, head, rules, plan.comparisons)) or time_share.is_wanted()
 
@@ -83,7 +83,7 @@ def compare(
     def progress(text: str) -> None:
         side.progress(f"{spec.name}: {text}")
 
-    comparison = yield from Pairing(base, head, turns, plan, progress, time_share, goes_on, suspect).run()
+    comparison = yield from Pairing(base, head, turns, plan, progress, time_share, wants_more, suspect).run()
     with turns.of_base():
         base.conclude(in_full=False)
     head.conclude(in_full=True)
@@ -115,7 +115,7 @@ def _require_alike(head: Subject, base: Subject, theirs: BenchmarkSpec) -> None:
 
 
 def _open_metrics(base: Subject, head: Subject, rules: BenchmarkSpec, comparisons: int) -> list[MetricChange]:
-    """The gated metrics, other than time, that have no verdict yet."""
+    """Return the gated metrics, other than time, that have no verdict yet."""
     if rules.gated == [LATENCY]:
         return []
     gated = {name: metric for name, metric in head.rounds.metrics().items() if name in rules.gated}
@@ -160,7 +160,7 @@ def classes_file(result: Benchmark) -> str | None:
 
 
 def recipe(spec: BenchmarkSpec) -> Inputs | None:
-    """How its inputs are prepared, wherever they lie."""
+    """Return how a benchmark's inputs are prepared, without their path."""
     return spec.inputs and msgspec.structs.replace(spec.inputs, path="")
 
 
@@ -186,7 +186,7 @@ def _identical(head: Subject, spec: BenchmarkSpec, base: Subject, against: Again
 def metric_changes(
     base: Mapping[str, Metric], head: Mapping[str, Metric], rules: BenchmarkSpec, comparisons: int
 ) -> dict[str, MetricChange]:
-    """Of those that both sides obtained in the same way."""
+    """Judge the change in each metric that both sides measured in the same way."""
     changes = {}
     for name, ours in head.items():
         theirs = base.get(name)
@@ -207,7 +207,7 @@ def metric_changes(
 
 
 def lost_metrics(base: Mapping[str, Metric], head: Mapping[str, Metric]) -> list[str]:
-    """Those of the base that head lacks, no longer reports itself, or gives in a unit of another kind."""
+    """List the base's metrics that the head lacks, no longer reports itself, or gives in another kind of unit."""
     return [
         name
         for name, theirs in base.items()
@@ -218,7 +218,7 @@ def lost_metrics(base: Mapping[str, Metric], head: Mapping[str, Metric]) -> list
 
 
 def _kind(metric: Metric) -> object:
-    """A sensor's reading and an estimate, or a counter's and valgrind's, are not one quantity."""
+    """Return how a metric was obtained. A sensor and an estimate, or a counter and valgrind, cannot be compared."""
     source = metric.source or ""
     return source == manual_mode.SOURCE, source.startswith("valgrind"), metric.unit == "J" and metric.estimated
 
@@ -229,7 +229,7 @@ def _scale(unit: str, wanted: str) -> float | None:
 
 
 def _judge(base: Metric, scale: float, head: Metric, rules: BenchmarkSpec, comparisons: int) -> Judgement:
-    """Slower stands for more. A count that repeats stands for any number of rounds."""
+    """Judge a metric's change; "slower" means that it grew. A count that repeats is paired with every round."""
     theirs = [scale * each for each in base.samples] * (len(head.samples) if base.repeats else 1)
     pairs = list(zip(theirs, head.samples * (len(theirs) if head.repeats else 1), strict=False))
     has_ratio = all(min(pair) > 0 for pair in pairs)
@@ -238,5 +238,5 @@ def _judge(base: Metric, scale: float, head: Metric, rules: BenchmarkSpec, compa
     if has_ratio:
         ratios = [math.log(after) - math.log(before) for before, after in pairs]
         return judge(ratios, rules.threshold, comparisons=comparisons)
-    least = rules.threshold * abs(scale * base.median)
-    return judge_differences([after - before for before, after in pairs], least, comparisons)
+    min_difference = rules.threshold * abs(scale * base.median)
+    return judge_differences([after - before for before, after in pairs], min_difference, comparisons)

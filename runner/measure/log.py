@@ -31,18 +31,18 @@ class Log:
             masked, self._held = self._mask.split(self._held + chunk)
             self._keep(masked)
 
-    def change_speaker(self) -> None:
-        """What was written so far is not quoted in a later error."""
+    def reset_quote(self) -> None:
+        """Keep what was written so far out of the lines that a later error quotes."""
         with self._lock:
             self._quotable = 0
 
     def append(self, title: str, content: bytes) -> None:
-        """Another log, whole: it has been cut already."""
+        """Add another log as a section. It is written whole, since it has been cut to size already."""
         self.section(title)
         self._file.write(content)
 
     def last_lines(self) -> str:
-        """The end of this section's output, to follow an error's first sentence."""
+        """Return the end of this section's output, to follow an error's first sentence."""
         with self._lock:
             return quoted(
                 (self._tail[max(0, len(self._tail) - self._quotable) :] + self._mask.last(self._held)).decode(

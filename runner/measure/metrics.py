@@ -19,7 +19,7 @@ def metered(spec: BenchmarkSpec) -> list[str]:
 def complete(
     result: Benchmark, spec: BenchmarkSpec, side: Side, seconds: list[float], count: Callable[[ExtraRun], Metric]
 ) -> None:
-    """Use the fallbacks, and give a reason for whatever is still missing. `seconds` has a figure for each round."""
+    """Estimate or count the missing metrics, and say why any is still missing. `seconds` has each round's time."""
     missing = [name for name in spec.metrics if name not in result.metrics]
     if "instructions" in missing:
         with extra_run(side, spec, result, "instructions") as run:

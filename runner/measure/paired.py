@@ -9,10 +9,9 @@ from typing import Literal
 
 from runner.deadline import Stopwatch
 from runner.errors import CancelledError, DaisyError, InputError, TimedOutError, UnreachableError
-from runner.measure.rounds import Batch, Rounds, Sampler
+from runner.measure.rounds import Batch, Rounds, Sampler, Steps, TimeShare
 from runner.measure.side import Progress
 from runner.measure.subject import PROFILED_BATCH, PROFILED_ROUNDS, Subject
-from runner.measure.time_share import Steps, TimeShare
 from runner.probe.replies import Reading, Sample
 from runner.results.comparison import Comparison, Verdict
 from runner.stats.pairs import clean_figure, raw_figure, undisturbed_figures
@@ -21,10 +20,10 @@ from runner.workflow.spec import DEFAULT_BUDGET_SECONDS
 
 
 class BaseFailedError(Exception):
-    """Not a DaisyError, so that it is never recorded as the head's failure."""
+    """The base failed. This is not a DaisyError, so that it is never recorded as the head's failure."""
 
     def as_the_jobs(self) -> DaisyError:
-        """For where the comparison is all that was asked for."""
+        """Return the error that fails the job, for when the comparison is all that was asked for."""
         return (type(self.__cause__) if isinstance(self.__cause__, DaisyError) else DaisyError)(f"Base: {self}")
 
     @property
@@ -49,7 +48,7 @@ class Turns:
     head: Stopwatch
     base: Stopwatch
     check_disk: Callable[[], None] = lambda: None
-    """Raises OSError if the disk is full, since the base is then not to blame for failing."""
+    """A function that raises OSError if the disk is full, since the base is then not to blame for failing."""
 
     @contextlib.contextmanager
     def of_base(self) -> Iterator[None]:
@@ -68,7 +67,7 @@ class Turns:
 
 
 class BaseSampler:
-    """A sampler that works only in the base's turns."""
+    """Wraps the base's sampler, so that its time and its failures count as the base's."""
 
     def __init__(self, sampler: Sampler, turns: Turns) -> None:
         self.steady = sampler.steady
@@ -99,7 +98,7 @@ MAX_ROUNDS = 2000
 # Without a budget of the user's, slow work gets this many rounds however long they take.
 ROUNDS_FOR_SLOW_WORK = 20
 
-# Of its share of the timeout, what is left for checking outputs when a suspect result takes all that it may.
+# The part of a benchmark's share of the timeout that a suspect result must leave for checking outputs.
 RESERVE = 0.25
 
 Stop = Literal["budget", "timeout", "rounds"]
@@ -109,23 +108,23 @@ Stop = Literal["budget", "timeout", "rounds"]
 class Plan:
     threshold: float
     measurements: int | None = None
-    """The least number of rounds."""
+    """The minimum number of rounds."""
     budget: float | None = None
     patience: float = DEFAULT_BUDGET_SECONDS
-    """Without a `budget`, it may go on for so long, within its `share`."""
+    """How many seconds a comparison with no `budget` may take, within its `share` of the timeout."""
     comparisons: int = 1
-    """In the whole run."""
+    """The number of comparisons in the whole run."""
     remaining: Callable[[], float] = lambda: math.inf
-    """Seconds until either side's timeout."""
+    """A function that gives the seconds until either side's timeout."""
     share: float = 1.0
-    """How much of the time until then is this benchmark's, so that those after it get theirs."""
+    """This benchmark's share of the remaining time. The rest is for the benchmarks after it."""
 
-    def looks_after(self, count: int) -> bool:
-        """Only when both sides have led equally often."""
+    def should_judge(self, count: int) -> bool:
+        """Return whether to judge after `count` rounds. Both sides must have gone first equally often."""
         return count >= (self.measurements or 0) and count % 2 == 0
 
     def stops(self, count: int, spent: float, *, suspect: bool = False) -> Stop | None:
-        """A `suspect` result must not pass for lack of time, so it goes on beyond the budget."""
+        """Return why to stop, or None. A `suspect` result goes beyond the budget, so it cannot pass by default."""
         two_more, remaining = 2 * spent / count, self.remaining()
         over_budget = spent + two_more > (self.budget or DEFAULT_BUDGET_SECONDS)
         is_patient = not self.budget and (count < ROUNDS_FOR_SLOW_WORK or spent + two_more <= self.patience)
@@ -138,12 +137,8 @@ class Plan:
         return "rounds" if count >= MAX_ROUNDS else None
 
 
-def why_inconclusive(judgement: Judgement, plan: Plan, count: int, stop: Stop, *, shaky: bool) -> str:
-    more = {
-        "budget": 'Raise "budget"',
-        "timeout": 'Raise "timeout"',
-        "rounds": "Give each run more work",
-    }[stop]
+def why_inconclusive(judgement: Judgement, plan: Plan, count: int, stop: Stop, *, is_noisy: bool) -> str:
+    more = {"budget": 'Raise "budget"', "timeout": 'Raise "timeout"', "rounds": "Give each run more work"}[stop]
     if judgement.ratio is None:
         return "A clock read zero, so there is no ratio. Give each run more work."
     if judgement.interval is None:
@@ -154,7 +149,7 @@ def why_inconclusive(judgement: Judgement, plan: Plan, count: int, stop: Stop, *
         return f"It has probably changed, but {count} rounds are too few to rule out a false alarm. {more}."
     if margin < plan.threshold / 2 or not plan.threshold:
         return f'The change is too close to {threshold} to tell in {count} rounds. {more}, or change "threshold".'
-    threads = " Several threads, or a device, are noisier than one thread on the CPU." if shaky else ""
+    threads = " Several threads, or a device, are noisier than one thread on the CPU." if is_noisy else ""
     return (
         f"After {count} rounds the interval still reaches to both sides of {threshold}. "
         f'{more}; or use a quieter machine or a higher "threshold".{threads}'
@@ -168,8 +163,11 @@ MIN_RUNS, MIN_RUNS_SECONDS = 16, 10
 
 
 def take_pairs(samplers: tuple[Sampler, Sampler], rounds: tuple[Rounds, Rounds], batch: Batch) -> None:
-    """One round. The first side leads, and they alternate strictly: in ABBA order every other sample follows
-    its own side and finds warmer caches, which made a round's figure four times as noisy."""
+    """Take one round, with the sides in strict alternation and the first side leading.
+
+    In ABBA order, every other sample would follow its own side and find warmer caches. That made a round's figure four
+    times as noisy.
+    """
     (leader, follower), started = samplers, time.monotonic()
     follower.settle(leader.settle(None))
     leader.warm_up()
@@ -193,10 +191,10 @@ class Pairing:
     plan: Plan
     progress: Progress
     time_share: TimeShare
-    goes_on: Callable[[Verdict], bool] = lambda verdict: verdict == "inconclusive"
-    """Whether more rounds are wanted, given the verdict on time so far."""
+    wants_more: Callable[[Verdict], bool] = lambda verdict: verdict == "inconclusive"
+    """A function that says whether more rounds are wanted, given the verdict on time so far."""
     is_suspect: Callable[[Judgement], bool] = lambda _: False
-    """Whether a gate is undecided and may well trip, given the judgement on time so far."""
+    """A function that says whether a gate is undecided and likely to trip, given the judgement on time so far."""
 
     def __post_init__(self) -> None:
         self.clock = self.time_share.clock
@@ -213,25 +211,25 @@ class Pairing:
             if self.head.has_layers and count <= min(plan.measurements or 1, PROFILED_ROUNDS):
                 self._take_profiled()
             yield from self.time_share.give_way()
-            if not plan.looks_after(count):
+            if not plan.should_judge(count):
                 continue
             judgement = self._judge()
             stop = plan.stops(count, self.clock() - started, suspect=self.is_suspect(judgement))
-            hasty = self.head.batch.most == 1 and count < MIN_RUNS and self.clock() - started < MIN_RUNS_SECONDS
-            if stop or not (hasty or self.goes_on(judgement.verdict)):
+            early = self.head.batch.max_samples == 1 and count < MIN_RUNS and self.clock() - started < MIN_RUNS_SECONDS
+            if stop or not (early or self.wants_more(judgement.verdict)):
                 break
         if self.head.has_layers and judgement.verdict in ("slower", "faster"):
             each = (self.clock() - started) / count
             while self._profiled < PROFILED_FOR_BLAME and 2 * each < plan.remaining():
                 self._take_profiled()
         inconclusive = judgement.verdict == "inconclusive"
-        shaky = self.head.has_layers and not self._steady
+        is_noisy = self.head.has_layers and not self._steady
         return Comparison(
             verdict=judgement.verdict,
             ratio=judgement.ratio,
             interval=judgement.interval,
             threshold=plan.threshold,
-            reason=why_inconclusive(judgement, plan, count, stop, shaky=shaky) if inconclusive and stop else None,
+            reason=why_inconclusive(judgement, plan, count, stop, is_noisy=is_noisy) if inconclusive and stop else None,
             rounds=[math.exp(figure) for figure in self._figures if math.isfinite(figure)],
             standard_error=judgement.error,
             raw_ratio=judge(self._raw, plan.threshold).ratio,
@@ -254,8 +252,7 @@ class Pairing:
         self._profiled += 1
 
     def _take(self, index: int, rounds: tuple[Rounds, Rounds], batch: Batch, *, profiled: bool) -> None:
-        """Order alone moves the figure, so the sides take turns to lead. The base is first: if it cannot run at
-        all, the head has not run in vain."""
+        """Take a round. Order affects time, so the lead alternates. The base starts, so a broken one fails early."""
         with contextlib.ExitStack() as stack:
             with self.turns.of_base():
                 base = BaseSampler(self.base.start(profiled=profiled, paired=True), self.turns)
@@ -268,9 +265,9 @@ class Pairing:
                 take_pairs((base, head), rounds, batch)
 
     def _judge(self) -> Judgement:
-        """Leaving out preempted pairs would hide a slowdown that is made of waiting, so the raw figures count too."""
+        """Judge the rounds so far. Raw figures count too: without preempted pairs, added waiting would be hidden."""
         raw = self._judge_on(self._raw)
-        if self.head.batch.most > 1:
+        if self.head.batch.max_samples > 1:
             clean = self._judge_on(self._figures)
             return raw if raw.verdict == "slower" and clean.verdict != "slower" else clean
         if raw.verdict != "inconclusive" or raw.interval is None:

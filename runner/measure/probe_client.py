@@ -22,7 +22,7 @@ T = TypeVar("T")
 def start_probe(
     kind: type[T], side: Side, spec: BenchmarkSpec, env: dict[str, str], under: Sequence[str] = ()
 ) -> "Probe[T]":
-    """Start a probe that serves the class `kind`. `under` is a program that runs it, with its arguments."""
+    """Start a probe that serves the class `kind`. `under` is a command, such as valgrind, to run the probe under."""
     python = side.python(spec)
     if python is None:
         raise DaisyError(
@@ -35,7 +35,7 @@ def start_probe(
 
 
 class Probe(Generic[T]):
-    """One fresh probe process, whose methods are those of `call`. Steps could forge replies, so these are checked."""
+    """One probe process, whose methods are called through `call`. Replies are checked, since steps could forge them."""
 
     def __init__(self, kind: type[T], side: Side, spec: BenchmarkSpec, argv: list[str], env: dict[str, str]) -> None:
         self.call = proxy(kind, self._ask)

@@ -28,8 +28,8 @@ def add_utilisation(result: Benchmark, peak: Peak | None) -> None:
     result.utilisation = Utilisation(ops_per_second=2 * result.model.macs / latency, share=share, peak=peak)
 
 
-def least_seconds(layer: Layer, peak: Peak) -> float:
-    """The roofline: the layer can be no faster than its arithmetic or its memory traffic allows."""
+def roofline_seconds(layer: Layer, peak: Peak) -> float:
+    """Return the roofline: the shortest time that the layer's arithmetic and memory traffic allow."""
     moving = (layer.bytes or 0) / peak.bytes_per_second if peak.bytes_per_second else 0.0
     return max((layer.work or 0) / peak.ops_for(layer), moving)
 
@@ -39,7 +39,7 @@ def _rate(layer: Layer, peak: Peak | None) -> None:
         layer.ops_per_second = layer.work / layer.seconds
         layer.utilisation = layer.ops_per_second / peak.ops_for(layer) if peak else None
     if peak and peak.bytes_per_second and layer.bytes and layer.work is not None:
-        layer.bound = "memory" if least_seconds(layer, peak) > layer.work / peak.ops_for(layer) else "compute"
+        layer.bound = "memory" if roofline_seconds(layer, peak) > layer.work / peak.ops_for(layer) else "compute"
 
 
 # A layer this much faster than the peak shows that the machine was busy while the peak was measured.

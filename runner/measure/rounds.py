@@ -1,30 +1,60 @@
-"""Taking rounds, and deciding when there are enough."""
+"""Taking rounds, in turns with other variants, and deciding when there are enough."""
 
 import contextlib
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, TypeVar
 
+from runner.deadline import Stopwatch
 from runner.measure.side import Side
-from runner.measure.time_share import TimeShare
 from runner.probe.replies import Reading, Sample
 from runner.results.benchmark import Latency, Metric
 from runner.stats.summary import is_stable, quartiles
 from runner.workflow.spec import DEFAULT_BUDGET_SECONDS, BenchmarkSpec
 
+T = TypeVar("T")
+Steps = Generator[None, None, T]
+"""A generator that pauses after each round so that other variants can run, and returns a result."""
 MAX_ROUNDS = 100
 
 
+@dataclass
+class TimeShare:
+    share: float = 1.0
+    """This variant's share of the time that passes."""
+    is_wanted: Callable[[], bool] = lambda: False
+    """A function that says whether a ratio to another variant needs more rounds."""
+    figures: Callable[[], list[float]] = list
+    """A function that gives the time of each round so far."""
+    wall: Callable[[], float] = time.monotonic
+    _watches: list[Stopwatch] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.clock = self.watch(self.wall).read
+
+    def watch(self, clock: Callable[[], float]) -> Stopwatch:
+        """Return a stopwatch that pauses while other variants run."""
+        self._watches.append(Stopwatch(clock))
+        return self._watches[-1]
+
+    def give_way(self) -> Steps[None]:
+        for watch in self._watches:
+            watch.stop()
+        yield
+        for watch in self._watches:
+            watch.start()
+
+
 class Sampler(Protocol):
-    """One round of one side: the seam between statistics and what is timed. Its methods are called in this order."""
+    """Takes one round of one side. It separates statistics from what is timed. Its methods are called in this order."""
 
     steady: bool
-    """Whether it computes on one thread of the CPU and never waits, so wall time beyond its CPU time is not its own."""
+    """Whether the work uses one CPU thread and never waits. Wall time beyond its CPU time is then interference."""
 
     def settle(self, core: int | None) -> int | None:
-        """Wait until its process has started; called only in a pair. If steady, pin it and return the core."""
+        """Wait for the process to start; this is called only in a pair. If steady, pin it and return the core."""
 
     def warm_up(self) -> None: ...
 
@@ -34,22 +64,22 @@ class Sampler(Protocol):
         """Return what else the round measured."""
 
     def close(self) -> None:
-        """Release it, also after a failure."""
+        """Release the sampler's process. This is also called after a failure."""
 
 
 @dataclass(frozen=True)
 class Batch:
-    """How many samples make a round: up to `most`, but only `least` if they take longer than `seconds`."""
+    """The size of a round: up to `max_samples`, but as few as `min_samples` once `seconds` have passed."""
 
-    least: int
-    most: int
+    min_samples: int
+    max_samples: int
     seconds: float = 0.0
 
     def turns(self) -> Iterator[int]:
-        """Yields once for each sample to take."""
+        """Yield once for each sample to take."""
         until = time.monotonic() + self.seconds
-        for index in range(self.most):
-            if index >= self.least and time.monotonic() >= until:
+        for index in range(self.max_samples):
+            if index >= self.min_samples and time.monotonic() >= until:
                 return
             yield index
 
@@ -80,7 +110,7 @@ class Rounds:
         return Latency(median=statistics.median(figures), samples=shown, spread=quartiles(shown), raw=raw)
 
     def metrics(self, unavailable: dict[str, str] | None = None) -> dict[str, Metric]:
-        """Those that every round has, in one unit. Of the others that were asked for, `unavailable` gets a reason."""
+        """Return the metrics that every round has in one unit. `unavailable` gets a reason for the others."""
         metrics = {}
         for name, first in {name: each for readings in self.readings for name, each in readings.items()}.items():
             found = [each for readings in self.readings if (each := readings.get(name)) and each.unit == first.unit]
@@ -100,8 +130,10 @@ class Rounds:
 
 
 def schedule(spec: BenchmarkSpec, side: Side, rounds: Rounds, notes: list[str], time_share: TimeShare) -> Iterator[int]:
-    """Yields the index of each round to take: as many as asked, else until stable or out of time. Unless the number
-    is exact, it goes on while a sibling needs more."""
+    """Yield the index of each round to take: as many as were asked for, or else until stable or out of time.
+
+    Unless the number is exact, it also goes on while another variant needs more rounds.
+    """
     started, taken, asked = time_share.clock(), len(rounds.samples), spec.rounds or 0
     is_settled = bool(asked) and taken >= asked
     for index in range(taken, taken if is_settled else max(MAX_ROUNDS, asked, taken + 1)):

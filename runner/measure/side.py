@@ -44,7 +44,7 @@ class HeadsWork:
     side: "Side"
     cwd: str
     result: Benchmark
-    """The head's. It has the shapes of its inputs by the time that the base is prepared."""
+    """The head's result. It has the shapes of the inputs by the time that the base is prepared."""
 
 
 @dataclass(frozen=True)
@@ -59,22 +59,22 @@ class Side:
     peaks: Peaks
     artifacts: ArtifactCache
     open_runtime: "Callable[[str, BenchmarkSpec, Side], Runtime]"
-    """Gives the runtime for a benchmark's model."""
+    """A function that opens the runtime for a benchmark's model."""
     hub_cache: Path
     hidden: Sequence[str]
-    """The runner's home and keys."""
+    """The paths of the runner's home and keys, which the analysis process must not see."""
     trusted: bool = True
-    """If not, its models are read only in a sandbox, and nothing that is made of them is kept for other jobs."""
+    """Whether the commit is trusted. If not, its models are read only in a sandbox, and no artifact is cached."""
     open_builder: "Callable[[], AbstractContextManager[Side]] | None" = None
-    """An empty workspace on the partition that compiles for this one."""
+    """A function that opens an empty workspace on the partition that compiles for this one."""
     stored: Sequence[str] = ()
     """The names of the files in /data."""
     files_on_host: bool = False
-    """Paths in benchmarks name files of the host: the user typed them on the command line."""
+    """Whether a benchmark's paths name files on the host, because the user typed them on the command line."""
     is_remote: bool = False
     partition: Partition = field(default_factory=lambda: Partition(name=LOCAL))
     leftovers: list[str] = field(default_factory=list)
-    """Folders of the workspace to remove before the next model. The last one's go with the workspace."""
+    """The workspace's folders to remove before the next model. The last model's are removed with the workspace."""
     heads_work: HeadsWork | None = None
 
     def build(self, script: str) -> None:
@@ -86,7 +86,7 @@ class Side:
             raise DaisyError(f"The build {self.ending(status)}")
 
     def ending(self, status: int) -> str:
-        """How a process failed, to follow its name in an error."""
+        """Say how a process failed, in words that follow its name in an error."""
         how = f"{how_it_ended(status)}."
         if limit := self.workspace.exceeded_memory():
             how = f'ran out of memory: the container may use {limit / 1e6:,.0f} MB. Raise the partition\'s "memory".'
@@ -112,12 +112,12 @@ class Side:
         return expand_env(spec.env, base)
 
     def new_folder(self) -> str:
-        """A name in the workspace that nothing else has. The folder is not made."""
+        """Return an unused path in the workspace. The folder is not created."""
         return f"{self.workspace.scratch}/run-{secrets.token_hex(4)}"
 
     @contextlib.contextmanager
     def reading(self, path: str) -> Iterator[TextIO]:
-        """A text file of the workspace."""
+        """Open a text file of the workspace for reading."""
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
             self.workspace.get(path, copy := Path(folder, "copy"))
             with copy.open(encoding="utf-8-sig", errors="replace") as file:
@@ -129,7 +129,7 @@ class Side:
         return spec.python or self.workspace.python()
 
     def locate(self, path: str, cwd: str = ".") -> str:
-        """A workflow's path as the workspace's processes see it."""
+        """Translate a workflow's path into the path that the workspace's processes see."""
         for fixed, variable in _VARIABLE_FOR.items():
             path = re.sub(rf"^\$(?:{variable}\b|\{{{variable}\}})", fixed, path)
         full = str(PurePosixPath(CHECKOUT, cwd, path))
@@ -153,13 +153,13 @@ class Side:
             raise InputError(f"{path} cannot be read ({error.strerror}).") from None
 
     def files(self, path: str, cwd: str) -> list[str] | None:
-        """What is in a folder that a benchmark names, as `Workspace.files` lists it; None if it is not a folder."""
+        """List a folder that a benchmark names, as `Workspace.files` does. Return None if it is not a folder."""
         if self.files_on_host:
             return names_in(path) if Path(path).is_dir() else None
         return self.workspace.files(self.locate(path, cwd))
 
     def require_real_paths(self, what: str, script: str) -> None:
-        """Refuse a script that names /data or /workspace where those would be the host's own, or nothing."""
+        """Refuse a script that names /data or /workspace when there is no sandbox to provide them."""
         if self.workspace.data == DATA or self.files_on_host:
             return
         for line in script.splitlines():

@@ -7,11 +7,11 @@ from runner.results.benchmark import Benchmark
 from runner.results.correctness import OutputChange
 
 PROFILED_ROUNDS = 10
-PROFILED_BATCH = Batch(least=3, most=10, seconds=1.0)
+PROFILED_BATCH = Batch(min_samples=3, max_samples=10, seconds=1.0)
 
 
 class Subject(Protocol):
-    """It gets `prepare`; then `start` for each round and `conclude`, or else `measure_once`; and last `close`."""
+    """Call `prepare` first; then `start` for each round and `conclude`, or else `measure_once`; and `close` last."""
 
     result: Benchmark
     rounds: Rounds
@@ -19,17 +19,17 @@ class Subject(Protocol):
     batch: Batch
     has_layers: bool
     is_counted: bool
-    """Whether it gives counts that repeat. It is then only measured once, and never started."""
+    """Whether it gives exact counts instead of times. Then only `measure_once` is used, and never `start`."""
 
     def prepare(self) -> None: ...
 
     def start(self, *, profiled: bool, paired: bool) -> Sampler: ...
 
     def measure_once(self, *, in_full: bool) -> None:
-        """Take the shortest round that it can, and conclude."""
+        """Take the shortest possible round, and conclude."""
 
     def fingerprint(self) -> str | None:
-        """Hash the code that would run it. Return None if that cannot be known, as for any command."""
+        """Hash the code that would run the benchmark. Return None if that cannot be known, as for any command."""
 
     def conclude(self, *, in_full: bool) -> None:
         """Put the figures into `result`. A base needs only those that are compared."""

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from runner.measure.benchmark import measure
 from runner.measure.compare import Against
+from runner.measure.rounds import TimeShare
 from runner.measure.side import Side
-from runner.measure.time_share import TimeShare
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import BaselineRatio
 from runner.stats.verdict import Judgement, judge, judge_count
@@ -28,7 +28,7 @@ class Variant:
 
 
 def groups(variants: Sequence[Variant]) -> Iterator[list[Variant]]:
-    """In file order: the variants of a benchmark that has a baseline, and every other one on its own."""
+    """Group the variants of each benchmark that has a baseline, in file order. Any other is a group of its own."""
     for parent, found in itertools.groupby(variants, key=lambda variant: variant.spec.variant_of):
         siblings = list(found)
         baselines = [variant for variant in siblings if variant.result.is_baseline]
@@ -41,7 +41,7 @@ def groups(variants: Sequence[Variant]) -> Iterator[list[Variant]]:
 
 
 def measure_in_turns(variants: list[Variant], side: Side) -> None:
-    """The first turn goes in file order. Order alone moves a figure, so each later one goes the other way."""
+    """Measure variants a round at a time. Order affects time, so it starts as in the file and reverses each turn."""
     side.log.section(
         variants[0].spec.name if len(variants) == 1 else f"{variants[0].spec.variant_of}, its variants in turns"
     )
@@ -61,14 +61,12 @@ def measure_in_turns(variants: list[Variant], side: Side) -> None:
 
     with contextlib.ExitStack() as stack:
         for variant, steps in busy.items():
-            variant.time_share.share, variant.time_share.is_wanted = (
-                1 / len(variants),
-                functools.partial(is_wanted, variant),
-            )
+            variant.time_share.share = 1 / len(variants)
+            variant.time_share.is_wanted = functools.partial(is_wanted, variant)
             stack.callback(steps.close)
         for step in itertools.cycle((1, -1)):
             for variant in list(busy)[::step]:
-                side.log.change_speaker()
+                side.log.reset_quote()
                 if next(busy[variant], True):
                     del busy[variant]
             if not busy:
@@ -91,7 +89,7 @@ def measure_in_turns(variants: list[Variant], side: Side) -> None:
 
 
 def _kind(result: Benchmark) -> object:
-    """Only figures of one kind are set against each other."""
+    """Return what kind of figure a result has. Only figures of one kind are compared."""
     return result.has_times, result.counts and result.counts.source, bool(result.left_out)
 
 
@@ -104,7 +102,7 @@ def _judge(variant: Variant, baseline: Variant) -> tuple[Judgement, int]:
 
 
 def _is_vague(variant: Variant, baseline: Variant) -> bool:
-    """No gate hangs on it, so an interval as narrow as the threshold will do too."""
+    """Return whether a ratio needs more rounds. No gate uses it, so an interval within the threshold is enough."""
     found, rounds = _judge(variant, baseline)
     if found.verdict != "inconclusive" or (rounds and found.ratio is None):
         return False

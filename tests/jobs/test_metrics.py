@@ -9,7 +9,7 @@ import pytest
 
 from runner.blame.functions import changed_functions
 from runner.measure.compare import metric_changes
-from runner.measure.profilers.stacks import UNSEEN_STACK, Call, summarise
+from runner.measure.profilers.sampling import UNSEEN_STACK, Call, summarise
 from runner.probe.meters import Meters
 from runner.report import markdown
 from runner.results.benchmark import Metric

@@ -5,8 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from runner.measure.log import HEAD_BYTES, TAIL_BYTES, Log
-from runner.measure.rounds import Rounds, schedule
-from runner.measure.time_share import TimeShare
+from runner.measure.rounds import Rounds, TimeShare, schedule
 from runner.probe.replies import Sample
 from runner.probe.session import Session
 from runner.workflow.spec import BenchmarkSpec

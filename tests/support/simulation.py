@@ -5,8 +5,7 @@ import random
 
 from runner.deadline import Stopwatch
 from runner.measure.paired import Pairing, Plan, Turns
-from runner.measure.rounds import Batch, Rounds
-from runner.measure.time_share import TimeShare
+from runner.measure.rounds import Batch, Rounds, TimeShare
 from runner.probe.replies import Sample
 
 

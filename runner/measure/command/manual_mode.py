@@ -14,18 +14,18 @@ from runner.workflow.spec import LATENCY
 
 MARKER = "#### DAISYTUNER Marker ####"
 SOURCE = "reported by the program"
-MAX_LINES, MAX_NAMES, LONGEST_LINE = 200_000, 100, 1000
+MAX_LINES, MAX_NAMES, MAX_LINE_LENGTH = 200_000, 100, 1000
 _DURATION = "duration_time"
 _WHERE = "$DAISY_CI_RUNTIME_OUTPUT"
-_LONGEST_SECONDS = 1e9
+_MAX_SECONDS = 1e9
 
 
 def read_reported(file: TextIO) -> tuple[list[float], dict[str, Reading]]:
-    """Each measurement's seconds, and the median of each other metric. A measurement need not have them all."""
+    """Return each measurement's seconds, and the median of each other metric. A measurement may lack some."""
     entries: list[tuple[int, str, float]] = []
     units: dict[str, str] = {}
     markers = 0
-    for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), start=1):
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH), ""), start=1):
         if number > MAX_LINES or len(units) > MAX_NAMES:
             raise DaisyError(f"{_WHERE} has over {MAX_LINES:,} lines or {MAX_NAMES} names. Write fewer.")
         text = line.strip()
@@ -51,7 +51,7 @@ def read_reported(file: TextIO) -> tuple[list[float], dict[str, Reading]]:
 
 
 def _by_name(entries: list[tuple[int, str, float]], is_marked: bool) -> dict[str, list[float]]:
-    """The times within one measurement add up, as do its energies."""
+    """Group the values by metric. The times within one measurement are added up, and so are its energies."""
     values: dict[str, dict[int, float]] = defaultdict(dict)
     for line, (measurement, name, value) in enumerate(entries):
         at = measurement if is_marked and name in (_DURATION, "energy") else line
@@ -72,7 +72,7 @@ def _entry(text: str) -> tuple[str, str, float]:
         raise ValueError("the value must be a finite number")
     if fields[0] == _DURATION:
         scale = scale_of(unit, "s")
-        if scale is None or not 0 <= value * scale <= _LONGEST_SECONDS:
+        if scale is None or not 0 <= value * scale <= _MAX_SECONDS:
             raise ValueError("it must be a time, in s, ms, us or ns")
         return _DURATION, "s", value * scale
     if usual := units_of(["energy"], model=False).get(name):  # It takes the place of ours, limits and all.

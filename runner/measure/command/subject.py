@@ -1,11 +1,10 @@
-"""A `command:` benchmark."""
+"""A `command:` benchmark, and the warnings about its times."""
 
 import statistics
 
 from runner.errors import DaisyError, InputError, did_you_mean
 from runner.measure import metrics
 from runner.measure.command import timer
-from runner.measure.command.advice import advice
 from runner.measure.command.manual_mode import read_reported
 from runner.measure.command.timer import Timer
 from runner.measure.profilers import valgrind
@@ -27,6 +26,9 @@ CROWDED_PROFILE = (
     "Python waited for a core while it was profiled, so the profile may count other programs as Python. For exact "
     "shares, use a quiet machine and no more Python processes than cores."
 )
+MIN_RUN, MIN_STRETCH = 0.005, 0.002
+"""Fewer seconds get a warning. Starting a program takes about 0.5 ms and waking on a FIFO 0.1 ms, and both vary."""
+MAX_FIRST_RUN_RATIO = 1.5
 
 
 class CommandSampler:
@@ -38,7 +40,7 @@ class CommandSampler:
         self._readings: dict[str, Reading] = {}
 
     def settle(self, core: int | None) -> int | None:
-        """A command may use every core, so it is not pinned."""
+        """Do nothing: a command may use every core, so it is not pinned."""
         return None
 
     def warm_up(self) -> None:
@@ -53,11 +55,11 @@ class CommandSampler:
         return self._readings
 
     def close(self) -> None:
-        """The timer belongs to the benchmark, and it has ended what the command left running."""
+        """Do nothing: the timer belongs to the benchmark, and has ended what the command left running."""
 
 
 class CommandSubject:
-    batch = Batch(least=1, most=1)
+    batch = Batch(min_samples=1, max_samples=1)
     has_layers = is_counted = False
 
     def __init__(self, command: str, spec: BenchmarkSpec, side: Side, result: Benchmark) -> None:
@@ -71,8 +73,8 @@ class CommandSubject:
         self._outcomes: list[Outcome] = []
         self.retries = False
         """Whether a run that fails gets one more try."""
-        self.flukes: list[str] = []
-        """How each run ended that was tried again."""
+        self.retried_failures: list[str] = []
+        """How each failed run ended, for the runs that were tried again."""
         self._timer = Timer(side, spec, command, metrics.metered(spec))
         if self._timer.by_shell:
             result.versions = {"timer": "sh"}
@@ -86,7 +88,7 @@ class CommandSubject:
         return CommandSampler(self, 0 if self.rounds.samples else self._spec.warmup or 0)
 
     def run(self) -> tuple[Sample, dict[str, Reading]]:
-        """CPU time is the whole command's, so it is left out where only a part is timed."""
+        """Run the command once. CPU time covers the whole command, so it is left out if only a part is timed."""
         outcome = self._succeed()
         readings = {"peak_memory": Reading("B", outcome.peak_memory)} if outcome.peak_memory else {}
         if outcome.metered:
@@ -115,7 +117,7 @@ class CommandSubject:
         result.latency, result.metrics = self.rounds.latency(), self.rounds.metrics(result.unavailable)
         if spec.mode == "manual" and not self.rounds.samples[0][0].parts:
             result.notes.append(NO_DURATION)
-        result.notes += advice(spec, figures, self._outcomes[-1].stretches)
+        result.notes += _warnings(spec, figures, self._outcomes[-1].stretches)
         parts = len(self.rounds.samples[0][0].parts) or 1
         metrics.complete(result, spec, side, figures, lambda run: valgrind.count_command(run, self._command, parts))
         for name in (*spec.gated, *spec.higher_is_better) if in_full and spec.mode == "manual" else ():
@@ -130,7 +132,7 @@ class CommandSubject:
         self.conclude(in_full=in_full)
 
     def output_change(self, base: object) -> None:
-        """A command's outputs are not looked at."""
+        """Return None, since a command's outputs are not compared."""
 
     def close(self) -> None:
         self._timer.close()
@@ -138,8 +140,8 @@ class CommandSubject:
     def _succeed(self) -> Outcome:
         outcome, side = self._timer.run(), self._side
         if outcome.status != 0 and self.retries:
-            self.flukes.append(side.ending(outcome.status))
-            side.log.change_speaker()
+            self.retried_failures.append(side.ending(outcome.status))
+            side.log.reset_quote()
             outcome = self._timer.run()
         if outcome.status != 0 or side.workspace.exceeded_memory():
             self._timer.close()  # So that all of its output is in the log.
@@ -152,7 +154,7 @@ class CommandSubject:
         return outcome
 
     def _add_profile(self) -> None:
-        """One run's own length is noisy, so where it can, the profile is scaled to the timed runs."""
+        """Profile one more run. One run's length is noisy, so scale the profile to the timed runs if possible."""
         spec, outcomes = self._spec, self._outcomes
         is_part = (spec.mode, spec.profiler) == ("control", "perf")
         on_cpu = [(x.cpu_seconds or 0) - x.system_seconds * (spec.profiler == "perf") for x in outcomes]
@@ -162,3 +164,25 @@ class CommandSubject:
             self.result.profile = profile_command(run, self._command, seconds, is_measured=is_measured)
             if self.result.profile.crowded:
                 self.result.notes.append(CROWDED_PROFILE)
+
+
+def _warnings(spec: BenchmarkSpec, figures: list[float], stretches: int) -> list[str]:
+    found, usual = [], statistics.median(figures)
+    if spec.mode == "automatic" and usual < MIN_RUN:
+        found.append(
+            f"The command takes under {1000 * MIN_RUN:g} ms, so much of its time is that of starting a process. "
+            'Give it more work, or let it time itself with "mode: manual".'
+        )
+    if spec.mode == "control" and usual < MIN_STRETCH * stretches:
+        found.append(
+            f"Its stretches last under {1000 * MIN_STRETCH:g} ms each, so the handshakes are a part of the time. "
+            'Enable once around the whole loop, or let it time itself with "mode: manual".'
+        )
+    first, *rest = figures
+    if rest and first > max(MAX_FIRST_RUN_RATIO * max(rest), max(rest) + MIN_RUN) and max(rest) > 0:
+        remedy = 'Raise "warmup".' if spec.warmup else 'Set "warmup: 1" to leave it out.'
+        found.append(
+            f"The first run took {first / max(rest):.1f} times as long as the slowest of the others; "
+            f"it probably filled a cache. {remedy}"
+        )
+    return found

@@ -66,7 +66,7 @@ done
 
 
 class Timer:
-    """Each run of a command is a fresh process already, so one timer serves every round."""
+    """Runs and times a command. Each run is a fresh process already, so one timer serves every round."""
 
     def __init__(self, side: Side, spec: BenchmarkSpec, command: str, metrics: list[str]) -> None:
         folder = side.new_folder()

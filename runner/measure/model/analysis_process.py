@@ -41,9 +41,9 @@ def start_analysis(
     trusted: bool,
     gives_way: bool,
 ) -> AnalysisClient[T]:
-    """`folder` is all that it may write to. `hidden` are the runner's own files, in case Python's folders hold some."""
+    """Start the analysis process. It may write only to `folder`, and cannot see the runner's `hidden` files."""
     argv, env = command(calls.served_by, gives_way=gives_way), _environment(folder)
-    _leave_bytecode(calls.served_by.partition(":")[0])
+    _compile_bytecode(calls.served_by.partition(":")[0])
     try:
         return AnalysisClient(calls, _start_sandboxed(argv, env, folder, hidden), deadline, shown_as)
     except NotStartedError as error:
@@ -71,14 +71,14 @@ def why_no_sandbox() -> str | None:
 
 
 def _start_sandboxed(argv: list[str], env: dict[str, str], folder: Path, hidden: Sequence[str]) -> PipedProcess:
-    """It ends with the thread that starts it, which is the job's."""
+    """Start a process in bubblewrap. The process ends with the thread that starts it, which is the job's."""
     if shutil.which("bwrap") is None:
         raise NotStartedError(sandbox.NOT_INSTALLED)
     if (program := seccomp.no_links()) is None:
         raise NotStartedError(f"there is no filter for this Python on {platform.machine()}")
     line = sandbox.command_line(_libraries(), {}, {}, list(hidden), [], sandbox.PROGRAMS)
     line += ["--bind", str(folder), str(folder), "--bind", env["TMPDIR"], "/dev/shm", "--chdir", env["TMPDIR"]]
-    # These two are in memory, where files would not count against its cap.
+    # /dev and / are in memory, where files would not count against the process's memory cap.
     line += ["--remount-ro", "/dev", "--remount-ro", "/"]
     theirs, ours = os.pipe()
     with open(theirs, "rb"):
@@ -91,14 +91,14 @@ def _environment(folder: Path) -> dict[str, str]:
     (temporary := folder / "tmp").mkdir(exist_ok=True)
     env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     env |= {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": str(temporary), "TMPDIR": str(temporary)}
-    # For the compilers that it starts, which are Python programs.
+    # The compilers that the process starts are Python programs, and need these to find their packages.
     env["PYTHONUSERBASE"] = site.getuserbase()
     env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, _listed("PYTHONPATH")))
     return env | {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
 def _libraries() -> list[str]:
-    """Not all of sys.path, which may hold the working folder, or the clone that this package is installed from."""
+    """List the folders that Python needs. The rest of sys.path may hold the working folder or this package's clone."""
     installed = [os.path.abspath(path) for path in sys.path if path and any(Path(path).glob("*.dist-info"))]
     native = list(filter(os.path.isabs, _listed("LD_LIBRARY_PATH")))
     # A Python from a package manager in /opt links to its neighbours there.
@@ -111,8 +111,8 @@ def _listed(variable: str) -> list[str]:
     return list(filter(None, os.environ.get(variable, "").split(os.pathsep)))
 
 
-def _leave_bytecode(module: str) -> None:
-    """Import it once outside the sandbox if its installer compiled nothing, or every start would do that again."""
+def _compile_bytecode(module: str) -> None:
+    """Compile a module's bytecode outside the sandbox if its installer did not. Otherwise every start would."""
     spec = importlib.util.find_spec(module)
     is_compiled = spec is None or spec.cached is None or os.path.exists(spec.cached)
     if not (is_compiled or sys.dont_write_bytecode) and os.access(PACKAGE, os.W_OK):

@@ -1,4 +1,4 @@
-"""Whether a model of any format computes the right thing on its partition."""
+"""Checking that a model of any format computes the right outputs on its partition."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -29,7 +29,7 @@ def non_finite(runtime: ComputingRuntime) -> NonFinite:
 
 
 def agreement(runtime: ComputingRuntime, notes: list[str]) -> Agreement | None:
-    """Compare the outputs with the reference's. If there is none, say why in `notes`."""
+    """Compare the outputs with the reference's. If there is no reference, say why in `notes`."""
     spec = runtime.model.spec
     runtime.model.side.progress(f"{spec.name}: comparing its outputs with the reference's")
     found, problem = _attempt(lambda: _against_reference(runtime))
@@ -70,8 +70,8 @@ def output_change(head: ComputingRuntime, ours: Benchmark, base: ComputingRuntim
     change.base_non_finite = theirs.non_finite
     change.newly_random = _evaluator(head).has_random_outputs() and not _evaluator(base).has_random_outputs()
     if change.verdict == "different":
-        made = [each.quantization and each.quantization.options for each in (ours, theirs)]
-        change.weights_changed = made[0] != made[1] or bool(_analysis(head).weights() - _analysis(base).weights())
+        options = [each.quantization and each.quantization.options for each in (ours, theirs)]
+        change.weights_changed = options[0] != options[1] or bool(_analysis(head).weights() - _analysis(base).weights())
     if needs_the_bases_agreement(ours, change):
         change.base_agreement = _attempt(lambda: _against_reference(base))[0]
     if ours.accuracy and theirs.accuracy:
@@ -112,7 +112,7 @@ def _closeness(head: ComputingRuntime, base: ComputingRuntime) -> OutputChange:
 
 
 def _attempt(check: Callable[[], T]) -> tuple[T | None, str | None]:
-    """Return a check's result, or else why it failed. The times stand without it."""
+    """Run a check, and return its result or else why it failed. A failed check leaves the times valid."""
     try:
         return check(), None
     except (CancelledError, TimedOutError, UnreachableError):

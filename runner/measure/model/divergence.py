@@ -7,26 +7,26 @@ from runner.results.correctness import DIVERGED, ROUNDING, Divergence
 from runner.results.model import Layer
 
 Errors = dict[str, tuple[float, float]]
-"""By layer: its SQNR, and its own."""
+"""For each layer: the SQNR of its output, and the SQNR of the error that it adds itself."""
 
 MAX_LAYERS = 5
 GOOD, GOOD_DROP = 30.0, 0.005
 CURED_BY = 3.0
-"""In dB: the error's power halves."""
+"""A layer was saturating if ruling that out gains this many dB, which halves the error's power."""
 AS_BAD = 6.0
-"""A layer within this of the worst would be the worst once that one is mended."""
+"""A layer within this many dB of the worst would be the worst once that one is fixed."""
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "Cast")
 
 
 def find_divergence(result: Benchmark, at_the_end: float, cured: Errors | None) -> Divergence:
-    """`cured` are the errors with saturation ruled out."""
+    """Find the layers that cause the error. `cured` has each layer's errors with saturation ruled out."""
     own = {layer.id: layer.own_sqnr for layer in result.layers if layer.own_sqnr is not None}
     worst = sorted((name for name in own if own[name] < ROUNDING), key=lambda name: own[name])
     by_id = {layer.id: layer for layer in result.layers}
     accuracy = result.accuracy
     is_poor = at_the_end < GOOD or bool(accuracy and (accuracy.reference_top1 or 0) - accuracy.top1 > GOOD_DROP)
     culprits = [by_id[name] for name in worst[:MAX_LAYERS] if is_poor and own[name] < own[worst[0]] + AS_BAD]
-    nodes = [node for layer in culprits for node in _nodes_to_mend(layer, by_id, ours=result.quantization is not None)]
+    nodes = [node for layer in culprits for node in _nodes_to_fix(layer, by_id, ours=result.quantization is not None)]
     excluded = result.settings.get("quantize.exclude", "").split(", ")
     at_inputs = (x.own_sqnr for x in result.layers if x.op == "QuantizeLinear" and not x.fed_by)
     return Divergence(
@@ -39,7 +39,7 @@ def find_divergence(result: Benchmark, at_the_end: float, cured: Errors | None) 
 
 
 def _first_to_diverge(layers: list[Layer]) -> str | None:
-    """Not one whose error ends with it: a mean near zero has a low SQNR and harms nothing."""
+    """Return the first layer whose error reaches later layers. A mean near zero has a low SQNR but does no harm."""
     after: dict[str, list[float]] = defaultdict(list)
     for layer in reversed(layers):
         own = [] if layer.sqnr is None or layer.op in _CONVERSIONS else [layer.sqnr]
@@ -49,8 +49,8 @@ def _first_to_diverge(layers: list[Layer]) -> str | None:
     return next((layer.id for layer in low if min(after[layer.id], default=0) < DIVERGED + AS_BAD), None)
 
 
-def _nodes_to_mend(layer: Layer, layers: dict[str, Layer], *, ours: bool) -> list[str]:
-    """A conversion's scale is that of the layer before it. If we quantized, it is there for the layers after it."""
+def _nodes_to_fix(layer: Layer, layers: dict[str, Layer], *, ours: bool) -> list[str]:
+    """List the nodes to fix for a layer. A conversion's are those after it if we quantized, else the one before."""
     found = [layer]
     if layer.op in _CONVERSIONS and ours:
         found = [other for other in layers.values() if layer.id in other.fed_by]

@@ -19,22 +19,11 @@ from runner.workflow.spec import BenchmarkSpec
 
 MAX_IMAGES = 64
 MAX_ARRAYS = 256
-"""More than any model has inputs, so each is a sample."""
+"""No model has this many inputs, so in a folder with more arrays each one is a sample."""
 _NO_INPUT = re.compile(r"/(output_|labels\.)[^/]*$")
 _OTHER_IMAGES = (
-    ".avif",
-    ".heic",
-    ".heif",
-    ".jxl",
-    ".jp2",
-    ".j2k",
-    ".dcm",
-    ".dng",
-    ".exr",
-    ".hdr",
-    ".pfm",
-    ".tga",
-    ".svg",
+    *(".avif", ".heic", ".heif", ".jxl", ".jp2", ".j2k"),
+    *(".dcm", ".dng", ".exr", ".hdr", ".pfm", ".tga", ".svg"),
 )
 
 
@@ -60,9 +49,9 @@ class ModelFiles:
     def fetch_inputs(
         self, path: str, folder: Path, spec: BenchmarkSpec, notes: list[str], *, spread: int = 0, nested: bool = False
     ) -> dict[str, StoredFile]:
-        """Return them by the path of each one's copy.
+        """Fetch the input files, and return them by the path of each one's copy.
 
-        Of a folder's samples: `spread` evenly apart, or every one if they have labels, or else the first few.
+        From a folder, it takes `spread` evenly spaced samples, or all if they have labels, or else the first few.
         Arrays come from the first folder that has any, unless they are `nested` or have labels.
         """
         names, paths, every = self._side.files(path, self._cwd), [path], bool(spec.labels) and not spread

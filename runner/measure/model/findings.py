@@ -1,6 +1,6 @@
 """The few things about a model that are worth fixing first, each with the measured time at stake."""
 
-from runner.measure.roofline import least_seconds
+from runner.measure.roofline import roofline_seconds
 from runner.results.benchmark import Benchmark, Finding, FindingKind
 from runner.results.model import CPU, Layer
 
@@ -28,8 +28,8 @@ def find(result: Benchmark, *, on_cpu: bool) -> list[Finding]:
     if not on_cpu:
         stakes["fallback"] = {x.id: x.time for x in layers if x.provider == CPU and x.origin != "inserted"}
     if result.utilisation and (peak := result.utilisation.peak) and peak.bytes_per_second:
-        gaps = ((layer, least_seconds(layer, peak)) for layer in _heavy(layers, total))
-        stakes["below_roofline"] = {x.id: x.time - least for x, least in gaps if least < FAR_BELOW * x.time}
+        gaps = ((layer, roofline_seconds(layer, peak)) for layer in _heavy(layers, total))
+        stakes["below_roofline"] = {x.id: x.time - floor for x, floor in gaps if floor < FAR_BELOW * x.time}
     stakes["too_short"] = {layer.id: layer.time for layer in layers if _is_too_short(layer)}
     findings = [
         Finding(kind=kind, seconds=sum(stake.values()), layers=sorted(stake, key=lambda name: -stake[name]))
@@ -40,7 +40,7 @@ def find(result: Benchmark, *, on_cpu: bool) -> list[Finding]:
 
 
 def _heavy(layers: list[Layer], total: float) -> list[Layer]:
-    """Only layers of MACs: the peak is that of multiplying and adding, which no exponential or comparison reaches."""
+    """Return the slow layers that do MACs. The peak is for multiply-adds, so other operations never reach it."""
     judged = (layer for layer in layers if layer.macs and layer.bound and not _is_too_short(layer))
     return [layer for layer in judged if layer.time >= HEAVY_SHARE * total]
 

@@ -22,7 +22,7 @@ def is_x86(hardware: Hardware) -> bool:
 
 
 def can_saturate(hardware: Hardware) -> bool:
-    """Without VNNI, x86 adds two products of uint8 and int8 in 16 bits, which two large ones overflow."""
+    """Return whether int8 sums can overflow. Without VNNI, x86 adds two uint8 × int8 products in 16 bits."""
     return is_x86(hardware) and not any("vnni" in name or name == "amx_int8" for name in hardware.features)
 
 
@@ -66,15 +66,15 @@ class OnnxModel(StagedModel[Calls]):
         tools = __version__, *map(_version, ("onnx", "onnxruntime"))
         key = [file.sha256 for file in self._files], options, spec.shapes, tools
         files = self.side.artifacts.get(key, folder, make, keep=self.side.trusted)
-        made = {file.path: file for file in files}[QUANTIZED_FILE]
+        stored = {file.path: file for file in files}[QUANTIZED_FILE]
         self.analysis.measure_instead(str(folder))
         name = f"{PurePosixPath(self.path).stem}.{how.type}.onnx"
-        self.description.quantization = Quantization(options=options, file=StoredFile(name, made.sha256, made.size))
+        self.description.quantization = Quantization(options=options, file=StoredFile(name, stored.sha256, stored.size))
         return folder / QUANTIZED_FILE
 
 
 def _version(package: str) -> str:
-    """A build for an accelerator has another name."""
+    """Return a package's version, or "" if it is not found. A build for an accelerator has another name."""
     from importlib import metadata
 
     with contextlib.suppress(metadata.PackageNotFoundError):

@@ -15,13 +15,13 @@ from runner.results.benchmark import Counts
 from runner.results.model import Layer
 
 Infer = Callable[[Path, Path, list[str]], None]
-"""Runs a file of feeds, and writes at least the named outputs into another file."""
+"""A function that runs a file of feeds, and writes at least the named outputs into another file."""
 
 
 class Runtime(ABC):
-    """One benchmark's model on one side. A subclass is made from the model's path, the benchmark and the side.
+    """Runs one benchmark's model on one side. A subclass is made from the model's path, the benchmark and the side.
 
-    It gets `prepare`, is then timed or counted, and gets `explain` and last `close`.
+    `prepare` is called first. The model is then timed or counted, and `explain` and `close` follow.
     """
 
     model: StagedModel[Any]
@@ -46,7 +46,7 @@ class Count:
 
 
 class CountedRuntime(Runtime):
-    """A runtime that counts instructions or cycles. A count repeats, so one gives a verdict."""
+    """A runtime that counts instructions or cycles. The count is the same each time, so one run gives a verdict."""
 
     @abstractmethod
     def count(self) -> Count: ...

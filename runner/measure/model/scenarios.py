@@ -24,7 +24,7 @@ class OneInference:
 
 
 SCENARIOS: list[Scenario] = [OneInference()]
-"""A model gets the first that has phases for it."""
+"""The known scenarios. A model gets the first one that has phases for it."""
 
 
 def phases_of(model: StagedModel[Any]) -> list[Phase]:

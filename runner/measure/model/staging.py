@@ -25,14 +25,14 @@ Calls = TypeVar("Calls", bound=ModelCalls)
 
 @dataclass
 class Description:
-    """What is known of a benchmark apart from its measurements. It is reported also if the model then fails."""
+    """What is known of a benchmark apart from its measurements. It is reported even if the model then fails."""
 
     threads: int
     providers: list[str]
     options: dict[str, str]
     model: Model | None = None
     layers: list[Layer] = field(default_factory=list)
-    """Without times, for a format that tells them before the model runs."""
+    """The layers without times, if the format gives them before the model runs."""
     layer_times: Literal["profiled", "isolated", "counted"] = "profiled"
     quantization: Quantization | None = None
     versions: dict[str, str] = field(default_factory=dict)
@@ -41,10 +41,10 @@ class Description:
 
 
 class StagedModel(Generic[Calls]):
-    """Each format has a subclass."""
+    """A model's files on their way to the workspace. Each format has a subclass."""
 
     file_name: ClassVar[str]
-    """Of the copy that is measured."""
+    """The name of the copy that is measured."""
 
     def __init__(self, calls: type[Calls], path: str, spec: BenchmarkSpec, side: Side) -> None:
         self.path, self.spec, self.side = path, spec, side
@@ -64,7 +64,7 @@ class StagedModel(Generic[Calls]):
         self._samples = ModelFiles(work.side, work.cwd) if work else self._fetcher
 
     def read(self) -> dict[str, Path]:
-        """Fetch and analyse all that the benchmark names. Return the model's prepared files, by their names."""
+        """Fetch and analyse every file that the benchmark names. Return the model's prepared files, by name."""
         spec, external = self.spec, self._load()
         self._prepare()
         if spec.reference:
@@ -81,7 +81,7 @@ class StagedModel(Generic[Calls]):
             self.side.workspace.put(file, f"{self.remote}/model/{name}")
 
     def with_files(self, model: Model) -> Model:
-        """Add which files it came from. Only the runner says that, since the analysis process is not trusted."""
+        """Add the source files to a model. The runner does this itself, since the analysis process is not trusted."""
         return msgspec.structs.replace(model, **self._source)
 
     def calibration(self, how: Quantize) -> Calibration:
@@ -115,7 +115,7 @@ class StagedModel(Generic[Calls]):
         return self.calibration(how)
 
     def own_file(self, name: str, below: str = "") -> Path:
-        """Return the file that the analysis process names, which must be in its folder."""
+        """Return the path of a file that the analysis process names. Refuse one outside the model's folder."""
         path = Path(name)
         if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name:
             raise InputError(f'{self.path} names the file "{name}", outside its folder. Export it again.')
@@ -127,7 +127,7 @@ class StagedModel(Generic[Calls]):
         self.side.leftovers.append(self.remote)
 
     def _load(self) -> dict[str, Path]:
-        """Return the copies of the model's external data, by name."""
+        """Fetch and load the model. Return the copies of its external data, by name."""
         fetcher, source = self._fetcher, self.folder / "source"
         self._files = [fetcher.fetch(self.path, source)]
         external = {name: self.own_file(name, "external") for name in self.analysis.load(str(source), self.path)}

@@ -20,9 +20,9 @@ from runner.workflow.spec import BenchmarkSpec
 
 
 class ModelSubject:
-    """The runtime and the checks return their parts, and only this class puts them into the result."""
+    """Measures a model. The runtime and the checks return parts, and only this class puts them into the result."""
 
-    batch = Batch(least=3, most=20, seconds=1.0)
+    batch = Batch(min_samples=3, max_samples=20, seconds=1.0)
     has_layers = True
 
     def __init__(self, path: str, spec: BenchmarkSpec, side: Side, result: Benchmark) -> None:
@@ -50,7 +50,7 @@ class ModelSubject:
             count = self._runtime.count()
             self.rounds.add([Sample(count.seconds, None)], count.readings)
         else:
-            self.rounds.take(self.start(profiled=False, paired=False), Batch(least=1, most=1))
+            self.rounds.take(self.start(profiled=False, paired=False), Batch(min_samples=1, max_samples=1))
         self.conclude(in_full=in_full)
 
     def fingerprint(self) -> str | None:

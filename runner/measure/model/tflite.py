@@ -29,7 +29,7 @@ class TfliteModel(StagedModel[Calls]):
         self.slices = f"{self.remote}/model/{SLICES_FILE}"
 
     def read(self) -> dict[str, Path]:
-        """Its layers are known from here on, whether or not it can run."""
+        """Read the model and list its layers, so that they are reported even if it cannot run."""
         files = super().read()
         self.description.layers = self.analysis.layers()
         return files
@@ -81,4 +81,4 @@ class SlicedRuntime(TimedRuntime[S]):
 
     @abstractmethod
     def _add_own(self, found: Explanation) -> None:
-        """Add what only this runtime tells."""
+        """Add to the explanation what only this runtime knows."""

@@ -25,22 +25,22 @@ S = TypeVar("S", bound=Session)
 
 
 class TimedRuntime(ComputingRuntime, Generic[S]):
-    """A subclass gives its class in the probe, and has `prepare`, `_keep_profile` and `explain`."""
+    """A runtime that is timed. A subclass passes its probe class, and defines `prepare` and the abstract methods."""
 
     def __init__(self, session: type[S], model: StagedModel[Any], *, on_cpu: bool) -> None:
         self.model, self.session, self.on_cpu = model, session, on_cpu
         self._spec, self._side, self._steady = model.spec, model.side, on_cpu and model.spec.threads == 1
         self._providers, self._options = model.spec.providers, model.spec.options
-        """What its sessions are given, which a subclass may change."""
+        """The providers and options that sessions get. A subclass may change them."""
         self._early: list[Probe[S]] = []
         self._profiles = 0
 
     @abstractmethod
     def _keep_profile(self, session: S, folder: str) -> None:
-        """Take the layers' times from a profiled session that has finished. `folder` is its own, in the workspace."""
+        """Take the layers' times from a finished, profiled session. Its files are in the workspace's `folder`."""
 
     def start(self, phase: Phase, *, profiled: bool, paired: bool) -> Sampler:
-        """Start a round in a fresh process. The first plain one also gives the outputs that are checked."""
+        """Start a round in a fresh process. The first unprofiled round also gives the outputs that are checked."""
         model, probe = self.model, self._fresh_probe()
         self._profiles += profiled
         profile = f"{model.remote}/profile-{self._profiles}" if profiled else None
@@ -56,10 +56,8 @@ class TimedRuntime(ComputingRuntime, Generic[S]):
             readings = {}
             if metered:
                 found = probe.call.metered()
-                readings, model.description.unavailable = (
-                    found.readings,
-                    model.description.unavailable | found.unavailable,
-                )
+                readings = found.readings
+                model.description.unavailable = model.description.unavailable | found.unavailable
             readings |= probe.call.finish()
             if profile:
                 self._keep_profile(probe.call, profile)
@@ -78,7 +76,7 @@ class TimedRuntime(ComputingRuntime, Generic[S]):
         return f"{digest} {self.model.description.versions}" if digest else None
 
     def infer_marked(self, phase: Phase, run: ExtraRun, under: Sequence[str]) -> None:
-        """Do the inferences that valgrind counts, in a probe under that program."""
+        """Do the inferences that valgrind counts, in a probe that runs under the command `under`."""
         if not self._steady:
             raise NotHereError("there is no counter, and valgrind counts only a model on one thread of the CPU")
         with contextlib.closing(self._spawn(run.side, under)) as probe:
@@ -86,7 +84,7 @@ class TimedRuntime(ComputingRuntime, Generic[S]):
             probe.call.marked_runs(valgrind.INFERENCES)
 
     def calibrate(self) -> Peak | None:
-        """Measure the most that the partition does with this runtime. Return None if the runtime has no way to."""
+        """Measure the partition's peak performance with this runtime. Return None if the runtime cannot."""
         return None
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""An untimed run under a tool. Whatever goes wrong with it costs only what it was to find out."""
+"""An untimed run under a tool. If it fails, only the figure that it was to give is lost."""
 
 import contextlib
 import dataclasses
@@ -16,7 +16,7 @@ SHARE_OF_TIME_LEFT = 0.5
 
 
 class NotHereError(DaisyError):
-    """The partition, and not the commit, is why the tool cannot be used."""
+    """The tool cannot be used because of the partition, not because of the commit."""
 
 
 class ExtraRun:
@@ -26,7 +26,7 @@ class ExtraRun:
         self.side, self.spec, self.folder = dataclasses.replace(side, deadline=deadline), spec, side.new_folder()
 
     def shell(self, script: str) -> tuple[int, str]:
-        """Its status and the end of its output. It runs in `folder`, with the benchmark's variables."""
+        """Run a script in `folder` with the benchmark's variables. Return its status and the end of its output."""
         side, argv = self.side, ["/bin/sh", "-c", f'mkdir -p "$0" && cd "$0" || exit; {script}', self.folder]
         process = side.workspace.spawn(argv, env=side.environment(self.spec), cwd=side.workspace.checkout)
         return run_to_end(process, side.deadline)
@@ -41,13 +41,13 @@ class ExtraRun:
         return self.shell(f"command -v {program}")[0] == 0
 
     def path(self, name: str) -> str:
-        """Quoted for a shell."""
+        """Return the path of a file in `folder`, quoted for a shell."""
         return shlex.quote(f"{self.folder}/{name}")
 
     def command_under(self, tool: str, before: str, command: str) -> None:
-        """`before` is the shell's text up to the program that `tool` is to run."""
+        """Run a command under a tool. `before` is the shell text that goes in front of the command."""
         wrapped = f'{before} "${{BASH:-/bin/sh}}" -ec {shlex.quote(command)}'
-        self.side.log.change_speaker()
+        self.side.log.reset_quote()
         with contextlib.closing(Timer(self.side, self.spec, wrapped, [])) as timer:
             timer.load()
             status = timer.run().status
@@ -57,7 +57,7 @@ class ExtraRun:
 
 @contextlib.contextmanager
 def extra_run(side: Side, spec: BenchmarkSpec, result: Benchmark, name: str) -> Iterator[ExtraRun]:
-    """A failure becomes the reason why `name` is unavailable."""
+    """Open an extra run. If it fails, record the failure as the reason why `name` is unavailable."""
     run = ExtraRun(side, spec)
     side.progress(f"{spec.name}: one more run, for the {name}")
     try:

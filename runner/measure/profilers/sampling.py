@@ -1,5 +1,6 @@
-"""`profiler: perf` and `py-spy`: one more run of a command, for its call stacks."""
+"""`profiler: perf` and `py-spy`: recording a command's call stacks, and making its top functions and flame graph."""
 
+import itertools
 import math
 import re
 import shlex
@@ -7,26 +8,27 @@ import sysconfig
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
-from runner.errors import DaisyError
+from runner.errors import DaisyError, one_line
 from runner.measure.profilers.extra_run import ExtraRun
-from runner.measure.profilers.stacks import UNSEEN_STACK, Call, Stacks, summarise, taken
 from runner.partitions.running import how_it_ended, quoted
 from runner.probe.counters import FORBIDDEN
-from runner.results.profile import Profile
+from runner.results.profile import UNSEEN, Frame, Function, Profile
 
+MAX_FUNCTIONS, MAX_FRAMES, MAX_DEPTH = 100, 400, 60
+MAX_NAME_LENGTH = 120
+MIN_FRAME_SHARE = 0.005
 WANTED_SAMPLES, MIN_SAMPLES = 3000, 10
 CROWDED = 1.1
-"""Samples over those that the CPU time explains, besides three standard errors of their count."""
-Recording = tuple[Stacks, int | None]
-"""With the number of samples that the run's CPU time would give, if the profiler does not see all of it."""
+"""A profile is crowded above this many times the samples that its CPU time explains, plus three standard errors."""
 _PERF_FRAME = re.compile(r"\s+[0-9a-f]+ (.*) \((.*)\)$")
 _PYTHON_FRAME = re.compile(r"(.*) \(([^()]*)\)")
 _RECORD = re.compile(r'process \d+:"')
 _BEFORE_MAIN = re.compile(r"_start|__libc_start\w*|_{0,2}(GI___)?clone3?|start_thread")
-# py-spy ends, and kills its child, as soon as no Python runs. This one outlasts the command, gives it back its stdout,
-# and notes its status and its CPU time in microseconds. py-spy looks for new processes as it finds this one and every
-# 0.1 s from then, so the command starts shortly before the second look and not just after the first.
+# py-spy ends, and kills its child, as soon as no Python runs. So this parent outlasts the command, restores its stdout,
+# and records its status and CPU time in microseconds. py-spy looks for new processes every 0.1 s after it finds the
+# parent, so the command starts shortly before the second look.
 _PARENT = """import os, signal, sys, time
 time.sleep(0.08)
 os.dup2(9, 1)
@@ -40,8 +42,57 @@ for name, value in (("status", status if status >= 0 else 128 - status), ("cpu",
 """
 
 
+class Call(NamedTuple):
+    name: str
+    module: str
+
+
+Stacks = Counter[tuple[Call, ...]]
+"""How many samples had each stack, from its outermost call."""
+
+UNSEEN_STACK = (Call(UNSEEN, ""),)
+"""The stack for time that the profiler missed. Its count is the samples that this time would have given."""
+Recording = tuple[Stacks, int | None]
+"""The stacks and, if the profiler misses some CPU time, the number of samples that all of it would give."""
+
+
+def taken(stacks: Stacks) -> int:
+    return stacks.total() - stacks[UNSEEN_STACK]
+
+
+def summarise(stacks: Stacks, profiler: str, covers: str, seconds: float) -> Profile:
+    samples = stacks.total()
+    own, total = Counter[Call](), Counter[Call]()
+    paths: Counter[tuple[str, ...]] = Counter()
+    for stack, count in stacks.items():
+        own[stack[-1]] += count
+        total.update(dict.fromkeys(stack, count))
+        names = tuple(_short(call.name) for call, _ in itertools.groupby(stack))[:MAX_DEPTH]  # Recursion is one box.
+        paths.update({names[:depth]: count for depth in range(1, len(names) + 1)})
+
+    def time(count: int) -> float:
+        return float(f"{count / samples * seconds:.5g}")
+
+    functions = [
+        Function(name=_short(call.name), module=_short(call.module), seconds=time(n), total_seconds=time(total[call]))
+        for call, n in own.most_common(MAX_FUNCTIONS)
+    ]
+    # No box is wider than its caller's, so the widest bring their callers with them.
+    wide = (path for path in paths if paths[path] >= MIN_FRAME_SHARE * samples)
+    kept = sorted(sorted(wide, key=lambda path: (-paths[path], len(path)))[:MAX_FRAMES])
+    place = {path: index for index, path in enumerate(kept)}
+    frames = [Frame(name=path[-1], parent=place.get(path[:-1]), seconds=time(paths[path])) for path in kept]
+    return Profile(
+        profiler=profiler, samples=taken(stacks), seconds=seconds, covers=covers, functions=functions, frames=frames
+    )
+
+
+def _short(name: str) -> str:
+    return one_line(name, MAX_NAME_LENGTH)
+
+
 def profile_command(run: ExtraRun, command: str, cpu_seconds: float, *, is_measured: bool) -> Profile:
-    """`cpu_seconds` is about what a run takes; `is_measured`, if it is the median of the timed ones."""
+    """Profile one run. `cpu_seconds` is about how long a run takes; if `is_measured`, it is the timed runs' median."""
     name = run.spec.profiler or ""
     record, fastest = _PROFILERS[name]
     # An odd rate does not keep step with a program's own timers.
@@ -60,7 +111,7 @@ def profile_command(run: ExtraRun, command: str, cpu_seconds: float, *, is_measu
 
 
 def _perf(run: ExtraRun, command: str, rate: int) -> Recording:
-    """The software clock is on every machine, and makes a sample a fixed time. User space needs no privilege."""
+    """Record with perf. Its software clock gives each sample a fixed time, and user space needs no privilege."""
     if not run.has("perf"):
         raise DaisyError('perf is not installed where the steps run. On Debian, its package is "linux-perf"')
     start = f"perf record --quiet -N -B -e cpu-clock:u --user-callchains -F {rate} -o {run.path('perf.data')}"
@@ -84,7 +135,7 @@ def _perf(run: ExtraRun, command: str, rate: int) -> Recording:
 
 
 def read_perf(lines: Iterable[str]) -> Stacks:
-    """A sample is its program's name, then its frames from the innermost, indented, then an empty line."""
+    """Parse `perf script`. A sample is a program's name, its indented frames (innermost first) and an empty line."""
     stacks: Stacks = Counter()
     program, calls = "", []
     for line in lines:
@@ -102,7 +153,7 @@ def read_perf(lines: Iterable[str]) -> Stacks:
 
 
 def _py_spy(run: ExtraRun, command: str, rate: int) -> Recording:
-    """Its own status says nothing: it may fail as the command ends, and is 0 when the command fails."""
+    """Record with py-spy. Its status is ignored: it may fail as the command ends, and is 0 if the command fails."""
     start = f"{_py_spy_program(run)} record --format raw --nolineno --subprocesses --rate {rate}"
     parent = shlex.join([run.side.python(run.spec) or "python3", "-ISc", _PARENT, run.folder])
     spied = f"{start} --output {run.path('stacks')} -- {parent}"
@@ -118,7 +169,7 @@ def _py_spy(run: ExtraRun, command: str, rate: int) -> Recording:
 
 
 def _of_children(lines: Iterable[str]) -> Iterator[str]:
-    """The last line of each record that is not the parent's own. Command lines in a record keep their line breaks."""
+    """Yield the last line of each record but the parent's own. A command line in a record may span several lines."""
     last = ""
     for line in lines:
         if _RECORD.match(line):
@@ -130,7 +181,7 @@ def _of_children(lines: Iterable[str]) -> Iterator[str]:
 
 
 def read_folded(lines: Iterable[str]) -> Stacks:
-    """A line is frames between semicolons, and a count. The first name processes, by their whole command lines."""
+    """Parse folded stacks. A line is frames between semicolons and a count; the first frames are command lines."""
     stacks: Stacks = Counter()
     for line in lines:
         stack, _, count = line.rstrip().rpartition(" ")
@@ -142,7 +193,7 @@ def read_folded(lines: Iterable[str]) -> Stacks:
 
 
 def _py_spy_program(run: ExtraRun) -> str:
-    """The steps' own or, where it can run, a copy of ours."""
+    """Return the steps' own py-spy or else, if it runs there, a copy of ours."""
     if run.has("py-spy"):
         return "py-spy"
     if (ours := Path(sysconfig.get_path("scripts"), "py-spy")).exists():
@@ -156,4 +207,4 @@ _PROFILERS: dict[str, tuple[Callable[[ExtraRun, str, int], Recording], int]] = {
     "perf": (_perf, 1999),
     "py-spy": (_py_spy, 249),
 }
-"""Each with the most samples a second that it can take."""
+"""Each profiler's recording function, and its highest rate in samples a second."""

@@ -10,16 +10,16 @@ from runner.stats.verdict import MIN_ROUNDS
 
 INFERENCES = 3
 _CALLGRIND = ("valgrind", "--quiet", "--tool=callgrind", "--vgdb=no", "--fair-sched=try")
-# Python's hashes are salted, and so would be the work that its dictionaries do. A thread that spins counts too.
+# Fix Python's hash seed, which changes the work that dictionaries do. Stop threads spinning, which would be counted.
 _FIXED = 'PYTHONHASHSEED="${PYTHONHASHSEED:-0}" OMP_WAIT_POLICY="${OMP_WAIT_POLICY:-passive}"'
 
 
 def count_command(run: ExtraRun, command: str, parts: int) -> Metric:
-    """For each of a run's `parts`. With threads the count varies, so there are then enough for an interval."""
+    """Count instructions for each of a run's `parts`. Threads make the count vary, so then it is taken repeatedly."""
     _require(run)
     if run.spec.mode == "control":
         raise NotHereError("there is no counter, and valgrind cannot count only the stretches that a program enables")
-    # A child would inherit its parent's count, so that is written out, and begun anew, before each fork.
+    # A child would inherit its parent's count, so the count is written out and reset before each fork.
     options = (
         f"--trace-children=yes --dump-before=fork --separate-threads=yes --callgrind-out-file={run.path('count.%p')}"
     )
@@ -33,7 +33,7 @@ def count_command(run: ExtraRun, command: str, parts: int) -> Metric:
 
 
 def count_inference(run: ExtraRun, infer: Callable[[Sequence[str]], None]) -> Metric:
-    """`infer` runs INFERENCES marked ones, in a probe under that program."""
+    """Count one inference's instructions. `infer` does INFERENCES marked inferences under the command it is given."""
     _require(run)
     options = ["--dump-before=getppid", f"--callgrind-out-file={run.folder}/count"]
     infer([*_CALLGRIND, *options])
