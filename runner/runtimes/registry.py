@@ -19,7 +19,7 @@ RUNTIMES = {
     "aidge": FIRMWARE,
     "emx-onnx-cgen": FIRMWARE,
 }
-"""Each one's class, as MODULE:NAME below this package. It is imported when it is used."""
+"""Each runtime's class, as MODULE:NAME below this package. It is imported when it is used."""
 
 
 def open_runtime(path: str, spec: BenchmarkSpec, side: Side) -> Runtime:

@@ -19,13 +19,13 @@ class Logs:
 
 class Compiler(Protocol):
     provider: str
-    """The one that compiles: it is run once on each calibration feed."""
+    """The provider that compiles. It is run once on each calibration feed."""
     tools_option: str
-    """The option that names the folder of its tools."""
-    telling: dict[str, str]
-    """The options that make it print its layers as it runs."""
+    """The option that names the folder of the compiler's tools."""
+    verbose_options: dict[str, str]
+    """The options that make the provider print its layers as it runs."""
     report: str | None
-    """A method of the session that tells of the last inference."""
+    """The name of the session's method that reports on the last inference."""
 
     def compile_options(
         self, given: dict[str, str], artifacts: str, frames: int, env: Mapping[str, str]

@@ -21,27 +21,27 @@ COMPILERS: dict[str, Compiler] = {
     "TIDLExecutionProvider": Tidl("TIDLCompilationProvider", report="get_TI_benchmark_data"),
     "libtidl_tfl_delegate.so": Tidl("tidl_model_import_tflite.so", report=None),
 }
-"""By the name of the provider or delegate that runs the result."""
+"""The compilers, by the name of the provider or delegate that runs their result."""
 WATCHED_RUNS = 6
 _ARTIFACTS, _PRINTED = "artifacts", "printed.txt"
 
 
 class Compiled:
-    """A model that is compiled once it has been read. Its artifacts are then in the workspace."""
+    """Compiles a model that has been read, and puts the artifacts into the workspace."""
 
     def __init__(self, compiler: Compiler, runtime: TimedRuntime[Any]) -> None:
         model: StagedModel[ModelCalls] = runtime.model
         self._compiler, self._runtime, self._model = compiler, runtime, model
-        self.file, self._made = model.folder / "for-compiler", model.folder / "compiled"
+        self.file, self._output = model.folder / "for-compiler", model.folder / "compiled"
         spec, side, how = model.spec, model.side, model.spec.quantize or Quantize()
         data = model.calibration_for("the provider", how)
         model.analysis.write_for_compiler(str(self.file))
         with side.open_builder() if side.open_builder else contextlib.nullcontext(side) as builder:
             files = self._compile(builder, data)
         for file in files:
-            side.workspace.put(self._made / file.path, f"{model.remote}/{file.path}")
+            side.workspace.put(self._output / file.path, f"{model.remote}/{file.path}")
         self.options = compiler.run_options(spec.options, f"{model.remote}/{_ARTIFACTS}", side.environment(spec))
-        """Those that it runs with."""
+        """The options that the compiled model runs with."""
         model.description.quantization = Quantization(options={"calibration": data.digest, "samples": str(how.samples)})
 
     def explain(self, found: Explanation) -> Explanation:
@@ -50,9 +50,9 @@ class Compiled:
         model.analysis.repeat_feed(str(feeds), WATCHED_RUNS)
         model.side.workspace.put(feeds, there := f"{model.remote}/feeds.npz")
         session: Session
-        with self._runtime.untimed(self.options | compiler.telling) as session:
+        with self._runtime.untimed(self.options | compiler.verbose_options) as session:
             watched = session.watch(there, compiler.report)
-        logs = Logs((self._made / _PRINTED).read_text(), self._made / _ARTIFACTS, watched)
+        logs = Logs((self._output / _PRINTED).read_text(), self._output / _ARTIFACTS, watched)
         compiler.explain(found, logs, model.analysis.producers(), model.spec.options)
         return found
 
@@ -76,12 +76,12 @@ class Compiled:
             probe.call.configure(f"{there}/{model.file_name}", spec.threads, [compiler.provider, CPU], options)
             tools = probe.call.tools(compiler.tools_option), builder.workspace.hardware.image
             key = sha256_of(self.file), sha256_of(feeds), compiler.provider, own.options, tools
-            return model.side.artifacts.get(key, self._made, make, keep=builder.trusted)
+            return model.side.artifacts.get(key, self._output, make, keep=builder.trusted)
 
     def _collect(self, builder: Side, folder: str, printed: str) -> None:
         names = [name for name in builder.workspace.files(folder) or [] if not name.endswith("/")]
         if not names:
             raise DaisyError(f"{self._compiler.provider} made no artifacts.{builder.log.last_lines()}")
         for name in names:
-            builder.workspace.get(f"{folder}/{name}", self._made / _ARTIFACTS / name)
-        write_file(self._made / _PRINTED, printed.encode(errors="replace"))
+            builder.workspace.get(f"{folder}/{name}", self._output / _ARTIFACTS / name)
+        write_file(self._output / _PRINTED, printed.encode(errors="replace"))

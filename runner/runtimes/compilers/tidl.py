@@ -17,14 +17,8 @@ from runner.stats.summary import quartiles
 CLOCK_HERTZ = 1e9
 _TOOLS = "TIDL_TOOLS_PATH"
 _MAIN_OPS = (
-    "Conv",
-    "ConvTranspose",
-    "Gemm",
-    "MatMul",
-    "CONV_2D",
-    "DEPTHWISE_CONV_2D",
-    "TRANSPOSE_CONV",
-    "FULLY_CONNECTED",
+    *("Conv", "ConvTranspose", "Gemm", "MatMul"),
+    *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"),
 )
 EMULATED = (
     "TIDL counted no cycles, so it was emulated on the CPU. Its outputs count; its times say nothing of the chip."
@@ -33,7 +27,7 @@ EMULATED = (
 
 class Tidl:
     tools_option = "tidl_tools_path"
-    telling = {"debug_level": "1"}
+    verbose_options = {"debug_level": "1"}
 
     def __init__(self, provider: str, report: str | None) -> None:
         self.provider, self.report = provider, report
@@ -86,7 +80,7 @@ class Tidl:
 
 
 def _files(artifacts: Path, ending: str, count: int) -> list[str]:
-    """One for each subgraph, in their order; empty if that is not known."""
+    """Return each subgraph's file with that ending, in order. The texts are empty if the order is not known."""
     files = list(artifacts.glob(f"tempDir/*{ending}"))
     numbered = {int(found[1]): file for file in files if (found := re.match(r"subgraph_(\d{1,4})_", file.name))}
     files = files if len(files) == count == 1 else [numbered[number] for number in sorted(numbered)]
@@ -115,7 +109,7 @@ def _layer(subgraph: Layer, number: int, cycles: list[int], net: dict[int, tidl_
 
 
 def _attach(layer: Layer, last: SourceNode | None, nodes: dict[str, SourceNode], taken: set[str]) -> None:
-    """A layer is named after its last node, and covers those before it that no earlier layer has."""
+    """Give a layer its source nodes: `last`, and the nodes before it that no earlier layer has taken."""
     covered, pending = set(), [last.id] if last else []
     while pending:
         if (name := pending.pop()) not in taken and not nodes[name].removed:

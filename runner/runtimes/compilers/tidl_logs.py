@@ -14,7 +14,7 @@ class NetLayer:
 
 
 def offloaded(printed: str) -> tuple[int, int] | None:
-    """Nodes, and of how many."""
+    """Return how many nodes were offloaded, and how many there are."""
     found = re.findall(r"Offloaded Nodes\s*-\s*(\d{1,9}),\s*Total Nodes\s*-\s*(\d{1,9})", printed)
     found = found or re.findall(r"(\d{1,9}) nodes delegated out of (\d{1,9}) nodes", printed)
     return (int(found[-1][0]), int(found[-1][1])) if found else None
@@ -26,7 +26,7 @@ def memory_taken(printed: str) -> int | None:
 
 
 def cycle_tables(printed: str) -> list[dict[int, int]]:
-    """Each layer's cycles by its number: a table for each subgraph in each inference."""
+    """Return a table for each subgraph in each inference, with each layer's cycles by its number."""
     tables: list[dict[int, int]] = []
     table: dict[int, int] = {}
     titles: list[str] = []
@@ -45,7 +45,7 @@ def cycle_tables(printed: str) -> list[dict[int, int]]:
 
 
 def layer_names(layer_info: str) -> dict[int, str]:
-    """A line has a layer's number, its data's, and its name in the model."""
+    """Return the layers' names by number. A line has a layer's number, its data's number and its name."""
     return {
         int(number): name.strip()
         for number, name in re.findall(r"^\s*(\d{1,9})\s+\d+\s+(.+)$", layer_info, re.MULTILINE)

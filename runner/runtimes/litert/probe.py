@@ -9,7 +9,7 @@ class LiteRtSession(TfliteSession):
     _is_compiled = False
 
     def leave_compiled_parts(self) -> None:
-        """Give the delegate no slices: it runs only the model that it has compiled."""
+        """Do not time single operators on the delegate, since it runs only the model that it has compiled."""
         self._is_compiled = True
 
     def delegated(self) -> list[list[str]] | None:

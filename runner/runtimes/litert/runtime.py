@@ -67,7 +67,7 @@ def _provider(spec: BenchmarkSpec, side: Side) -> str:
 
 
 def _join(found: Explanation, parts: list[list[Layer]]) -> None:
-    """Make each part that was compiled one layer."""
+    """Join the layers of each compiled part into one layer."""
     for number, part in enumerate(filter(None, parts)):
         whole = msgspec.structs.replace(part[-1], id=f"subgraph {number}", op="DELEGATE", fed_by=[])
         whole.nodes, whole.input_shapes = [layer.id for layer in part], part[0].input_shapes

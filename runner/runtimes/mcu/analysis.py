@@ -25,7 +25,7 @@ MIN_INT8_SQNR = 10.0
 """An int8 model with a lower SQNR has lost what it computed."""
 _TINY = 1e-30
 _LOG_SLACK_DB = 20.0
-"""A kernel's exp may be an approximation."""
+"""The tolerance for log probabilities, since a kernel's exp may be an approximation."""
 _INTEGER = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 
 
@@ -46,12 +46,12 @@ class FirmwareAnalysis(OrtAnalysis, FirmwareCalls):
         samples, data = (np.array([feed[ports[0].name] for feed in each]) for each in (feeds + tuning, tuning))
         self._export, simulated = aidge.export(model, ports, choices, samples, data if tuning else None, self._folder)
         if simulated is not None:
-            # Its outputs have a scale that it does not tell.
+            # Aidge does not report the scale of its outputs, so it is fitted.
             real, steps = np.array([self._host(feed)[0] for feed in tuning]), simulated[len(feeds) :].astype(float)
             self._export.outputs[0].scale = scale = float((real * steps).sum() / max((steps * steps).sum(), 1))
             if scale <= 0 or (found := sqnr(real, steps * scale)) < MIN_INT8_SQNR:
                 raise DaisyError(f"its int8 model is too far from the float one ({found if scale > 0 else 0:.1f} dB)")
-            self._expected, self._least = [[each * scale] for each in simulated[: len(feeds)]], DIVERGED
+            self._expected, self._min_sqnr = [[each * scale] for each in simulated[: len(feeds)]], DIVERGED
         return self._export
 
     def export_with_emx(self) -> Export:
@@ -70,10 +70,10 @@ class FirmwareAnalysis(OrtAnalysis, FirmwareCalls):
         for at, name in enumerate(self._outputs):
             due, got = (np.array([each[at] for each in side], np.float64) for side in (self._expected, found))
             figure, last = sqnr(due, got), self._measured.producer.get(name)
-            if last and last.op == "Softmax" and self._least == ROUNDING:
+            if last and last.op == "Softmax" and self._min_sqnr == ROUNDING:
                 # Where a model is sure of one class, an error in its scores shows only in the tiny probabilities.
                 figure = min(figure, sqnr(*(np.log(np.maximum(x, _TINY)) for x in (due, got))) + _LOG_SLACK_DB)
-            if figure < self._least:
+            if figure < self._min_sqnr:
                 worst = f"by up to {np.abs(due - got).max():.3g}, where the largest value is {np.abs(due).max():.3g}"
                 return f'"{name}" differs from the host\'s {worst} ({figure:.1f} dB)'
         return None
@@ -92,7 +92,7 @@ class FirmwareAnalysis(OrtAnalysis, FirmwareCalls):
         self._ports = [
             Tensor(n, x.dtype.name, list(x.shape)) for n, x in zip(self._outputs, self._expected[0], strict=True)
         ]
-        self._least = DIVERGED if self._is_integer() else ROUNDING
+        self._min_sqnr = DIVERGED if self._is_integer() else ROUNDING
         settings, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
         settings.graph_optimization_level = (
             levels.ORT_ENABLE_EXTENDED if self._is_integer() else levels.ORT_ENABLE_BASIC

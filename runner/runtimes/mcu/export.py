@@ -53,7 +53,7 @@ class McuModel(OnnxModel[FirmwareCalls]):
         return export
 
     def _with_emx(self) -> Export:
-        """Quantized alike whatever the machine that builds."""
+        """Export with emx-onnx-cgen. The quantization is the same whichever machine builds the firmware."""
         known = self.description
         known.options = {}
         if how := self.spec.quantize:

@@ -23,7 +23,7 @@ _FLAGS = "-mthumb -O2 -w -ffunction-sections -fdata-sections -fno-strict-aliasin
 
 
 class NotCompiledError(DaisyError):
-    """The generator's code is at fault."""
+    """The code that the generator wrote does not compile."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,12 @@ class Firmware:
     expected: Expected
     flash: int
     ram: int
-    """Without the stack."""
+    """The bytes of RAM, without the stack."""
     compiler: str
 
 
 def build(export: Export, code: Path, board: Description, side: Side, cmsis: str | None) -> Firmware:
-    """`cmsis` is the folder of CMSIS-NN in that side's workspace."""
+    """Compile and link the firmware. `cmsis` is the folder of CMSIS-NN in that side's workspace."""
     folder, number = side.new_folder(), secrets.randbits(31) | 1 << 31  # Always too large to be part of an instruction.
     (code / "board.h").write_text(_board_header(export, board, number))
     files = {name: resource_folder("templates") / "firmware" / name for name in _OURS}

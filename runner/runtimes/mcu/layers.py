@@ -6,15 +6,13 @@ from runner.models.codegen.export import Export, Step
 from runner.results.model import Layer, Model
 
 _ADAPTERS = ("Transpose", "Cast", "Quantizer", "Dequantizer")
-"""What a generator puts beside a node, and names after it."""
+"""The kernels that a generator adds beside a node, and names after that node."""
 
 
 def layers_of(export: Export, simplified: list[Layer], model: Model) -> list[tuple[Layer, list[int]]]:
-    """Each with its steps. `simplified` has a layer for each node of the model that the generator was given."""
-    by_kernel, order = (
-        {layer.kernel: layer for layer in simplified},
-        {layer.id: at for at, layer in enumerate(simplified)},
-    )
+    """Return each layer with its steps. `simplified` has a layer for each node that the generator was given."""
+    by_kernel = {layer.kernel: layer for layer in simplified}
+    order = {layer.id: at for at, layer in enumerate(simplified)}
     groups: list[tuple[list[Layer], list[int]]] = []
     for at, step in enumerate(export.steps):
         parts = [by_kernel[name] for name in step.nodes if name in by_kernel]

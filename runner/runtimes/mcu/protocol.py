@@ -11,7 +11,7 @@ class FirmwareCalls(OrtCalls, Protocol):
     served_by: ClassVar[str] = "runner.runtimes.mcu.analysis:FirmwareAnalysis"
 
     def export_with_aidge(self, choices: Choices, calibration: Calibration | None) -> Export:
-        """Both exports leave their sources in the folder "export/code"."""
+        """Generate code with Aidge. Like `export_with_emx`, it leaves the sources in the folder "export/code"."""
 
     def export_with_emx(self) -> Export: ...
 

@@ -26,7 +26,7 @@ from runner.runtimes.mcu.protocol import FirmwareCalls
 from runner.workflow.spec import BenchmarkSpec
 
 RUNS_FOR_CYCLES = 5
-"""After one that fills the caches."""
+"""The number of runs that are counted on a real board, after one that fills the caches."""
 UNSTEADY = 0.005
 MAX_CYCLES_A_MAC = 20
 SMALL_LAYER = 2_000_000
@@ -46,11 +46,8 @@ class McuRuntime(CountedRuntime, ComputingRuntime):
         on_host = model.analysis.explain()
         self._layers = layers_of(export, on_host.layers, on_host.model)
         self._explanation = Explanation(model=on_host.model, layers=[layer for layer, _ in self._layers])
-        known.model, known.layers, known.layer_times = (
-            model.with_files(on_host.model),
-            self._explanation.layers,
-            "counted",
-        )
+        known.model = model.with_files(on_host.model)
+        known.layers, known.layer_times = self._explanation.layers, "counted"
         known.versions = {export.generator: export.version, "arm-none-eabi-gcc": firmware.compiler}
         require_fit(board, firmware.flash, firmware.ram + MIN_STACK)
 
@@ -77,7 +74,7 @@ class McuRuntime(CountedRuntime, ComputingRuntime):
         super().close()
 
     def count(self) -> Count:
-        """Unless there are labelled samples still to run, the board is then free for the other side."""
+        """Run the firmware and return its counts. Then free the board, unless labelled samples are still to run."""
         side, board, firmware = self._side, self._board, self._firmware
         side.progress(f"{self.model.spec.name}: running on {board.name}")
         self._dialogue = Dialogue(self._open(), firmware.expected, side.partition.link_timeout, side.deadline)
@@ -111,7 +108,7 @@ class McuRuntime(CountedRuntime, ComputingRuntime):
         return Qemu(board.qemu, FINE if is_small else COARSE, there, side.workspace, side.deadline)
 
     def _validate(self, replies: list[str]) -> None:
-        """Some exports are wrong without any error."""
+        """Check the board's outputs against the host's, since some exports are wrong without any error."""
         generator = self._export.generator
         if wrong := self.model.analysis.find_fault(replies):
             remedy = f' Try other "libs", or "runtime: {EMX}".' * (generator == AIDGE)
@@ -120,7 +117,7 @@ class McuRuntime(CountedRuntime, ComputingRuntime):
         self.model.analysis.write_outputs(replies, str(self.outputs))
 
     def _keep_counts(self, runs: list[list[int]], loop_ticks: int) -> None:
-        """An emulator's timer is calibrated by a loop of known length."""
+        """Keep each step's median count. An emulator's timer is calibrated by a loop of known length."""
         totals, notes = sorted(map(sum, runs)), self.model.description.notes
         if not (loop_ticks and totals[0]):
             raise DaisyError(f'The counter of {self._board.name} does not run. Check "counter" in its description.')

@@ -19,7 +19,7 @@ class OrtAnalysis(OnnxAnalysis, OrtCalls):
     _first: Pass | None = None
 
     def add_profile(self, profile: str, graph: str | None, runs: list[int], exact: bool = True) -> None:
-        """Each session is traced on its own, since two need not name their kernels alike."""
+        """Add a session's profile. Each is traced on its own, since two sessions may name their kernels differently."""
         optimised, traced = Graph(), Trace({}, {}, {})
         if graph is not None:
             optimised = read_optimised(graph)

@@ -45,7 +45,7 @@ class Costing:
         self._source_shapes = source_shapes
 
     def tensors(self, kernel: Node, call: Call) -> CallTensors:
-        """The profile leaves out absent inputs and the weights that a kernel has packed; the graph has those."""
+        """Return a call's tensors. The profile omits absent inputs and packed weights, so the graph fills those in."""
         reported = [Typed(dtype.lower(), shape) for dtype, shape in reversed(call.inputs)]
         inputs = {}
         for position, name in enumerate(kernel.inputs):
@@ -63,7 +63,7 @@ class Costing:
         return CallTensors(inputs, outputs)
 
     def as_in_source(self, kernel: Node, nodes: list[Node], tensors: CallTensors) -> Shapes:
-        """Without the channels that the blocked layout adds as padding."""
+        """Return a call's shapes without the channels that the blocked layout adds as padding."""
         inputs = {at: self._unpadded(kernel.inputs[at], typed.shape) for at, typed in tensors.inputs.items()}
         outputs = {at: self._unpadded(kernel.outputs[at], typed.shape) for at, typed in tensors.outputs.items()}
         convolution = next((node for node in nodes if node.op in CONVOLUTIONS), None)

@@ -26,9 +26,9 @@ class TimedKernel:
     nodes: list[Node]
     times: KernelTimes
     kernel: Node | None
-    """In the optimised graph or, where that could not be saved, the source node that it is named after."""
+    """The kernel in the optimised graph or, if that could not be saved, the source node that it is named after."""
     rounds: list[float] = field(default_factory=list)
-    """Its median in each pass."""
+    """The kernel's median time in each pass."""
 
 
 def identify(
@@ -61,7 +61,7 @@ def identify(
 
 
 def _take_nameless(nameless: list[Node], op: str) -> Node | None:
-    """The profile numbers kernels that have no name; they run in the order in which they were saved."""
+    """Take the next unnamed kernel with that operator. Unnamed kernels run in the order in which they were saved."""
     kernel = next((kernel for kernel in nameless if kernel.op == op), None)
     if kernel:
         nameless.remove(kernel)
@@ -141,16 +141,16 @@ def _add_work(layer: Layer, timed: TimedKernel, kernel: Node, tensors: CallTenso
 
 
 def placement(layers: list[Layer], source: Graph, traced: Trace) -> Placement | None:
-    """Count the offloaded nodes. A provider that compiles does not name its own: they are those the CPU did not run.
+    """Count the offloaded nodes, or return None if some of the CPU's layers are untraced.
 
-    So the count is unknown if the CPU's own are not all known.
+    A provider that compiles does not name its nodes, so they are taken to be those that the CPU did not run.
     """
     if any(layer.origin == "untraced" and layer.provider == CPU for layer in layers):
         return None
-    elsewhere = [layer for layer in layers if layer.provider != CPU]
+    on_device = [layer for layer in layers if layer.provider != CPU]
     on_cpu = {node for layer in layers if layer.provider == CPU for node in layer.nodes}
-    offloaded = {node for layer in elsewhere for node in layer.nodes} - on_cpu
-    if any(layer.origin == "untraced" for layer in elsewhere):
+    offloaded = {node for layer in on_device for node in layer.nodes} - on_cpu
+    if any(layer.origin == "untraced" for layer in on_device):
         ran = (
             node for node in source.nodes if node not in traced.removed and not source.static.issuperset(node.outputs)
         )

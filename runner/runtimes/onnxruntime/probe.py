@@ -56,7 +56,7 @@ class OrtSession(Session):
         drop_weights(shutil.copyfile(f"{folder}/whole.onnx", f"{folder}/light.onnx"))
 
     def dump(self, folder: str, feeds: str, feed: int, tensors: list[str], more_outputs: list[str]) -> None:
-        """Write tensors of the saved graph. An output added to the model itself could undo a fusion."""
+        """Write tensors of the saved graph. Adding outputs to the original model instead could undo a fusion."""
         add_outputs(f"{folder}/whole.onnx", more_outputs)
         unoptimized = self._ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         session = self._start(f"{folder}/whole.onnx", graph_optimization_level=unoptimized)
@@ -143,7 +143,7 @@ class GpuSession:
     """What a session on an NVIDIA GPU needs. Its outputs are numpy arrays, so an inference waits for the GPU."""
 
     def __init__(self, ort: Any, options: dict[str, str], *, profiled: bool) -> None:
-        """Make it before anything has started CUDA."""
+        """Create this before anything has started CUDA."""
         # The profiler's clock is the host's, so it would time a layer's launch and not its work.
         os.environ["CUDA_LAUNCH_BLOCKING"] = "1" if profiled else "0"
         if hasattr(ort, "preload_dlls"):  # CUDA and cuDNN, where pip installed them.
@@ -177,7 +177,7 @@ def _why_not_loaded(error: str, version: str) -> str:
 
 
 def _save_graph(settings: Any, folder: str) -> None:
-    """Have the optimised graph saved. Only its structure is needed, so its weights are sent nowhere."""
+    """Have the optimised graph saved. Only its structure is needed, so its weights go to the null device."""
     os.makedirs(folder, exist_ok=True)
     weights = os.path.join(folder, "weights.bin")
     if not os.path.islink(weights):

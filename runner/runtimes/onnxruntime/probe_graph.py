@@ -11,7 +11,7 @@ _FIXED_BYTES = {1: 8, 5: 4}
 
 
 def drop_weights(path: str) -> None:
-    """A newer ONNX Runtime can be told to leave them out. With 1.15 they would come back after every profiled round."""
+    """Remove the weights from a saved graph. ONNX Runtime 1.15 cannot omit them, so each round would fetch them."""
     if os.path.getsize(path) <= LARGE_BYTES:
         return
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as model:
@@ -21,7 +21,7 @@ def drop_weights(path: str) -> None:
 
 
 def add_outputs(path: str, names: list[str]) -> None:
-    """Protobuf merges messages that follow each other, so they only need appending."""
+    """Add outputs to a saved graph. Protobuf merges consecutive messages, so appending them is enough."""
 
     def field(number: int, content: bytes) -> bytes:
         return _varint(number << 3 | _SIZED) + _varint(len(content)) + content
@@ -31,7 +31,7 @@ def add_outputs(path: str, names: list[str]) -> None:
 
 
 def _lightened(data: mmap.mmap, at: int, end: int, way: tuple[int, ...]) -> Iterator[bytes]:
-    """A message's fields, without the large ones in those that `way` leads to."""
+    """Yield a message's fields. In the nested messages that the field numbers `way` lead to, drop the large ones."""
     while at < end:
         start, (tag, at) = at, _read_varint(data, at)
         size = _FIXED_BYTES.get(tag & 7, 0)

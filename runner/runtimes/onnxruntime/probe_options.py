@@ -20,7 +20,7 @@ _AS_DIGIT = {"true": "1", "false": "0"}
 
 def import_runtime() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    # The probe ignores PYTHONPATH, so that nothing shadows its imports; a folder that holds a runtime is meant to.
+    # The probe ignores PYTHONPATH, so that nothing shadows its imports. A folder with ONNX Runtime is the exception.
     entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     sys.path[:0] = [path for path in entries if os.path.isfile(os.path.join(path, "onnxruntime", "__init__.py"))]
     try:
@@ -34,7 +34,7 @@ def import_runtime() -> Any:
 
 
 def session_options(ort: Any, threads: int, options: dict[str, str]) -> tuple[Any, dict[str, str]]:
-    """The session's options, and the options that are left for the provider."""
+    """Return the session's options, and the options that are left for the provider."""
     settings = ort.SessionOptions()
     settings.intra_op_num_threads = threads
     settings.inter_op_num_threads = 1
@@ -86,7 +86,7 @@ def open_session(ort: Any, model: str, settings: Any, providers: list[str], opti
 
 
 def with_engine_cache(providers: list[str], options: dict[str, str], model: str) -> dict[str, str]:
-    """TensorRT takes minutes to build an engine, so all rounds of one side share one."""
+    """Add an engine cache for TensorRT. Building an engine takes minutes, so all rounds of one side share one."""
     if providers[:1] != [TENSORRT]:
         return options
     return {"trt_engine_cache_enable": "True", "trt_engine_cache_path": f"{model}-engines"} | options

@@ -9,20 +9,11 @@ import msgspec
 from runner.errors import DaisyError
 
 _SUFFIX = "_kernel_time"
-_CONTAINERS = (
-    "If",
-    "Loop",
-    "Scan",
-    "SequenceMap",
-    "BeamSearch",
-    "GreedySearch",
-    "Sampling",
-    "WhisperBeamSearch",
-)
+_CONTAINERS = ("If", "Loop", "Scan", "SequenceMap", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch")
 
 TypedShape = tuple[str, list[int]]
 KernelKey = tuple[str, str]
-"""The name of the If, Loop or Scan that a kernel ran inside (or nothing), and its own."""
+"""The name of the If, Loop or Scan that a kernel ran inside (or ""), and the kernel's own name."""
 
 
 class _Arguments(msgspec.Struct):
@@ -53,13 +44,13 @@ class KernelTimes:
     op: str
     provider: str
     seconds: list[float]
-    """Self time in each inference."""
+    """The kernel's self time in each inference."""
     calls: list[Call] = field(default_factory=list)
-    """Those of the first inference that it ran in."""
+    """The kernel's calls in the first inference that it ran in."""
 
 
 def read_profile(file: Path, runs: list[int]) -> dict[KernelKey, KernelTimes]:
-    """The kernels of the inferences numbered `runs`, in execution order."""
+    """Return the kernels of the inferences numbered `runs`, in execution order."""
     try:
         inferences = _inferences(msgspec.json.decode(file.read_bytes(), type=list[_Event]))
         # A profile stops growing at a million events. An inference's own event comes last, so those seen are whole.
@@ -83,7 +74,7 @@ def _inferences(events: list[_Event]) -> list[list[_Event]]:
 
 
 def _add_inference(kernels: dict[KernelKey, KernelTimes], events: list[_Event], index: int, count: int) -> None:
-    """Events are written as they end, so a body's come just before their container's."""
+    """Add one inference's self times. Events are written as they end, so a body's come just before its container's."""
     decode = msgspec.json.Decoder(_Arguments).decode
     ops: dict[str, str] = {}
     parents: dict[int, str] = {}

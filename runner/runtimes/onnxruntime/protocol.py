@@ -10,17 +10,17 @@ class Tensors(Record):
     """The tensors of an optimised graph that are compared with the reference's."""
 
     feed: int
-    """Of the checked feeds, the one with the worst outputs."""
+    """The index of the checked feed with the worst outputs."""
     wanted: list[str]
     more_outputs: list[str]
-    """Those of them that are not outputs of the graph yet."""
+    """The wanted tensors that are not outputs of the graph yet."""
 
 
 class PeakModel(Record):
     """A model of which one inference does `amount` of "ops", "int8_ops" or "bytes"."""
 
     file: str
-    """Its name in the folder."""
+    """The model's file name in the folder."""
     measures: str
     amount: int
 

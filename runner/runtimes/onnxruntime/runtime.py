@@ -49,9 +49,9 @@ class OnnxRuntime(TimedRuntime[OrtSession]):
             raise DaisyError("the provider compiles its layers into one.")
         if 4 * sum(math.prod(shape) for layer in layers for shape in layer.output_shapes) > MAX_TENSOR_BYTES:
             raise DaisyError('its tensors take over 2 GB together. Try smaller "shapes".')
-        errors, made = self._errors(self._options, "layers"), self.model.description.quantization
+        errors, quantization = self._errors(self._options, "layers"), self.model.description.quantization
         integers = (x.id for x in layers if x.macs and x.precision == "int8" and x.provider == CPU)
-        is_reduced = made is not None and made.options.get("reduce_range") == "true"
+        is_reduced = quantization is not None and quantization.options.get("reduce_range") == "true"
         is_safe = is_reduced or _NO_SATURATION.items() <= self._options.items()
         is_suspect = any(name in errors and errors[name][1] < SUSPECT_SQNR for name in integers)
         if is_suspect and not is_safe and can_saturate(self._side.workspace.hardware):
@@ -59,7 +59,7 @@ class OnnxRuntime(TimedRuntime[OrtSession]):
         return LayerErrors(errors)
 
     def calibrate(self) -> Peak | None:
-        """Only the CPU's peak is measured: on a device, these models would mostly time the copies to it."""
+        """Measure the CPU's peak. Return None for a device, where these models would mostly time the copies to it."""
         if not self.on_cpu:
             return None
         model, best = self.model, dict[str, float]()

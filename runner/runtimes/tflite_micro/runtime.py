@@ -26,7 +26,7 @@ class TfliteMicro(SlicedRuntime[MicroSession]):
         super().__init__(MicroSession, TfliteModel(TfliteCalls, path, spec, side), on_cpu=True)
 
     def prepare(self) -> None:
-        """Try the whole model first, since an operator that fails on its own may still work in its model."""
+        """Prepare the model and try it whole. An operator that fails on its own may still work in its model."""
         self.model.read()
         self.model.refuse_quantizing()
         self._send()
