@@ -1,1 +1,1 @@
-"""Workspaces: open places on a partition's hardware."""
+"""Reaching a partition's machine, and opening workspaces on it."""

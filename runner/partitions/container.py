@@ -24,12 +24,12 @@ _HEADER = struct.Struct(">BxxxL")
 
 class Container:
     def __init__(self, engine: Engine, image: str, **settings: Any) -> None:
-        """`settings` are those of the SDK's host configuration."""
+        """Start a container. `settings` go into the SDK's host configuration."""
         self._engine, api = engine, engine.api
         self._socket: socket.socket | None = None
         with engine.trying("start a container"):
             config = api.create_host_config(init=True, auto_remove=True, log_config={"type": "none"}, **settings)
-            made = api.create_container(
+            created = api.create_container(
                 image,
                 entrypoint=["/bin/sh", "-c", container_scripts.LIFELINE],
                 command=["sh"],
@@ -41,8 +41,8 @@ class Container:
                 use_config_proxy=False,
                 host_config=config,
             )
-        self.id: str = made["Id"]
-        self.warnings: list[str] = made.get("Warnings") or []
+        self.id: str = created["Id"]
+        self.warnings: list[str] = created.get("Warnings") or []
         try:
             with engine.trying("start a container"):
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
@@ -62,7 +62,7 @@ class Container:
             return ContainerProcess(self, name, _own(api.exec_start(name, socket=True), None))
 
     def ask(self, request: str) -> int | None:
-        """Of the lifeline. None if the container has ended."""
+        """Send a request to the lifeline script and return its answer, or None if the container has ended."""
         with contextlib.suppress(OSError, ValueError, StopIteration):
             if self._socket:
                 self._socket.sendall(f"{request}\n".encode())
@@ -81,7 +81,7 @@ class Container:
         return int(found["ExitCode"])
 
     def close(self, *, gently: bool = True) -> None:
-        """Gently, it first hands its files back to the runner's user."""
+        """Remove the container. If `gently`, first let it hand its files back to the runner's user."""
         api, connection, self._socket = self._engine.api, self._socket, None
         if connection:
             with connection, contextlib.suppress(OSError):
@@ -173,7 +173,7 @@ class _Input(io.RawIOBase):
 
 
 def _own(attached: Any, timeout: float | None) -> socket.socket:
-    """The socket under what the SDK gives, which can neither be written to nor half closed."""
+    """Return the socket under the SDK's stream, since the stream can be neither written to nor half closed."""
     connection = socket.socket(fileno=os.dup(attached.fileno()))
     attached._response.close()
     connection.settimeout(timeout)
@@ -181,7 +181,7 @@ def _own(attached: Any, timeout: float | None) -> socket.socket:
 
 
 def _frames(connection: socket.socket) -> Iterator[tuple[int, bytes]]:
-    """Which stream each is from, and its data."""
+    """Yield each frame's stream number and data."""
     pending = b""
     with contextlib.suppress(OSError):
         while chunk := connection.recv(1 << 16):

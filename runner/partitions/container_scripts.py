@@ -16,7 +16,7 @@ sweep() {
     done 2>/dev/null
 }
 """
-"""Defines `sweep`, which kills the orphans. Outside a container, those would be the machine's daemons."""
+"""Shell code that defines `sweep`, which kills a container's orphans. Outside one they may be daemons, and are left."""
 
 WRAPPER = (
     SWEEP
@@ -29,7 +29,7 @@ sweep
 exit $status
 """
 )
-"""Runs its arguments after a line of input, and prints their process id first. The SDK loses any earlier output."""
+"""A script that waits for a line (the SDK loses earlier output), then prints a process id and runs its arguments."""
 
 LIFELINE = r"""
 set -- $(ls -nd /daisy)
@@ -52,4 +52,4 @@ while read -r request pid; do
     echo "$answer"
 done
 """
-"""The container's main process. Its input ends when the runner lets go or dies, and then so does the container."""
+"""The container's main process. It ends, and the container with it, when the runner closes its input or dies."""

@@ -18,9 +18,9 @@ from runner.partitions.workspace import CACHE, SCRATCH, WorkspaceRequest
 from runner.probe.host import folders, sandbox
 
 MEMORY_SHARE = 0.8
-"""Of the machine's, by default: a container is outside any limit that the runner itself is under."""
+"""A container's default share of the machine's memory. No limit on the runner itself applies to a container."""
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-# The checkout is the runner's user's, which git would not trust as root.
+# The checkout belongs to the runner's user, so git would not trust it when run as root.
 _GIT = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
 _FIND_PYTHON = """for name in python3 python; do
     $name -Ec 'import ctypes, json, sys; sys.exit(sys.version_info < (3, 10))' >/dev/null 2>&1 || continue
@@ -86,7 +86,7 @@ class DockerWorkspace(WorkspaceFolders):
         return None if status else path.rpartition("\n")[2]
 
     def _as_owner(self, work: Callable[[], T]) -> T:
-        """What root made may be closed to the runner's user."""
+        """Do `work`. If root's files refuse the runner's user, have them handed back and try again."""
         with contextlib.suppress(PermissionError):
             return work()
         self._container.ask("hand-back")
@@ -124,7 +124,7 @@ class DockerWorkspace(WorkspaceFolders):
         return limits | {"runtime": runtime, "device_requests": [DeviceRequest(capabilities=[["gpu"]], **chosen)]}
 
     def _reclaim(self, image: str) -> None:
-        """What was left when the engine or the machine went down: only root can hand that back."""
+        """Clear what was left when the engine or the machine went down. Only a container's root can hand it back."""
         with self._engine.trying("list its containers"):
             self._engine.remove_abandoned()
         for folder in self._host.ask(folders.stuck_folders, self._host.root):

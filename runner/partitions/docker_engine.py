@@ -25,7 +25,7 @@ ABANDONED_SECONDS = 600
 class Image:
     id: str
     digest: str
-    """Its name with its registry's digest or, if it never was in a registry, with its id."""
+    """The image's name with its registry's digest or, if it never was in a registry, with its id."""
     env: dict[str, str]
 
 
@@ -61,7 +61,7 @@ class Engine:
             raise DaisyError(f"Docker could not {what} on {self._host.partition.name}: {_reason(error)}.") from None
 
     def image(self, name: str, request: WorkspaceRequest) -> Image:
-        """A fork may not use an image that only our login, or an earlier pull with it, gives access to."""
+        """Return an image, pulling it if needed. A fork may not use one that needs or needed our login."""
         policy = self._host.partition.pull
         is_trusted = request.container_is_trusted or name == self._host.partition.image
         place, repository = name, docker.utils.parse_repository_tag(name)[0]
@@ -82,7 +82,7 @@ class Engine:
         return Image(found["Id"], f"{name.partition('@')[0]}@{digest}", {key: value for key, _, value in pairs})
 
     def remove_abandoned(self) -> None:
-        """Those of a runner that died between making and starting one. Any other ends and goes by itself."""
+        """Remove the containers that a dead runner created but never started. Any other removes itself."""
         with contextlib.suppress(APIError):
             for each in self.api.containers(all=True, filters={"label": LABEL, "status": ["created", "exited"]}):
                 if each["Created"] < time.time() - ABANDONED_SECONDS:
@@ -102,7 +102,7 @@ class Engine:
         return False
 
     def _public_digest(self, name: str) -> str:
-        """Pulled by its name, a fork's choice would take the place of an image here that has that name."""
+        """Look up a public image's digest. Pulling a fork's choice by name would replace a local image of that name."""
         try:
             return str(self.api.inspect_distribution(name, auth_config={})["Descriptor"]["digest"])
         except APIError as error:

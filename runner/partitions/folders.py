@@ -63,7 +63,7 @@ class WorkspaceFolders:
         return msgspec.convert(self._host.ask(hardware.conditions), Conditions)
 
     def _check_start(self, env: Mapping[str, str], cwd: str) -> str:
-        """Returns where `cwd` is on the machine."""
+        """Check a process's variables and folder, and return where `cwd` is on the machine."""
         folder = self._host.ask(trees.folder_at, cwd, self._roots)
         if folder is None:
             name = os.path.relpath(cwd, self.checkout)
@@ -84,7 +84,7 @@ class WorkspaceFolders:
             )
 
     def _fill_data(self, request: WorkspaceRequest, folder: str) -> dict[str, str]:
-        """What to mount for /data."""
+        """Put the stored files into `folder`, and return what to mount for /data."""
         there = self._host.bring({file.on_host: file.sha256 for file in request.data.values()}, request.deadline)
         sources = {name: there[file.on_host] for name, file in request.data.items()}
         programs = [name for name, file in request.data.items() if file.executable]
@@ -95,12 +95,12 @@ class WorkspaceFolders:
         host = self._host
         while (prefix := host.ask(installs.conda_python, host.root, version)) is None:
             request.progress(f"installing Python {version}, once")
-            command, made = host.ask(installs.conda_command, host.root, version)
+            command, new_prefix = host.ask(installs.conda_command, host.root, version)
             status = None
             try:
                 status, output = run_to_end(host.start(Launch(command)), request.deadline)
             finally:
-                host.ask(installs.settle_conda, host.root, version, made, status == 0)
+                host.ask(installs.settle_conda, host.root, version, new_prefix, status == 0)
             if status:
                 raise DaisyError(
                     f"conda: Python {version} could not be installed: {os.path.basename(command[0])} "

@@ -24,20 +24,20 @@ class Visit:
     home: Path
     progress: Callable[[str], None] = lambda _: None
     check: Callable[[], object] = lambda: None
-    """Every wait calls it. It raises, to give up."""
+    """A function that every wait calls. It raises to give up."""
 
 
 @dataclass(frozen=True)
 class Launch:
     argv: Sequence[str]
     env: Mapping[str, str] | None = None
-    """None: that of the machine's user."""
+    """The variables, or None for those of the machine's user."""
     cwd: str = "/"
     cpus: list[int] | None = None
     private: Sequence[str] = ()
-    """Arguments for bubblewrap that it reads from a pipe."""
+    """Arguments that bubblewrap reads from a pipe, so that other users cannot see them."""
     allowed: Paths | None = None
-    """The only files that Landlock is to let it use."""
+    """The only files that Landlock lets the process use."""
 
     def for_keeper(self) -> bytes:
         env = None if self.env is None else {os.fsencode(name): os.fsencode(v) for name, v in self.env.items()}
@@ -53,42 +53,42 @@ class Process(Protocol):
     stderr: IO[bytes]
 
     def wait(self, timeout: float) -> int | None:
-        """The exit status (128 + N for signal N), or None if it still runs after `timeout` seconds."""
+        """Return the exit status (128 + N for signal N), or None if it still runs after `timeout` seconds."""
 
     def end(self) -> None:
-        """Kill it and everything that it started, and wait for that."""
+        """Kill the process and everything that it started, and wait until they have ended."""
 
 
 class Host(Protocol):
-    """A partition's machine, for one job. Paths as text are that machine's; a `Path` is on the runner's."""
+    """A partition's machine, for one job. A path as `str` is on that machine; a `Path` is on the runner's."""
 
     partition: Partition
     is_here: bool
     root: str
-    """Where we keep things on it. Steps that are isolated do not see it."""
+    """The runner's folder on the machine. Isolated steps do not see it."""
 
     def ask(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        """Call a function of `probe.host` there."""
+        """Call a function of `probe.host` on the machine."""
 
     def start(self, launch: Launch) -> Process: ...
 
     def folder_for(self, folder: Path) -> str:
-        """Where to make what would be in that folder of the job. It is removed with the job."""
+        """Return the machine's counterpart of one of the job's folders. It is removed with the job."""
 
     def bring_tree(self, folder: Path, deadline: Deadline) -> str:
-        """A folder of the job, with its content, that may be changed."""
+        """Bring one of the job's folders to the machine, and return its path there. It may be changed."""
 
     def bring(self, files: Mapping[Path, str | None], deadline: Deadline) -> dict[Path, str]:
-        """Where each file can be read. It is given with its SHA-256, if that is known."""
+        """Bring files to the machine, and return their paths there. Each is given with its SHA-256, if known."""
 
     def fetch(self, path: str, roots: Roots, destination: Path, deadline: Deadline) -> None:
-        """A workspace's file."""
+        """Copy a workspace's file to `destination` on the runner's machine."""
 
     def reach_socket(self, path: str) -> str:
-        """A Unix socket of the runner's machine that leads to that one."""
+        """Return a Unix socket on the runner's machine that leads to the socket at `path`."""
 
     def check_link(self) -> None:
-        """Raises LinkLostError if that is why something went wrong."""
+        """Raise LinkLostError if the link to the machine is lost. Call this to explain another failure."""
 
     def close(self) -> None: ...
 

@@ -43,7 +43,7 @@ class LocalHost:
         return path
 
     def check_link(self) -> None:
-        """There is none."""
+        """Do nothing, since there is no link to lose."""
 
     def close(self) -> None:
-        """Its workspaces have ended their processes."""
+        """Do nothing, since the workspaces have ended their own processes."""

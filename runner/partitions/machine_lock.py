@@ -12,7 +12,7 @@ from runner.probe.host import lock
 
 
 def machine_of(settings: Settings, name: str) -> tuple[str, int]:
-    """Its name, and how many jobs it takes at once. Without the lock, this machine's partitions work side by side."""
+    """Return a partition's machine and how many jobs it takes. With the lock off, each partition counts as its own."""
     partition = settings.partitions.get(name)
     if partition and partition.kind == "fleet":
         return f"partition {name}", partition.at_once
@@ -23,7 +23,7 @@ def machine_of(settings: Settings, name: str) -> tuple[str, int]:
 
 @contextlib.contextmanager
 def machine_lock(host: Host, while_waiting: Callable[[], None]) -> Iterator[None]:
-    """Steps get the lock's variable set to off, so one that calls `daisy` works under its job's lock."""
+    """Hold the machine for a job. Steps get the lock turned off, so one that calls `daisy` does not wait for it."""
     while (held := host.ask(lock.take)) is None:
         while_waiting()
         time.sleep(RETRY_SECONDS if host.is_here else 10 * RETRY_SECONDS)

@@ -19,7 +19,7 @@ CONFINED = (
 
 
 def would_expose_tokens(partition: Partition, *, is_here: bool) -> bool:
-    """Whether its steps, if they have no container, could read the runner's tokens though nobody chose that."""
+    """Return whether steps without a container could read the runner's tokens, although nobody allowed that."""
     return is_here and partition.sandbox is None and bool(sandbox.why_unavailable()) and not landlock.is_used()
 
 
@@ -71,14 +71,14 @@ class NativeWorkspace(WorkspaceFolders):
         return self._processes[-1]
 
     def exceeded_memory(self) -> None:
-        """It has no limit."""
+        """Return None, since there is no memory limit."""
 
     def close(self) -> None:
         for process in self._processes:
             process.end()
 
     def _add_python(self) -> str:
-        """On a board, the partition's is the one that the agent runs on."""
+        """Set up the steps' Python and return its path. On a board, the agent runs on the partition's Python."""
         host, named = self._host, self._partition.python
         if named and host.is_here:
             python = step_python.find(named) or os.path.expanduser(named)

@@ -15,7 +15,7 @@ END_SECONDS = 30
 
 
 class PipedProcess:
-    """On its own, it is only for a program that takes its descendants with it, as bubblewrap does."""
+    """A process with pipes and no keeper. Use it only for a program that ends its descendants, as bubblewrap does."""
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None, *inherited: int) -> None:
         pipe = subprocess.PIPE
@@ -40,7 +40,7 @@ class PipedProcess:
 
 class KeptProcess(PipedProcess):
     def __init__(self, keeper: Sequence[str], launch: Launch, let_go: Callable[[], object], *inherited: int) -> None:
-        """`keeper` starts one, here or elsewhere, and `let_go` cuts its lifeline."""
+        """`keeper` is the command that starts a keeper, here or on a board. `let_go` cuts its lifeline."""
         super().__init__(keeper, None, *inherited)
         self._let_go = let_go
         with contextlib.suppress(BrokenPipeError):

@@ -1,4 +1,4 @@
-"""Keeping a watcher's chores, which are fetching and rendering, apart from timing on its own machine.
+"""Keeping a watcher's background work, which is fetching and rendering, apart from timing on its own machine.
 
 Each kind shares a lock of its own, and waits for the other's to be free. That works across processes.
 """
@@ -11,9 +11,9 @@ from pathlib import Path
 from runner.locks import is_locked, locked
 
 PATIENCE_SECONDS = 30
-"""A chore that takes longer is waiting for the network, and no longer holds up a benchmark."""
+"""How long a benchmark waits for background work. Work that takes longer is only waiting for the network."""
 TURN_SECONDS = 10
-"""For how long a chore that can be broken off keeps a benchmark waiting."""
+"""How long background work that can be interrupted may keep a benchmark waiting."""
 
 
 class _TurnOverError(Exception):
@@ -22,7 +22,7 @@ class _TurnOverError(Exception):
 
 @contextlib.contextmanager
 def timing(locks: Path, while_waiting: Callable[[], object]) -> Iterator[None]:
-    """Around one benchmark. Chores that are waiting go first."""
+    """Hold off background work while one benchmark is timed. Work that is already waiting goes first."""
     until = time.monotonic() + PATIENCE_SECONDS
 
     def wait() -> None:
@@ -49,9 +49,9 @@ def background_work(locks: Path, while_waiting: Callable[[], object]) -> Iterato
 
 @contextlib.contextmanager
 def long_background_work(locks: Path, cancelled: Callable[[], object]) -> Iterator[Callable[[], None]]:
-    """A chore that may outlast a benchmark's patience. It must often call the function that it is given.
+    """Run background work that may take longer than a benchmark waits. It must often call the yielded function.
 
-    That ends the block, without an error, once the chore has had its turn and a benchmark waits.
+    That call ends the block, without an error, once the work has had its turn and a benchmark is waiting.
     """
     with background_work(locks, cancelled), contextlib.suppress(_TurnOverError):
         until = time.monotonic() + TURN_SECONDS

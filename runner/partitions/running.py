@@ -27,7 +27,7 @@ class Running:
             thread.start()
 
     def send(self, data: bytes) -> None:
-        """To a process that has ended, nothing."""
+        """Write to the process's input. Do nothing if the process has ended."""
         with contextlib.suppress(BrokenPipeError, ValueError):
             self._process.stdin.write(data)
             self._process.stdin.flush()
@@ -54,7 +54,7 @@ class Running:
 
 
 def run_to_end(process: Process, deadline: Deadline) -> tuple[int, str]:
-    """Its exit status, and the end of its output."""
+    """Wait for a process. Return its exit status and the end of its output."""
     kept = bytearray()
 
     def keep(chunk: bytes) -> None:
@@ -65,13 +65,13 @@ def run_to_end(process: Process, deadline: Deadline) -> tuple[int, str]:
 
 
 def quoted(output: str, count: int = 6) -> str:
-    """The last lines, to follow an error's first sentence."""
+    """Format the last lines of the output, to follow an error's first sentence."""
     lines = output.strip().splitlines()[-count:]
     return OUTPUT_ENDS + "".join(f"\n  {line[:300]}" for line in lines) if lines else ""
 
 
 def how_it_ended(status: int) -> str:
-    """For example "exited with status 3" or "was killed by SIGSEGV"."""
+    """Describe an exit status, for example "exited with status 3" or "was killed by SIGSEGV"."""
     number = -status if status < 0 else status - 128
     if number in set(signal.Signals):
         hint = ", which often means that memory ran out" if number == signal.SIGKILL else ""

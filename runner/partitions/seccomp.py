@@ -16,7 +16,7 @@ _MACHINES = {
     "riscv64": (0xC00000F3, (36, 33)),
 }
 _IO_URING_SETUP = 425
-"""A ring can make links too."""
+"""This call is refused because io_uring can make links too."""
 _X32 = 0x40000000
 # From linux/filter.h and linux/seccomp.h.
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
@@ -25,7 +25,7 @@ _ALLOW, _REFUSE = 0x7FFF0000, 0x00050000 | errno.EPERM
 
 
 def no_links() -> bytes | None:
-    """The filter, as bubblewrap reads it; None on a machine whose calls we do not know."""
+    """Return the filter as bubblewrap reads it, or None on a machine whose system calls we do not know."""
     if platform.machine() not in _MACHINES or sys.maxsize < 2**32:
         return None
     architecture, calls = _MACHINES[platform.machine()]

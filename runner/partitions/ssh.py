@@ -38,7 +38,7 @@ class SshHost:
         self._folder: str = self._link.greeting["folder"]
         self._file_cache = f"{self.root}/files"
         self._known: dict[str, Path] = {}
-        """Files of the runner's by their hash, so that what went there need not come back."""
+        """The runner's files that were sent, by hash, so that they need not be fetched back."""
         self._sockets: dict[str, str] = {}
         self._link.tell(*_name_of(agent.tidy), [self.root])
 
@@ -114,7 +114,7 @@ class SshHost:
         if not missing:
             return
         process = self.start(Launch([*self._program("file_cache"), self._file_cache]))
-        # A pipe of our own to hand over, since whoever waits for a process closes its input.
+        # Take the pipe away from the process object, since waiting for a process closes its input.
         pipe, process.stdin = process.stdin, open(os.devnull, "wb")  # noqa: SIM115
         failures: list[OSError] = []
 
@@ -140,14 +140,14 @@ class _BoardProcess(KeptProcess):
         self._check = check
 
     def wait(self, timeout: float) -> int | None:
-        """A board that shuts down kills its processes, and that is no failure of theirs."""
+        """Wait for the process. On failure, check the link, since a board that shuts down kills its processes."""
         if status := super().wait(timeout):
             self._check()
         return status
 
 
 class _AfterMark:
-    """Leaves out what a login script prints first."""
+    """Writes to a file what follows MARK, and so leaves out what a login script prints first."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file

@@ -9,7 +9,7 @@ from runner.errors import DaisyError, UnreachableError
 from runner.partitions.running import NOT_FOUND
 
 FAILED = 255
-"""The client's own exit status."""
+"""The exit status when the client itself fails."""
 CONNECT_SECONDS = 10
 ALIVE_CHECKS = 4
 
@@ -34,7 +34,7 @@ def address(partition: Partition) -> str:
 
 
 def connecting(partition: Partition, control: str, command: Sequence[str]) -> list[str]:
-    """The one real connection. The user's own ~/.ssh/config applies, so jump hosts work."""
+    """Return the command for the one real connection. The user's ~/.ssh/config applies, so jump hosts work."""
     options = [*_FIXED, f"ServerAliveInterval={max(1, int(partition.link_timeout / (ALIVE_CHECKS + 2)))}"]
     if partition.known_hosts:
         options.append(f"UserKnownHostsFile={_file(partition.known_hosts)}")
@@ -47,7 +47,7 @@ def connecting(partition: Partition, control: str, command: Sequence[str]) -> li
 
 
 def sharing(control: str, *flags: str) -> list[str]:
-    """Through that connection. Were it gone, the client would otherwise make one of its own."""
+    """Return a command that shares the connection. If that is gone, it fails instead of making another."""
     return ["ssh", "-T", "-F", os.devnull, "-o", "ProxyCommand=false", "-S", control, *flags, "board"]
 
 
@@ -56,7 +56,7 @@ def running(control: str, command: Sequence[str]) -> list[str]:
 
 
 def explain(partition: Partition, status: int | None, output: str) -> DaisyError:
-    """Why no connection came about. Only an UnreachableError is worth another try."""
+    """Return the error that says why connecting failed. Only an UnreachableError is worth another try."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     last, where = lines[-1][:300].rstrip(".") if lines else "no answer", f"Partition {partition.name}"
     port, file = f" -p {partition.port}" if partition.port else "", partition.known_hosts or "~/.ssh/known_hosts"
@@ -87,7 +87,7 @@ def explain(partition: Partition, status: int | None, output: str) -> DaisyError
 
 
 def _file(path: str) -> str:
-    """As the client reads it in an option."""
+    """Quote a path for use in one of the client's options."""
     return '"' + os.path.expanduser(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
 
 

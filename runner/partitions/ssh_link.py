@@ -22,7 +22,7 @@ from runner.resources import PACKAGE
 
 START_SECONDS = 60
 ANSWER_SECONDS = 1800
-"""Copying a large checkout on an SD card is slow."""
+"""How long the agent may take to answer. Copying a large checkout on an SD card is slow."""
 LEAVE_SECONDS = 20
 _SHORT, _PREFIX = "/tmp", "daisy-ssh-"  # A socket's path must be short.
 # The empty entry of the path is the user's home, where a clone of onnxruntime or a random.py may lie.
@@ -59,14 +59,14 @@ class Link:
         return value
 
     def tell(self, module: str, function: str, arguments: object) -> int:
-        """Without waiting for the reply, whose number it returns."""
+        """Send a request without waiting for the reply, and return the request's number."""
         with self._sending:
             self._number += 1
             self._send([self._number, module, function, arguments])
             return self._number
 
     def close(self) -> None:
-        """The agent cleans up when its input ends."""
+        """Close the agent's input, which makes it clean up, and then drop the connection."""
         self._gone.set()
         with contextlib.suppress(DaisyError), self._sending:
             self._running.wait()
@@ -78,7 +78,7 @@ class Link:
         sources = {str(file.relative_to(PACKAGE)): file.read_text() for file in files}
         arguments = (partition.folder, PROBE, sources, partition.link_timeout)
         code = f"{sources['probe/host/boot.py']}\nboot(*{arguments!a})"
-        # In a thread, since it is more than a pipe holds, and the board may never read it.
+        # Send it from a thread, since it is more than a pipe holds, and the board may never read it.
         threading.Thread(target=self._send, args=(code,), daemon=True).start()
         try:
             return dict(self._reply(0, START_SECONDS)[1])
@@ -91,7 +91,7 @@ class Link:
         self._running.send(b"\n" if message is None else json.dumps(message).encode() + b"\n")
 
     def _reply(self, number: int, seconds: float) -> list[Any]:
-        """Those to requests that nobody waits for any more are passed over."""
+        """Wait for the reply to request `number`. Skip the replies that nobody is waiting for."""
         until = time.monotonic() + seconds
         while time.monotonic() < until:
             try:
@@ -111,7 +111,7 @@ class Link:
         )
 
     def _receive(self, chunk: bytes) -> None:
-        """Login scripts may print too."""
+        """Collect the agent's replies. Other lines are ignored, since login scripts may print too."""
         self._pending += chunk
         if b"\n" in chunk:
             *lines, self._pending = self._pending.split(b"\n")
@@ -136,7 +136,7 @@ class Link:
 
 
 def _remove_stale_sockets() -> None:
-    """The empty folders of runners that were killed. One in use has its socket, unless it is still connecting."""
+    """Remove the socket folders of killed runners. One in use has its socket, unless it is still connecting."""
     for folder in Path(_SHORT).glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):
             if folder.stat().st_mtime < time.time() - 2 * START_SECONDS and not (folder / "control").exists():

@@ -35,29 +35,29 @@ class WorkspaceRequest:
     cache: str | None = None
     """The name of a folder that steps may write to, and that outlasts the job."""
     trusted: bool = True
-    """If not, the steps get only a copy of that folder."""
+    """Whether the commit is trusted. If not, the steps get only a copy of the cache."""
     container: str | None = None
     container_is_trusted: bool = True
-    """If not, it must be an image that anybody can pull."""
+    """Whether the choice of image is trusted. If not, it must be an image that anybody can pull."""
     conda: str | None = None
     keys: Sequence[str] = ()
     """Files of the runner's that steps must not see, wherever they are."""
     guards_tokens: bool = False
-    """The runner holds tokens, so steps that could read them run only where the partition says so."""
+    """Whether the runner holds tokens. Steps that could read them then run only where the partition allows it."""
     typed: bool = False
-    """The commands were typed in a shell: on its machine they expect its variables and files, and no sandbox."""
+    """Whether the commands were typed in a shell. On this machine they then get its variables, and no sandbox."""
 
 
 class Conditions(Record):
     temperature: float | None
     throttled: bool | None
-    """At this moment."""
+    """Whether the machine is throttled at this moment."""
     throttles: int | None
-    """How often, since the machine started."""
+    """How often the machine has been throttled since it started."""
 
 
 class Workspace(Protocol):
-    """Paths are those that its processes see."""
+    """A place where steps run. Paths are those that its processes see."""
 
     checkout: str
     data: str
@@ -71,26 +71,23 @@ class Workspace(Protocol):
     notes: list[str]
 
     def python(self) -> str | None:
-        """For the probe, unless a benchmark names its own. Ask after the build, which may install one."""
+        """Return the probe's default Python. Call this after the build, which may install one."""
 
     def spawn(self, argv: Sequence[str], *, env: Mapping[str, str], cwd: str) -> Process:
-        """Whatever the process leaves running is ended when it ends."""
+        """Start a process. Whatever it leaves running is ended when it ends."""
 
     def put(self, source: Path, destination: str) -> None: ...
 
     def get(self, source: str, destination: Path) -> None:
-        """Raises FileNotFoundError if there is no such file, and InputError if it leads outside."""
+        """Copy a file out. Raise FileNotFoundError if it is missing, and InputError if its path leads outside."""
 
     def files(self, folder: str) -> list[str] | None:
-        """The files below a folder, as sorted relative paths; None if it is not a folder.
-
-        A linked folder is not entered. It is listed with a final slash.
-        """
+        """List a folder's files as sorted relative paths, or return None. A linked folder is listed as "NAME/"."""
 
     def conditions(self) -> Conditions: ...
 
     def exceeded_memory(self) -> int | None:
-        """Its limit, if a process was killed for that since the last one was spawned."""
+        """Return the memory limit, if a process was killed for exceeding it since the last one was spawned."""
 
     def close(self) -> None:
         """End every process."""

@@ -1,1 +1,1 @@
-"""The ways to a microcontroller."""
+"""The ways to reach a microcontroller."""

@@ -4,14 +4,14 @@ from typing import Protocol
 
 
 class Board(Protocol):
-    """Opening one flashes it and starts the firmware."""
+    """A connection to a microcontroller. Opening it flashes the board and starts the firmware."""
 
     patience: float
-    """Seconds that the way itself may add to a reply."""
+    """The seconds that the connection itself may add to a reply."""
 
     def send(self, line: bytes) -> None: ...
 
     def receive(self) -> bytes:
-        """What it has sent since the last call. That waits for a moment at most, and may be empty."""
+        """Return what the board has sent since the last call, which may be nothing. This waits only briefly."""
 
     def close(self) -> None: ...

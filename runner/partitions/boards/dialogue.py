@@ -25,7 +25,7 @@ class Ready:
 
 @dataclass(frozen=True)
 class Expected:
-    """Of one firmware."""
+    """What a firmware's replies must match: its build number, and the sizes of a result."""
 
     build: int
     output_bytes: int
@@ -36,11 +36,11 @@ class Dialogue:
     def __init__(self, board: Board, expected: Expected, silence: float, deadline: Deadline) -> None:
         self._board, self._expected, self._deadline = board, expected, deadline
         self._silence, self._pending, self._is_up = silence + board.patience, b"", False
-        self._longest = 2 * expected.output_bytes + 9 * expected.steps + 10_000
+        self._max_line_bytes = 2 * expected.output_bytes + 9 * expected.steps + 10_000
         self._noise = b""
 
     def ping(self) -> Ready:
-        """Until it has answered once, it may still be starting, and what it sends may be anything."""
+        """Wait for the board to answer. Until its first answer it may be starting, so other output is ignored."""
         until = time.monotonic() + self._silence
         while time.monotonic() < until:
             self._send("PING")
@@ -60,7 +60,7 @@ class Dialogue:
         )
 
     def run(self, inputs: str) -> tuple[str, list[int]]:
-        """The outputs, and each step's ticks."""
+        """Run one inference. Return the outputs, and each step's ticks."""
         self._send(f"RUN {inputs}")
         words = self._await("DONE", time.monotonic() + self._silence + len(inputs) / 10_000)
         if words is None:
@@ -100,7 +100,7 @@ class Dialogue:
         return None
 
     def _line(self, until: float) -> bytes | None:
-        while b"\n" not in self._pending and len(self._pending) < self._longest:
+        while b"\n" not in self._pending and len(self._pending) < self._max_line_bytes:
             self._deadline.check()
             if time.monotonic() > until:
                 return None

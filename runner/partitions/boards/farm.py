@@ -20,7 +20,7 @@ class FarmBoard:
     patience = 2 * MAX_PAUSE_SECONDS
 
     def __init__(self, farm: Farm, board: str, firmware: Path, deadline: Deadline) -> None:
-        """It waits until the farm has a board free, and that has printed something."""
+        """Submit the firmware, and wait until the farm has a free board and that board has printed something."""
         if not (password := os.environ.get(farm.password_env)):
             raise InputError(f"The farm's password is not in ${farm.password_env}. Set that where the runner starts.")
         self._client = httpx.Client(base_url=farm.url.rstrip("/"), timeout=REQUEST_SECONDS)
@@ -62,7 +62,7 @@ class FarmBoard:
         self._client.close()
 
     def _ask(self, method: str, path: str, field: str | None, **content: Any) -> Any:
-        """Only what changes nothing is tried again."""
+        """Send a request to the farm. Only a GET is retried, since it changes nothing."""
         for _ in range(MAX_FAILURES if method == "GET" else 1):
             try:
                 reply = self._client.request(method, path, **content)

@@ -11,8 +11,11 @@ from runner.partitions.workspace import Workspace
 # Semihosting stays off: it would give firmware the host's files.
 OPTIONS = ("-display", "none", "-monitor", "none", "-nic", "none")
 FINE, COARSE = "shift=7,sleep=off", "shift=2,sleep=off"
-"""An instruction takes 128 ns or 4 ns of its time, whatever the host does. A timer of 25 MHz then tells single
-instructions apart and wraps around after 1.3 G of them, or counts in tens and lasts for 43 G."""
+"""The emulated time that an instruction takes: 128 ns or 4 ns, whatever the host does.
+
+With FINE, a 25 MHz timer resolves single instructions and wraps around after 1.3 G of them. With COARSE, it counts in
+tens and lasts for 43 G.
+"""
 # The UART holds one byte. A multiplexer has a buffer, so that not every byte waits for QEMU's main loop.
 _SERIAL = ("-chardev", "stdio,id=uart,mux=on,signal=off", "-serial", "chardev:uart")
 

@@ -65,7 +65,7 @@ class SerialBoard:
 
 
 def find_port(ports: Iterable[Any], debug_probe: str | None) -> str:
-    """Only a debug probe's is ever written to unasked."""
+    """Find the board's serial port. Only a debug probe's port is chosen, so no other device is written to."""
     found = sorted(
         x.device for x in ports if (x.serial_number == debug_probe if debug_probe else x.vid in _DEBUG_PROBES)
     )
@@ -77,7 +77,7 @@ def find_port(ports: Iterable[Any], debug_probe: str | None) -> str:
 
 
 def _flash_environment(partition: Partition) -> dict[str, str]:
-    """The tool is fed untrusted firmware. Beyond the usual variables, it gets those that the partition names."""
+    """Return the flash tool's variables. It reads untrusted firmware, so it gets only the usual and the named ones."""
     named = re.findall(r"\$\{?(\w+)", partition.flash or "")
     env = {name: value for name, value in os.environ.items() if name in named or _PASSED_ON.fullmatch(name)}
     return env | {name: os.path.expandvars(value) for name, value in partition.env.items()}
