@@ -16,7 +16,7 @@ _NO_TIME: dict[Outcome, str] = {
     "invalid": "invalid workflow",
     "gone": GONE,
 }
-LONGEST_LABEL, LONGEST_VALUE = 40, 60
+MAX_LABEL_LENGTH, MAX_VALUE_LENGTH = 40, 60
 
 
 @dataclass(frozen=True)
@@ -29,16 +29,16 @@ class Badge:
     def of(cls, benchmark: str, standing: Standing | None) -> "Badge":
         value, colour = _state(standing) if standing else ("not measured", _UNKNOWN)
         # XML has no control characters.
-        return cls(one_line(benchmark, LONGEST_LABEL), one_line(value, LONGEST_VALUE), colour)
+        return cls(one_line(benchmark, MAX_LABEL_LENGTH), one_line(value, MAX_VALUE_LENGTH), colour)
 
     @property
     def widths(self) -> tuple[int, int]:
-        """Estimates, in pixels. The text is fitted to them, since the reader's font is not known."""
+        """The estimated widths of both texts, in pixels. The text is fitted to them, since the font is not known."""
         return _width(self.label), _width(self.value)
 
 
 def _state(standing: Standing) -> tuple[str, str]:
-    """Its words and its colour."""
+    """Return a badge's text and colour."""
     if (point := standing.point) is None:
         return _NO_TIME[standing.outcome], _BAD if standing.is_failure else _UNKNOWN
     time = units.latency(point.seconds, point.estimated)

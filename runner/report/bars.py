@@ -17,7 +17,7 @@ class Bar:
     family: str
     start: float
     length: float
-    """Both are shares of the chart's width."""
+    """`start` and `length` are shares of the chart's width."""
     text: str
     order: int | None = None
     """The number of the layer that it links to."""
@@ -27,7 +27,7 @@ class Bar:
 
 def by_layer(benchmark: Benchmark) -> list[Bar]:
     numbered = enumerate(benchmark.layers, start=1)
-    bars = _slowest(benchmark, [Bar(x.id, families.family(x), 0, x.time, "", order) for order, x in numbered])
+    bars = _slowest(benchmark, [Bar(x.id, families.of_op(x.op), 0, x.time, "", order) for order, x in numbered])
     levels = zip(*(bar.name.split("/")[:-1] for bar in bars), strict=False)
     prefix = "".join(f"{names[0]}/" for names in itertools.takewhile(lambda names: len(set(names)) == 1, levels))
     return [replace(bar, prefix=prefix) for bar in bars] if len(bars) > 1 else bars
@@ -42,8 +42,10 @@ def by_operator(benchmark: Benchmark) -> list[Bar]:
 
 
 def waterfall(benchmark: Benchmark) -> list[Bar]:
-    """It ends at the base's latency times the ratio, so it agrees with the verdict. What the listed layers do not
-    account for is a step of its own; no layer's time is rescaled."""
+    """Return the bars that lead from the base's latency to that times the ratio, so they agree with the verdict.
+
+    What the listed layers do not explain is a step of its own. No layer's time is rescaled.
+    """
     comparison = benchmark.comparison
     if not (comparison and comparison.layers and comparison.ratio and comparison.base_seconds):
         return []

@@ -14,7 +14,7 @@ _MIN_SPAN = math.log(1.1)
 @dataclass(frozen=True)
 class Row:
     number: int
-    """Its place in the job, from 1."""
+    """The benchmark's position in the job, from 1."""
     label: str
     benchmark: Benchmark
 
@@ -31,7 +31,7 @@ class Table:
         self._low, self._high = min([0, *logs]) - margin, max([0, *logs]) + margin
 
     def place(self, ratio: float) -> str:
-        """From 0 to 1 on a logarithmic axis, on which half and double are equally far."""
+        """Return a ratio's position from 0 to 1 on a log axis, where half and double are equally far from 1."""
         return f"{min(1, max(0, (math.log(ratio) - self._low) / (self._high - self._low))):.3f}"
 
 
@@ -45,7 +45,7 @@ def tables(job: JobResult) -> list[Table]:
 
 
 def tag_choices(jobs: list[JobResult]) -> dict[str, list[str]]:
-    """The values of each tag that tells some benchmarks from others."""
+    """Return the values of each tag that tells some benchmarks from others."""
     tags = [benchmark.tags for job in jobs for benchmark in job.benchmarks]
     values = {name: [each.get(name) for each in tags] for own in tags for name in own}
     return {name: sorted(filter(None, set(found))) for name, found in values.items() if len(set(found)) > 1}

@@ -32,7 +32,7 @@ def points(share: float) -> str:
 
 
 def top(share: float | None) -> str:
-    """With two decimals: a tenth of a point matters here."""
+    """Format an accuracy with two decimals, since a tenth of a point matters."""
     return units.MISSING if share is None else f"{100 * share:.2f}%"
 
 
@@ -41,12 +41,12 @@ def is_alarming(benchmark: Benchmark) -> bool:
 
 
 def remarks(benchmark: Benchmark) -> list[str]:
-    """What must not be missed, even where no limit is set."""
+    """Return the warnings about a model's outputs. They are shown even if no limit is set."""
     return list(filter(None, [_about_agreement(benchmark), _about_base(benchmark), _about_labels(benchmark)]))
 
 
 def summary(benchmark: Benchmark) -> list[str]:
-    """Every sentence on its outputs, alarming or not."""
+    """Return every sentence about a model's outputs, alarming or not."""
     sentences = [accuracy(benchmark.accuracy)] if benchmark.accuracy else []
     if agreement := benchmark.agreement:
         if drawn := [output.name for output in agreement.outputs if output.random]:
@@ -77,7 +77,7 @@ def accuracy(found: Accuracy) -> str:
 
 
 def where(benchmark: Benchmark, quote: Callable[[str], str] = str) -> list[str]:
-    """The layers at fault, and the next step."""
+    """Return sentences that name the layers at fault and say what to try next."""
     found = benchmark.agreement.divergence if benchmark.agreement else None
     if not (found and found.layers):
         return [f"It first diverges at {quote(found.first)}."] if found and found.first else []
@@ -121,7 +121,7 @@ def class_name(found: Accuracy, number: int) -> str:
 
 
 def matrix(found: Accuracy) -> tuple[list[int], Counter[tuple[int, int]]] | None:
-    """Its classes and their counts; None if there are too many to show."""
+    """Return the confusion matrix's classes and counts, or None if there are too many classes to show."""
     classes = sorted({number for label, given, _ in found.confusion for number in (label, given)})
     counts = Counter({(label, given): count for label, given, count in found.confusion})
     return (classes, counts) if len(classes) <= MAX_CLASSES else None
@@ -145,7 +145,7 @@ def _about_agreement(benchmark: Benchmark) -> str | None:
 
 
 def _about_labels(benchmark: Benchmark) -> str | None:
-    """At chance, nothing is left to drop, so that gate would always pass."""
+    """Warn if accuracy is at chance level. It could not drop then, so its gate would always pass."""
     found = benchmark.accuracy
     if found is None or not found.is_chance(max(found.top1, found.reference_top1 or 0)):
         return None

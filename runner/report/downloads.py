@@ -30,7 +30,7 @@ def layers_csv(benchmark: Benchmark) -> bytes:
 
 
 def trace_json(benchmark: Benchmark) -> bytes:
-    """In the Trace Event format: each layer's median self time, end to end in execution order."""
+    """Return a Trace Event file with each layer's median self time, end to end in execution order."""
     name = {"name": f"{benchmark.name}: median self times"}
     events: list[dict[str, object]] = [{"ph": "M", "name": "process_name", "pid": 1, "args": name}]
     start = 0
@@ -44,7 +44,7 @@ def trace_json(benchmark: Benchmark) -> bytes:
 
 
 def _kept_as_text(cell: object) -> object:
-    """A spreadsheet would take a name that starts with a sign for a formula."""
+    """Escape a cell that starts with a sign, which a spreadsheet would take for a formula."""
     if isinstance(cell, str) and (cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in tuple("\t\r")):
         return f"'{cell}"
     return cell

@@ -3,8 +3,6 @@
 import functools
 import re
 
-from runner.results.model import Layer
-
 _FAMILIES = (
     ("attention", "Attention, recurrent", r"Attention|LSTM|GRU|RNN"),
     ("conv", "Convolution", r"Conv(?!ert)"),
@@ -28,12 +26,8 @@ _FAMILIES = (
 NAMES = {key: name for key, name, _ in _FAMILIES} | {"other": "Other"}
 
 
-def family(layer: Layer) -> str:
-    return of_op(layer.op)
-
-
 @functools.cache
 def of_op(op: str) -> str:
-    """TFLite writes CONV_2D for Conv2D."""
+    """Return an operator's family. TFLite's names, such as CONV_2D, are also tried in the form Conv2D."""
     spellings = (op, op.title().replace("_", ""))
     return next((key for name in spellings for key, _, pattern in _FAMILIES if re.search(pattern, name)), "other")

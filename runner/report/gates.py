@@ -27,7 +27,7 @@ _WORST_FIRST = ("measured", "finite", "slowdown", "score", "base_outputs", "agre
 
 
 def failure(benchmark: Benchmark, partition: str, quote: Quote = str) -> str | None:
-    """What follows the benchmark's name if a gate tripped. None if the verdict "slower" says it already."""
+    """Return the words after a benchmark's name if a gate tripped, or None if the verdict "slower" says it all."""
     tripped = [gate for gate in benchmark.gates if gate.blocks] or [gate for gate in benchmark.gates if gate.tripped]
     gate = min(tripped, key=lambda gate: _WORST_FIRST.index(gate.kind), default=None)
     if gate is None or (gate.kind == "slowdown" and gate.doubt is None):
@@ -58,7 +58,7 @@ def failure(benchmark: Benchmark, partition: str, quote: Quote = str) -> str | N
 
 
 def caveats(benchmark: Benchmark, quote: Quote = str) -> list[str]:
-    """What a green status must not keep quiet about. Each follows the benchmark's name."""
+    """Return the doubts that a green status must mention. Each one follows the benchmark's name."""
     if benchmark.status != "ok" or any(gate.tripped for gate in benchmark.gates):
         return []
     found = ["has outputs that changed and were not scored"] if is_unscored_change(benchmark) else []
@@ -89,7 +89,7 @@ def _of_the_comparison(benchmark: Benchmark, comparison: Comparison) -> Iterator
 
 
 def remarks(benchmark: Benchmark) -> list[tuple[str, str]]:
-    """A sentence for each gate that tripped or was not checked, with its kind: failed, accepted or notice."""
+    """Return a sentence for each gate that tripped or was not checked, with its kind: failed, accepted or notice."""
     found = []
     for gate in benchmark.gates:
         if accepted := gate.accepted:
@@ -109,14 +109,14 @@ def _explained(gate: Gate, benchmark: Benchmark) -> str:
         return _outside(gate, benchmark)
     if gate.kind == "score":
         return _lost_samples(benchmark)
-    least = correctness.decibels(gate.min)
+    min_sqnr = correctness.decibels(gate.min)
     return {
         "slowdown": f"The slowdown is over the threshold of {100 * ((gate.max or 1) - 1):.3g}%.",
         "metric": f"{_title(gate, benchmark)} has a gate, and is worse than in the base.",
         "measured": "The target gates it, and this commit has removed it, its workflow, its trigger or its partition.",
         "finite": f"{units.percent(gate.value)} of its output values are NaN or Inf, and that is new.",
-        "base_outputs": f'With the same weights, outputs must agree by {least}, or by "limits.base_sqnr".',
-        "agreement": f'Outputs must agree with the reference by {least}, or by "limits.sqnr".',
+        "base_outputs": f'With the same weights, outputs must agree by {min_sqnr}, or by "limits.base_sqnr".',
+        "agreement": f'Outputs must agree with the reference by {min_sqnr}, or by "limits.sqnr".',
     }[gate.kind]
 
 
@@ -130,8 +130,8 @@ def _why_unchecked(gate: Gate, benchmark: Benchmark) -> str:
         return "Random outputs cannot be compared. Was the model exported in training mode?"
     if gate.doubt == "uncompared" and benchmark.unpaired and benchmark.unpaired.detail:
         what = "It has a gate" if gate.kind == "slowdown" else f"{_title(gate, benchmark)} needs the base"
-        elsewhere = ", and no other commit could stand in" * (benchmark.unpaired.kind == "base_failed")
-        return f"{what}, but there is no base to compare with{elsewhere}."
+        no_fallback = ", and no other commit could stand in" * (benchmark.unpaired.kind == "base_failed")
+        return f"{what}, but there is no base to compare with{no_fallback}."
     if benchmark.counts and name in ("slowdown", "latency", "cycles"):
         what = f"has a limit on {gate.name}, and work" if gate.is_limit else "has more work than the base"
         return f"It {what} that stays on the CPU, which the estimate leaves out."
@@ -183,8 +183,8 @@ def _bound(benchmark: Benchmark, metric: str | None, quote: Quote) -> str:
     subject, worse = (quote(metric), "worse") if metric else ("it", "slower")
     if found is None or (worst := worst_case(found)) is None:
         return f"there is no bound on how much {worse} {subject} is"
-    most = units.signed(worst).lstrip("+")
-    return f"{subject} may be up to {most} {worse}" if worst > 1 else f"{subject} is no {worse}"
+    amount = units.signed(worst).lstrip("+")
+    return f"{subject} may be up to {amount} {worse}" if worst > 1 else f"{subject} is no {worse}"
 
 
 def _why_unpaired(benchmark: Benchmark) -> str:

@@ -40,7 +40,7 @@ class Row:
 
 class HistoryView:
     def __init__(self, series: Series, trend: Trend, dropped: list[Point], standing: Standing | None = None) -> None:
-        """`dropped` are the points that a force push took off the branch. With no `standing`, the last point tells."""
+        """`dropped` are the points that a force push removed. The default `standing` is the last point's."""
         if standing is None and trend.points:
             last = trend.points[-1]
             standing = Standing(outcome="measured", sha=last.sha, point=last, tripped=last.gates)
@@ -58,13 +58,13 @@ class HistoryView:
 
     @property
     def layers(self) -> list[str]:
-        """The newest commit's, slowest first; then those that only older ones had."""
+        """The layers' names: the newest commit's, slowest first, and then those that only older commits had."""
         slowest_first = (sorted(row.point.layers.items(), key=lambda item: -item[1]) for row in reversed(self.rows))
         return list(dict.fromkeys(name for layers in slowest_first for name, _ in layers))
 
     @functools.cached_property
     def metrics(self) -> dict[str, str]:
-        """Each with the unit that it had last."""
+        """The metrics' names, each with its latest unit."""
         return {name: unit for row in self.rows for name, (_, unit) in row.point.metrics.items()}
 
     def values(self, row: Row) -> list[float | None]:
@@ -73,7 +73,7 @@ class HistoryView:
 
     @property
     def problems(self) -> list[tuple[str, str]]:
-        """What is wrong at the tip; each with its kind, failed or accepted."""
+        """The problems at the branch's tip, each with its kind: failed or accepted."""
         if (standing := self.standing) is None:
             return []
         found = [("failed", wording.first_line(standing.error))] if standing.error and standing.is_failure else []
@@ -102,7 +102,7 @@ class HistoryView:
         return f"{now} {found}."
 
     def page_data(self) -> dict[str, object]:
-        """A layer's times are in µs and start at its first commit, which keeps the page small."""
+        """Return the charts' data. To keep the page small, a layer's times are in µs and start at its first commit."""
         commits = [
             {
                 "sha": row.point.sha,

@@ -26,7 +26,7 @@ class Entry:
 
     @property
     def is_past(self) -> bool:
-        """Whether only a backfill or a bisection came to it."""
+        """Whether only a backfill or a bisection ran this commit."""
         return all(run.info.event.purpose for run in self.runs)
 
     @property
@@ -57,11 +57,11 @@ class Tip:
     name: str
     sha: str
     runs: list[Run]
-    """Its own, and of each workflow that it did not run the last one before it."""
+    """The commit's own runs and, for each workflow that it did not run, the last earlier run."""
 
     @functools.cached_property
     def deciding(self) -> Entry | None:
-        """The commit whose status is the tip's: the one that fared worst, and of equals the tip itself."""
+        """The commit that gives the tip its status: the one that fared worst or, in a tie, the tip itself."""
         counted = {run.info.id for run in coverage.deciding(self.runs)}
         entries = [entry for entry in by_commit(self.runs) if any(run.info.id in counted for run in entry.runs)]
         return min(
@@ -70,7 +70,7 @@ class Tip:
 
 
 def by_commit(runs: list[Run]) -> list[Entry]:
-    """Newest commit first; a retry does not move its commit up, and a backfill or a bisection puts none on top."""
+    """Group runs by commit, newest first. A retry, a backfill or a bisection moves no commit to the top."""
     pages: dict[str, list[Run]] = {run.page: [] for run in reversed(runs)}
     for run in runs:
         if not run.replaced:
@@ -81,7 +81,7 @@ def by_commit(runs: list[Run]) -> list[Entry]:
 
 
 def by_branch(series: list[Series]) -> dict[str, list[tuple[str, Series]]]:
-    """Each with a label that tells it from the others."""
+    """Group the series by branch, each with a label that tells it from the others."""
     partitions, workflows = {each.partition for each in series}, {each.workflow for each in series}
     branches: dict[str, list[tuple[str, Series]]] = {each.branch: [] for each in series}
     for each in sorted(series, key=lambda each: (each.workflow, each.benchmark, each.partition)):

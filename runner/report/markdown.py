@@ -15,29 +15,29 @@ from runner.results.record import UNFINISHED
 from runner.results.run import Event, JobResult
 
 MAX_BYTES = 60_000
-"""GitHub refuses 65,536 characters; the other forges take more."""
+"""The size limit of a comment. GitHub refuses 65,536 characters; the other forges take more."""
 MAX_EXPLAINED, MAX_LAYERS, MAX_ROWS, MAX_IN_CHAT = 10, 5, 50, 5
 _JOINER = "\u2060"
 _LOOKALIKES = str.maketrans({"`": "\u02cb", "|": "\u2223"})
 
 
-def code(name: str, most: int = 120) -> str:
-    """No escape works inside a code span on every forge, so what could end one is replaced."""
-    line = _inert(name, most).translate(_LOOKALIKES).strip()
+def code(name: str, max_length: int = 120) -> str:
+    """Format a name as code. No escape works there on every forge, so what could end the span is replaced."""
+    line = _inert(name, max_length).translate(_LOOKALIKES).strip()
     return "`" + (line + _JOINER if line.endswith("\\") or not line else line) + "`"
 
 
-def text(words: str, most: int = 400) -> str:
-    return re.sub(r"[\\`*_\[\]<>|~&$!]", r"\\\g<0>", _inert(words, most))
+def text(words: str, max_length: int = 400) -> str:
+    return re.sub(r"[\\`*_\[\]<>|~&$!]", r"\\\g<0>", _inert(words, max_length))
 
 
 def comment(jobs: Sequence[JobResult], link: str | None) -> str:
-    """The verdict first, then the layers that explain it, then the link."""
+    """Write a pull request's comment: the verdict first, then the layers that explain it, then the link."""
     footer, left_out = _footer(jobs, link), "The rest is in the report."
-    room, kept = MAX_BYTES - len(f"{footer}{left_out}".encode()) - 4, []
+    bytes_left, kept = MAX_BYTES - len(f"{footer}{left_out}".encode()) - 4, []
     for block in _blocks(jobs):
-        room -= len(block.encode()) + 2
-        if room < 0:
+        bytes_left -= len(block.encode()) + 2
+        if bytes_left < 0:
             kept.append(left_out)
             break
         kept.append(block)
@@ -45,7 +45,7 @@ def comment(jobs: Sequence[JobResult], link: str | None) -> str:
 
 
 def notice(job: JobResult, event: Event, link: str | None) -> str:
-    """In Slack's dialect, which Mattermost and others read too."""
+    """Write a chat message about a regression, in Slack's dialect, which Mattermost and others read too."""
 
     def name(words: str) -> str:
         return _for_chat(code(words))
@@ -73,7 +73,7 @@ def _blocks(jobs: Sequence[JobResult]) -> Iterator[str]:
         yield _explained(job, benchmark)
     unfinished = [job for job in jobs if job.status in UNFINISHED]
     if not explained and not broken:
-        yield _calm(jobs, finished=not unfinished)
+        yield _all_clear(jobs, finished=not unfinished)
     if unfinished:
         yield "\n".join(f"- {_title(job)}: {wording.STATUS[job.status]}" for job in unfinished[:MAX_ROWS])
     shown = {id(benchmark) for _, benchmark in explained}
@@ -87,7 +87,7 @@ def _blocks(jobs: Sequence[JobResult]) -> Iterator[str]:
         yield text(f"Where there is no verdict, that is because {reason.rstrip('.')}.")
 
 
-def _calm(jobs: Sequence[JobResult], *, finished: bool) -> str:
+def _all_clear(jobs: Sequence[JobResult], *, finished: bool) -> str:
     counts = summary.tally(jobs)
     if not finished:
         return "**There is no verdict yet.**" + (f" So far: {counts}." if counts else "")
@@ -161,14 +161,14 @@ def _title(job: JobResult) -> str:
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A heading that ends in ">" is that of a right-aligned column."""
+    """Format a table. A heading that ends in ">" makes its column right-aligned."""
     rule = ["--:" if heading.endswith(">") else "---" for heading in headings]
     return "\n".join(f"| {' | '.join(row)} |" for row in ([each.rstrip(">") for each in headings], rule, *rows))
 
 
-def _inert(words: str, most: int) -> str:
-    """One line, with an invisible character in whatever a forge would turn into a mention, a reference or a link."""
-    line = one_line(words, most)
+def _inert(words: str, max_length: int) -> str:
+    """Make one line, with an invisible character in whatever a forge would turn into a mention or a link."""
+    line = one_line(words, max_length)
     return re.sub(r"[@#]|:(?=//)|www(?=\.)|!(?=\w)", rf"\g<0>{_JOINER}", line, flags=re.IGNORECASE)
 
 

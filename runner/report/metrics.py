@@ -21,13 +21,13 @@ def figure(metric: Metric) -> str:
 
 
 def asked(benchmark: Benchmark) -> dict[str, Metric]:
-    """Those that the workflow asked for or gates on, or that the program reported."""
+    """Return the metrics that the workflow asked for or gates, or that the program reported."""
     gated = {gate.metric for gate in benchmark.gates}
     return {name: metric for name, metric in benchmark.metrics.items() if metric.source or name in gated}
 
 
 def changed(benchmark: Benchmark) -> dict[str, MetricChange]:
-    """Of those, the ones that got worse, then the ones that got better."""
+    """Return the asked-for metrics that got worse, then those that got better."""
     changes = benchmark.comparison.metrics if benchmark.comparison else {}
     said = (benchmark.counts.unit, "energy") if benchmark.counts else ()  # By the verdict.
     found = {name: changes[name] for name in asked(benchmark) if name in changes and name not in said}
@@ -35,7 +35,7 @@ def changed(benchmark: Benchmark) -> dict[str, MetricChange]:
 
 
 def change(benchmark: Benchmark, name: str, quote: Callable[[str], str] = str) -> str:
-    """Such as "Instructions got worse: 1.20 G → 1.31 G (+9.2%)"."""
+    """Describe a metric's change, such as "Instructions got worse: 1.20 G → 1.31 G (+9.2%)"."""
     metric, found = benchmark.metrics[name], changed(benchmark)[name]
     by = f" ({units.signed(found.ratio)})" if found.ratio else ""
     return f"{quote(title(name))} got {found.verdict}: {units.quantity(found.base, metric.unit)} → {figure(metric)}{by}"
@@ -56,12 +56,12 @@ def against_baseline(ratio: BaselineRatio) -> str:
 
 
 def grown(benchmark: Benchmark) -> list[FunctionChange]:
-    """Only if something got worse: otherwise time has just moved between functions."""
+    """Return the functions that grew, but only if something got worse. Otherwise time has just moved between them."""
     is_worse = benchmark.verdict == "slower" or any(each.verdict == "worse" for each in changed(benchmark).values())
     changes = benchmark.comparison.functions if benchmark.comparison and is_worse else []
     return [each for each in changes if each.delta_seconds > 0]
 
 
 def frames(profile: Profile) -> list[list[object]]:
-    """As arrays, which keep the page small."""
+    """Return a flame graph's frames as arrays, which keep the page small."""
     return [[frame.name, frame.parent, frame.seconds, frame.base_seconds] for frame in profile.frames]

@@ -31,7 +31,7 @@ class ModelView:
             Row(
                 order,
                 layer,
-                families.family(layer),
+                families.of_op(layer.op),
                 layer.time / total,
                 _ops([self._by_id[n].op for n in layer.nodes]),
             )
@@ -65,7 +65,7 @@ class ModelView:
         return _attributes(self._by_id[layer.id]) if layer.id in self._by_id else ""
 
     def page_data(self) -> dict[str, object]:
-        """What the charts and the details of a layer need. Texts repeat, so they are given once, by number."""
+        """Return the data for the charts and the layers' details. Texts repeat, so each is stored once and numbered."""
         texts: dict[str, int] = {}
 
         def number(text: str | None) -> int:
@@ -93,7 +93,7 @@ class ModelView:
 
 def _texts(layer: Layer) -> list[str | None]:
     shapes = (", ".join(map(units.shape, side)) for side in (layer.input_shapes, layer.output_shapes))
-    return [layer.op, families.family(layer), layer.provider, layer.precision, layer.bound, *shapes]
+    return [layer.op, families.of_op(layer.op), layer.provider, layer.precision, layer.bound, *shapes]
 
 
 def _attributes(node: SourceNode) -> str:

@@ -8,7 +8,7 @@ from runner.results.run import JobResult, RunResults
 
 
 def without_logs(results: RunResults) -> RunResults:
-    """Errors and notes quote the end of a log, so they are cut too. It changes the jobs that it is given."""
+    """Drop the logs, and the lines that errors and notes quote from them. This changes the given jobs."""
     for job in results.jobs:
         parts: list[JobResult | Benchmark] = [job, *job.benchmarks]
         for part in parts:

@@ -67,14 +67,14 @@ class Group:
             layers = [layer for cell in row for layer in cell]
             main = max(layers, key=lambda layer: layer.time)
             nodes = list(dict.fromkeys(node for layer in layers for node in layer.nodes))
-            rows.append(AlignedRow(main.id if nodes else key[1:], nodes, families.family(main), row))
+            rows.append(AlignedRow(main.id if nodes else key[1:], nodes, families.of_op(main.op), row))
         return sorted(rows, key=lambda row: -max(seconds or 0 for seconds in row.seconds))
 
     def chart_data(self) -> dict[str, object]:
         stacks: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(self.columns))
         for index, column in enumerate(self.columns):
             for layer in column.benchmark.layers:
-                stacks[families.family(layer)][index] += layer.time
+                stacks[families.of_op(layer.op)][index] += layer.time
             if not column.benchmark.layers:
                 stacks["other"][index] = column.latency
         ordered = [[key, name, stacks[key]] for key, name in families.NAMES.items() if key in stacks]
@@ -82,7 +82,7 @@ class Group:
 
 
 def side_by_side(jobs: list[JobResult]) -> list[Group]:
-    """One group for each benchmark of a run that has results for several variants or partitions."""
+    """Return a group for each benchmark of a run that has results for several variants or partitions."""
     columns = defaultdict(list)
     for position, job in enumerate(jobs):
         for number, benchmark in enumerate(job.benchmarks, start=1):
@@ -96,12 +96,12 @@ def side_by_side(jobs: list[JobResult]) -> list[Group]:
 
 
 def _adds(columns: list[Column], jobs: int) -> bool:
-    """For the commands of one job, the table of baselines says it all."""
+    """Return whether the table adds anything. For the commands of one job, the table of baselines says it all."""
     return jobs > 1 or any(x.benchmark.layers for x in columns) or not any(x.benchmark.baselines for x in columns)
 
 
 def _alignment(sides: list[list[Layer]]) -> list[list[str]]:
-    """A key for each layer, equal for layers that are joined by a source node in any column."""
+    """Return a key for each layer. Layers get the same key if a source node joins them in any column."""
     leader: dict[str, str] = {}
 
     def find(node: str) -> str:

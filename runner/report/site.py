@@ -31,7 +31,7 @@ REPORT_FILES = ("index.html", "result.json", "result.txt", "result-1.csv", "resu
 
 
 def page_of(run: Run) -> str:
-    """A run is shown on its commit's page until a later one replaces it there; then it gets its own."""
+    """Return a run's page. That is its commit's page until a later run replaces it, and then a page of its own."""
     name = f"runs/{run.info.id}" if run.replaced else f"commits/{run.page}"
     return f"repositories/{run.info.event.repository}/{name}.html"
 
@@ -49,7 +49,7 @@ def model_path(file: StoredFile) -> str:
 
 
 def asset_files() -> dict[str, Path]:
-    """The scripts and styles that pages need, by their path in a site."""
+    """Return the scripts and styles that pages need, by their path in a site."""
     sources = (*(resource_folder("templates") / "assets").iterdir(), _plotly_script())
     return {f"assets/{source.name}": source for source in sources}
 
@@ -59,7 +59,7 @@ def listing_path(sha256: str) -> str:
 
 
 def render(template: str, path: str, **values: object) -> bytes:
-    """`path` is where in the site it will be."""
+    """Render a template for the page at `path` in the site."""
     text = _environment().get_template(template).render(root="../" * path.count("/"), **values)
     return text.encode(errors="replace")
 
@@ -68,7 +68,7 @@ class Site:
     def __init__(
         self, root: Path, blob_of: Callable[[str], Path | None] | None = None, *, stored: bool = False
     ) -> None:
-        """With `blob_of`, which finds a file by its hash, quantized models can be downloaded; with `stored`, all."""
+        """`blob_of` finds a file by hash, to offer quantized models for download. `stored` offers stored ones too."""
         self._root, self._blob_of, self._stored = root, blob_of, stored
 
     def write_assets(self) -> None:
@@ -100,7 +100,7 @@ class Site:
         return (self._root / f"repositories/{name}/index.html").exists()
 
     def write_history(self, address: Series, view: HistoryView, parts: Mapping[int, Series]) -> None:
-        """The latest commits and the badge. `address` is the view's series or a former name; `parts` are linked to."""
+        """Write the latest history and the badge. `address` is the series or a former name; `parts` are linked to."""
         path = history_page(address)
         self._render("history.html", path, view=view, part=None, parts_before=parts, depths=DEPTHS_PER_PART)
         self._render("badge.svg", badge_path(address), badge=Badge.of(view.series.benchmark, view.standing))
@@ -113,7 +113,7 @@ class Site:
         return file.exists() and file.read_bytes() == render("badge.svg", badge_path(address), badge=badge)
 
     def write_older(self, name: str, part: int, runs: list[Run]) -> None:
-        """Parts are counted from the oldest commit, so a new commit changes only the last."""
+        """Write a list of older commits. Parts count from the oldest commit, so a new one changes only the last."""
         self._list(f"repositories/{name}/commits-{part + 1}.html", name, runs, part - 1, series=[])
 
     def write_commit(self, current: list[RunResults], replaced: list[Run]) -> None:
@@ -123,7 +123,7 @@ class Site:
         self._runs_page([results], replaced=[])
 
     def shows_ended(self, run: Run) -> bool:
-        """Whether a replaced run's own page was written after its last job ended, and so is final."""
+        """Return whether a replaced run's own page was written after its last job ended, and so is final."""
         page, last = self._root / page_of(run), self._root / _files_of(run, len(run.jobs) - 1)
         result = last.with_suffix(".json")
         return page.exists() and result.exists() and page.stat().st_mtime_ns > result.stat().st_mtime_ns
@@ -133,7 +133,7 @@ class Site:
         return self._render("profile.html", f"{name}.html", job=result, files=files)
 
     def rewrite_profile(self, name: str, result: JobResult) -> None:
-        """From the files beside it. It keeps its age, so that it expires with them."""
+        """Write a profile's page again from the files beside it. It keeps its age, so that it expires with them."""
         written = (self._root / f"{name}.html").stat().st_mtime
         for file in (self.write_profile(name, result, self._root / f"{name}.txt"), self._root / f"{name}.json"):
             os.utime(file, (written, written))
@@ -171,7 +171,7 @@ class Site:
         self._render("commit.html", page_of(shown[0].run), entry=entry, shown=shown, replaced=replaced, files=files)
 
     def _write_files(self, stem: str, job: JobResult, log: Path) -> dict[str, str]:
-        """A job's downloads. Returns their paths in the site, and the end of the log."""
+        """Write a job's downloads. Return their paths in the site, and the end of the log."""
         if job.status in UNFINISHED:
             return {}
         files = {"stem": stem, "json": f"{stem}.json"}
@@ -189,11 +189,11 @@ class Site:
         return files | self._write_models(job)
 
     def _write_models(self, job: JobResult) -> dict[str, str]:
-        """Their paths in the site, by hash."""
+        """Copy a job's downloadable models into the site. Return their paths there, by hash."""
         measured = {file.sha256 for each in job.benchmarks if each.model for file in each.model.files}
-        made = [each.quantization.file for each in job.benchmarks if each.quantization and each.quantization.file]
+        quantized = [each.quantization.file for each in job.benchmarks if each.quantization and each.quantization.file]
         paths = {}
-        for file in (*made, *(file for file in job.data if self._stored and file.sha256 in measured)):
+        for file in (*quantized, *(file for file in job.data if self._stored and file.sha256 in measured)):
             if self._blob_of and (blob := self._blob_of(file.sha256)):
                 paths[file.sha256] = model_path(file)
                 if not (self._root / paths[file.sha256]).exists():
@@ -215,13 +215,13 @@ def _files_of(run: Run, position: int) -> str:
 
 
 def _plotly_script() -> Path:
-    """Found without importing plotly, which would take longer than writing a page."""
+    """Find plotly.js without importing plotly, which would take longer than writing a page."""
     spec = importlib.util.find_spec("plotly")
     return Path(spec.origin if spec and spec.origin else "plotly").parent / "package_data" / "plotly.min.js"
 
 
 class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
-    """Compiling takes longer than rendering. This keeps the result in a temporary folder of the user's own."""
+    """Caches compiled templates in the user's own temporary folder, since compiling takes longer than rendering."""
 
     def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""What matters most in some jobs, for places with little room: a status, a comment, a chat."""
+"""Short summaries of jobs, for places with little space: a status, a comment or a chat message."""
 
 import math
 from collections import Counter
@@ -11,14 +11,14 @@ from runner.results.run import JobResult
 
 
 def is_regression(benchmark: Benchmark) -> bool:
-    """One that nobody has accepted, whether or not a gate applies."""
+    """Return whether a benchmark has a regression that nobody has accepted, whether or not a gate applies."""
     accepted = any(gate.name == "slowdown" and gate.accepted for gate in benchmark.gates)
     is_slower = benchmark.verdict == "slower" and not accepted and benchmark.has_times
     return benchmark.is_blocked or benchmark.creep is not None or is_slower
 
 
 def notable(jobs: Iterable[JobResult]) -> list[tuple[JobResult, Benchmark]]:
-    """What blocks, failed or changed, in that order, and the largest change first."""
+    """Return the benchmarks that block, failed or changed, in that order, with the largest change first."""
 
     def marks(benchmark: Benchmark) -> list[bool]:
         verdict, tripped = benchmark.verdict, any(gate.tripped for gate in benchmark.gates)
@@ -43,7 +43,7 @@ def notable(jobs: Iterable[JobResult]) -> list[tuple[JobResult, Benchmark]]:
 
 
 def sentence(benchmark: Benchmark, partition: str, quote: Callable[[str], str] = str) -> str:
-    """`quote` is applied to every name that comes from the repository."""
+    """Sum up a benchmark in one sentence. `quote` is applied to every name that comes from the repository."""
     name = quote(benchmark.name)
     if failure := gates.failure(benchmark, partition, quote):
         return f"{name} {failure}"
@@ -55,7 +55,7 @@ def sentence(benchmark: Benchmark, partition: str, quote: Callable[[str], str] =
 
 
 def tally(jobs: Iterable[JobResult]) -> str:
-    """Such as "2 unchanged, 1 inconclusive"."""
+    """Count the verdicts, as in "2 unchanged, 1 inconclusive"."""
     measured = (benchmark for job in jobs for benchmark in job.benchmarks if benchmark.status == "ok")
     counts = Counter(benchmark.verdict or "with no verdict" for benchmark in measured)
     return ", ".join(f"{count} {word}" for word, count in counts.most_common())
@@ -80,7 +80,7 @@ def status_line(job: JobResult) -> str:
 
 
 def _caveats(job: JobResult) -> list[str]:
-    """The widest bound is first, since a forge shows only the start."""
+    """Return up to three caveats. The widest bound is first, since a forge shows only the start of a status."""
 
     def worst(benchmark: Benchmark) -> float:
         comparison = benchmark.comparison

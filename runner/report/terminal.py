@@ -20,7 +20,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Users' text, with no markup read from it and no escape sequence left in it."""
+    """Wrap a user's text so that no markup is read from it and no escape sequence is left in it."""
     return Text(_CONTROL.sub("?", text), style)
 
 
@@ -29,7 +29,7 @@ def say(text: str | Text = "", style: str = "", *, stderr: bool = False) -> None
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
-    """A heading that ends in ">" is that of a right-aligned column."""
+    """Print a table. A heading that ends in ">" makes its column right-aligned."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in headings:
         right = heading.endswith(">")

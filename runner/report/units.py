@@ -15,7 +15,7 @@ def seconds(value: float | None) -> str:
 
 
 def latency(value: float | None, estimated: bool) -> str:
-    """For places too small to say how it was obtained."""
+    """Format a time, marked "est." if it is an estimate, for places too small to say how it was obtained."""
     return f"est. {seconds(value)}" if estimated else seconds(value)
 
 
@@ -34,7 +34,7 @@ def si(value: float | None, unit: str = "") -> str:
 
 
 def quantity(value: float | None, unit: str) -> str:
-    """A unit that is a program's own gets no prefix."""
+    """Format a value in any unit. A program's own unit gets no SI prefix."""
     if value is not None and value < 0:
         return f"−{quantity(-value, unit)}"
     forms = {"s": seconds, "J": energy, "share": percent}
@@ -64,7 +64,7 @@ def signed_seconds(change: float) -> str:
 
 
 def span(bounds: tuple[float, float]) -> str:
-    """Such as "1.20–1.35 ms": the unit stands once where both ends share it."""
+    """Format a range of times, such as "1.20–1.35 ms". A unit that both ends share is written once."""
     low, high = (seconds(bound) for bound in bounds)
     number, unit = low.split()
     return high if low == high else f"{number if unit == high.split()[1] else low}–{high}"

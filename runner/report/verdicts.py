@@ -31,7 +31,7 @@ EXPLAINS_IT = 0.7
 
 
 def amount(ratio: float | None) -> str:
-    """Such as "3.1% slower"; always the change in time, as a share of the base's."""
+    """Format a ratio as "3.1% slower". The figure is always the change in time, as a share of the base's time."""
     return f"{units.signed(ratio).lstrip('+−')} {'faster' if ratio and ratio < 1 else 'slower'}"
 
 
@@ -54,7 +54,7 @@ def _counted_by(benchmark: Benchmark) -> str | None:
 
 
 def sentence(benchmark: Benchmark, partition: str, quote: Callable[[str], str] = str) -> str:
-    """What follows the benchmark's name: "is 3.1% slower on tansy (...); the new layer conv_extra explains it"."""
+    """Return the words after a benchmark's name: "is 3.1% slower on tansy (...); the new layer conv9 explains it"."""
     comparison, partition = benchmark.comparison, quote(partition)
     if comparison is None or benchmark.latency is None:
         return f"has no verdict on {partition}."
@@ -86,8 +86,8 @@ def explanation(comparison: Comparison, quote: Callable[[str], str] = str) -> st
         name += f", with the {'layer' if len(fed) == 1 else units.count(len(fed), 'layer')} after it,"
     others = len(blamed) - len(fed) - 1
     # The ratio is only known to lie in its interval, so a sole cause need only explain the nearer end.
-    least = min(abs(end - 1) for end in comparison.interval or (0,)) * (comparison.base_seconds or 0)
-    if share >= EXPLAINS_IT or (not others and share >= 0.5 and share * abs(whole) >= EXPLAINS_IT * least):
+    min_change = min(abs(end - 1) for end in comparison.interval or (0,)) * (comparison.base_seconds or 0)
+    if share >= EXPLAINS_IT or (not others and share >= 0.5 and share * abs(whole) >= EXPLAINS_IT * min_change):
         return f"{name} explains it"
     more = f", and {units.count(others, 'other layer')} changed too" if others else ""
     return f"{name} explains {max(share, 0.01):.0%} of it{more}"
@@ -101,7 +101,7 @@ def details(change: LayerChange) -> str:
 
 
 def value(difference: Difference, side: str | float | None) -> str:
-    """Figures that three digits would show as equal are given in full."""
+    """Format one side of a difference. If three digits would make both sides look equal, give it in full."""
     if not isinstance(side, int | float):
         return side or "none"
     both = {
@@ -112,7 +112,7 @@ def value(difference: Difference, side: str | float | None) -> str:
 
 
 def remarks(benchmark: Benchmark) -> list[tuple[str, str]]:
-    """What a reader must know beyond the verdict; each with its kind: failed, accepted or notice."""
+    """Return what a reader must know beyond the verdict, each with its kind: failed, accepted or notice."""
     found = gates.remarks(benchmark)
     if gates.failure(benchmark, "") and benchmark.verdict in ("slower", "faster"):
         found.append(("notice", f"It {sentence(benchmark, 'this partition')}"))

@@ -65,7 +65,7 @@ def run_title(info: RunInfo) -> str:
 
 
 def headline(benchmark: Benchmark, partition: str) -> str:
-    """What follows the benchmark's name: "takes 11.2 ms on tansy; its slowest layer is conv10 (21.3%)"."""
+    """Return the words after a benchmark's name: "takes 11.2 ms on tansy; its slowest layer is conv10 (21.3%)"."""
     if failure := gates.failure(benchmark, partition):
         return failure
     if benchmark.status == "skipped":
@@ -100,7 +100,7 @@ def layer_seconds(benchmark: Benchmark) -> float:
 
 
 def accounted(benchmark: Benchmark) -> str:
-    """How much of the latency the layers explain."""
+    """Say how much of the latency the layers explain."""
     if benchmark.latency is None or not benchmark.layers:
         return ""
     if counts := benchmark.counts:
@@ -120,7 +120,7 @@ def accounted(benchmark: Benchmark) -> str:
 
 
 def finding(found: Finding, benchmark: Benchmark) -> str:
-    """One sentence on what is at stake, and one on what to try."""
+    """Describe a finding, with one sentence on what is at stake and one on what to try."""
     stake = f"{units.seconds(found.seconds)} ({units.percent(found.seconds / (layer_seconds(benchmark) or 1))})"
     return _FINDINGS[found.kind].format(stake=stake, layers=units.count(len(found.layers), "layer"))
 
@@ -133,13 +133,13 @@ def macs(benchmark: Benchmark) -> str:
 
 
 def rate(ops_per_second: float | None, benchmark: Benchmark) -> str:
-    """Operations a second; FLOP/s unless the model computes in integers."""
+    """Format operations a second: as FLOP/s, unless the model computes in integers."""
     integer = any(layer.macs and layer.precision == "int8" for layer in benchmark.layers)
     return units.si(ops_per_second, "OP/s" if integer else "FLOP/s")
 
 
 def count(layer: Layer) -> str:
-    """Its cycles or instructions, if it has either."""
+    """Format a layer's cycles or instructions, if it has either."""
     counts = {"cycles": layer.cycles, "instructions": layer.instructions}
     return next((f"{units.si(value)} {unit}" for unit, value in counts.items() if value is not None), "")
 
