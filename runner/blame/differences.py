@@ -76,7 +76,7 @@ def _settings(result: Benchmark, spec: BenchmarkSpec) -> dict[str, str | None]:
 
 
 def _digests(files: list[StoredFile]) -> str:
-    """It differs if any file does."""
+    """Return a short text of the files' hashes, which differs if any file does."""
     shown = [file.sha256[:12] for file in files[:MAX_DIGESTS]]
     if rest := [file.sha256 for file in files[MAX_DIGESTS:]]:
         shown.append(f"and {len(rest)} more ({hashlib.sha256(''.join(rest).encode()).hexdigest()[:12]})")

@@ -1,4 +1,4 @@
-"""Which functions of a command take another time than in its base."""
+"""Finding the functions of a command whose time differs from the base's."""
 
 import math
 
@@ -10,7 +10,7 @@ MAX_CHANGES = 20
 
 
 def changed_functions(base: Profile, head: Profile) -> list[FunctionChange]:
-    """A change must be beyond what counting samples leaves uncertain, and matter to the function and to the whole."""
+    """Return the changes that exceed the sampling noise, and that matter both to the function and to the whole."""
     before, after = _own_seconds(base), _own_seconds(head)
     changes = []
     for name, module in after | before:
@@ -34,7 +34,7 @@ def add_base_times(base: Profile, head: Profile) -> None:
 
 
 def _own_seconds(profile: Profile) -> dict[tuple[str, str], float]:
-    """Long names are cut short, so the instances of one template may share theirs."""
+    """Sum the self time by function. Long names are cut short, so the instances of one template may share one."""
     seconds: dict[tuple[str, str], float] = {}
     for function in profile.functions:
         key = function.name, function.module
@@ -43,7 +43,7 @@ def _own_seconds(profile: Profile) -> dict[tuple[str, str], float]:
 
 
 def _share_moved(name: str, old: float, new: float, base: Profile, head: Profile) -> bool:
-    """All that a crowded profile tells is how Python's functions stand to each other."""
+    """Return whether a function's share of Python's time changed. That is all that a crowded profile can show."""
     if name == UNSEEN or not _seen(base):
         return False
     scale = _seen(head) / _seen(base)
@@ -52,9 +52,9 @@ def _share_moved(name: str, old: float, new: float, base: Profile, head: Profile
 
 
 def _found_sooner_or_later(name: str, change: float, base: Profile, head: Profile) -> float:
-    """How much of a change may only have moved between Python's functions and the time that py-spy did not see.
+    """Return how much of a change may only have moved between Python's functions and time that py-spy missed.
 
-    It misses up to 0.1 s at each process's start. Nothing tells whose time that is, so every function is allowed all.
+    py-spy misses up to 0.1 s at each process's start. That time could be any function's, so each is allowed all of it.
     """
     if head.profiler != "py-spy":
         return 0.0
@@ -68,7 +68,7 @@ def _seen(profile: Profile) -> float:
 
 
 def _error(name: str, seconds: float, profile: Profile) -> float:
-    """Never less than one sample. perf's counts are binomial; py-spy's are Poisson, as it waits for random times."""
+    """Return a time's standard error, at least one sample. perf's counts are binomial, and py-spy's are Poisson."""
     if profile.profiler == "py-spy":
         seen = _seen(profile)
         one = seen / profile.samples

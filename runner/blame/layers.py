@@ -3,21 +3,20 @@
 import statistics
 
 from runner.blame.differences import shapes_text, unequal
-from runner.blame.groups import Group, group_layers, main_node
-from runner.blame.nodes import Matches, match_nodes
+from runner.blame.matching import Group, Matches, group_layers, main_node, match_nodes
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Change, Difference, LayerChange, Verdict
 from runner.results.model import Layer, SourceNode
 from runner.stats.verdict import estimate
 
-# Among hundreds of layers some are significant by chance, so a change must also be large: beside the
-# model, and for a layer that is built as before, beside its own time.
+# Among hundreds of layers some are significant by chance, so a change must also be large compared with the model's
+# time. For a layer that is built as before, it must be large compared with its own time too.
 ALPHA = 0.05
 MIN_SHARE_OF_MODEL = 0.005
 MIN_SHARE_OF_OWN = 0.10
 MIN_ROUNDS = 4
-# A change moves its neighbours' memory, and so their times a little. Beside layers that were changed, one
-# that is built as before is a cause only if it has this much of their difference.
+# A change moves its neighbours' memory, and so their times a little. If some layers were changed, one that is built as
+# before is blamed only if its difference is at least this share of theirs.
 MIN_SHARE_OF_CHANGED = 0.5
 
 _Nodes = dict[str, SourceNode]
@@ -28,7 +27,7 @@ def changed_layers(base: Benchmark, head: Benchmark, verdict: Verdict) -> list[L
         return []
     matches = match_nodes(base.model.nodes, head.model.nodes)
     nodes = {node.id: node for node in base.model.nodes}, {node.id: node for node in head.model.nodes}
-    least = MIN_SHARE_OF_MODEL * min(sum(layer.time for layer in each.layers) for each in (base, head))
+    min_change = MIN_SHARE_OF_MODEL * min(sum(layer.time for layer in each.layers) for each in (base, head))
     direction = {"slower": 1, "faster": -1}.get(verdict, 0)
     listed: list[LayerChange] = []
     sources: dict[str, LayerChange] = {}
@@ -39,7 +38,8 @@ def changed_layers(base: Benchmark, head: Benchmark, verdict: Verdict) -> list[L
         change = _describe(group, matches, nodes, deltas)
         _trace_cause(change, group, sources)
         size = abs(change.delta_seconds)
-        large = size >= least and (change.change != "same" or size >= MIN_SHARE_OF_OWN * (change.base_seconds or 0))
+        min_own = MIN_SHARE_OF_OWN * (change.base_seconds or 0)
+        large = size >= min_change and (change.change != "same" or size >= min_own)
         real = large and (not (group.base and group.head) or head.counts is not None or _beyond_noise(deltas))
         change.blamed = real and direction * change.delta_seconds > 0
         if real or change.change != "same":
@@ -51,7 +51,7 @@ def changed_layers(base: Benchmark, head: Benchmark, verdict: Verdict) -> list[L
 
 
 def _deltas(group: Group) -> list[float]:
-    """Head's time less base's in each profiled round; none if a layer is missing from some round."""
+    """Return the head's time minus the base's in each profiled round, or nothing if a round lacks a layer."""
     signed = [(1, layer.samples) for layer in group.head] + [(-1, layer.samples) for layer in group.base]
     if len({len(samples) for _, samples in signed}) > 1:
         return []
@@ -59,7 +59,7 @@ def _deltas(group: Group) -> list[float]:
 
 
 def _beyond_noise(deltas: list[float]) -> bool:
-    """By a t test or, since one disturbed round ruins that, by five or more rounds that all agree."""
+    """Test the differences with a t test. One disturbed round ruins that, so five or more of one sign also pass."""
     if len(deltas) < MIN_ROUNDS:
         return False
     found = estimate(deltas)
@@ -118,7 +118,7 @@ def _settings(layer: Layer, node: SourceNode | None) -> dict[str, str]:
 
 
 def _trace_cause(change: LayerChange, group: Group, sources: dict[str, LayerChange]) -> None:
-    """`sources` has, for each layer of head whose output has a new shape, the change that began that."""
+    """Link a reshaped layer to its cause. `sources` maps each layer with a new output shape to the first change."""
     differs = {difference.name for difference in change.differences}
     cause = next((sources[name] for layer in group.head for name in layer.fed_by if name in sources), None)
     if cause and change.change == "reshaped":
@@ -128,7 +128,7 @@ def _trace_cause(change: LayerChange, group: Group, sources: dict[str, LayerChan
 
 
 def _ranked(changes: list[LayerChange], direction: int) -> list[LayerChange]:
-    """A layer that was widened answers for those that it feeds, even if they lose more time than it does."""
+    """Sort changes by blame. A widened layer answers for those that it feeds, even if they lose more time."""
     by_id = {change.id: change for change in changes if change.head_layers}
     stake = {id(change): change.delta_seconds for change in changes}
     for change in changes:
