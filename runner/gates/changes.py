@@ -12,17 +12,17 @@ Found = Judgement | Comparison | MetricChange
 
 
 def lacks_its_base(result: Benchmark) -> bool:
-    """Whether it should have been compared, and was not."""
+    """Return whether a benchmark should have been compared with a base, and was not."""
     return result.unpaired is not None and result.unpaired.kind in ("base_failed", "unlike", "unmergeable")
 
 
 def worst_case(found: Found) -> float | None:
-    """The end of the interval that is worst, as a ratio in which more is worse."""
+    """Return the worse end of the interval, as a ratio in which more is worse."""
     return max(_badness(found, end) for end in found.interval) if found.interval else None
 
 
 def is_suspect(found: Found, threshold: float, rounds: int = MIN_ROUNDS) -> bool:
-    """Whether it is inconclusive, and either looks worse than the threshold or has too few rounds to look at."""
+    """Return whether a result is inconclusive, and either looks worse than the threshold or has too few rounds."""
     looks_worse = found.ratio is not None and _badness(found, found.ratio) > 1 + threshold
     return found.verdict == "inconclusive" and (looks_worse or rounds < MIN_ROUNDS)
 
@@ -50,8 +50,8 @@ def _on_time(result: Benchmark, rules: BenchmarkSpec) -> Gate | None:
 
 
 def _on_metric(result: Benchmark, name: str, rules: BenchmarkSpec) -> Gate | None:
-    most, comparison = 1 + rules.threshold, result.comparison
-    gate = Gate(name=f"worse {name}", kind="metric", metric=name, value=None, unit="", max=most, tripped=True)
+    max_ratio, comparison = 1 + rules.threshold, result.comparison
+    gate = Gate(name=f"worse {name}", kind="metric", metric=name, value=None, unit="", max=max_ratio, tripped=True)
     if name not in result.metrics or name in result.lost:
         gate.doubt = "unmeasured"
     elif comparison is None:
@@ -61,7 +61,7 @@ def _on_metric(result: Benchmark, name: str, rules: BenchmarkSpec) -> Gate | Non
         gate.value, gate.tripped = 1.0, False
     elif change := comparison.metrics.get(name):
         gate.value, gate.doubt = change.ratio, "noisy" if _is_too_noisy(change, rules.threshold) else None
-        gate.min, gate.max = (1 / most, None) if change.higher_is_better else (None, most)
+        gate.min, gate.max = (1 / max_ratio, None) if change.higher_is_better else (None, max_ratio)
         gate.tripped = change.verdict == "worse" or gate.doubt is not None
     else:
         gate.doubt, gate.tripped = "uncompared", name not in comparison.new_metrics

@@ -22,9 +22,9 @@ class Duty:
 class Coverage:
     duties: list[Duty] = field(default_factory=list)
     removed: list[BenchmarkSpec] = field(default_factory=list)
-    """The head no longer measures these, on this event and partition."""
+    """The benchmarks that the head no longer measures, on this event and partition."""
     on_merge: list[Listed] = field(default_factory=list)
-    """The target's, which the head alone cannot measure: its branch is older than they are, or than their labels."""
+    """The target's benchmarks that are measured on the merge, since the branch is older than they or their labels."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,15 +34,15 @@ class Commits:
     head: Sequence[Workflow]
     base: Sequence[Workflow] = ()
     target: Sequence[Workflow] | None = None
-    """Those of the target's tip. None where the head's own rules apply, as for a push."""
+    """The workflows at the target's tip, or None if the head's own rules apply, as for a push."""
     moved: Mapping[str, str] = field(default_factory=dict)
     """The new path of each file that the head renamed."""
 
 
 def cover(path: str, commits: Commits, applies: Callable[[Workflow], bool]) -> Coverage:
-    """`applies` tells whether a workflow, as written, runs for this event on this partition.
+    """Work out what the workflow at `path` must measure. `applies` says whether a workflow runs for this check.
 
-    A benchmark that moved to another file is still a duty of the old one, whose status is the one that is required.
+    A benchmark that moved to another file is still a duty of the old file, since that one's status is required.
     """
     head, base = listed_in(commits.head), listed_in(commits.base)
     bases = predecessors(head, base, commits.moved)
@@ -50,20 +50,20 @@ def cover(path: str, commits: Commits, applies: Callable[[Workflow], bool]) -> C
         gone = [each.spec for each in base if each.workflow.path == path and each not in bases.values()]
         return Coverage([Duty(x, bases.get(x), x.spec) for x in head if x.workflow.path == path], gone)
     target, running, found = listed_in(commits.target), _running(commits, applies), Coverage()
-    node_map = predecessors(target, base, {})
+    origins = predecessors(target, base, {})
     required = [each for each in target if each.workflow.path == path and applies(each.workflow)]
     for each in required:
-        origin = node_map.get(each)
+        origin = origins.get(each)
         heirs = [ours for ours in head if origin and bases.get(ours) is origin]
         runs = any(ours.workflow.path in running for ours in heirs)
         if origin and not runs and (not heirs or applies(origin.workflow)):
             found.removed.append(each.spec)
         elif each.spec.is_gated and not (origin and runs and _needs(origin.spec) == _needs(each.spec)):
             found.on_merge.append(each)
-    by_key, successors = {each.key: each for each in target}, {old: new for new, old in reversed(node_map.items())}
+    by_key, successors = {each.key: each for each in target}, {old: new for new, old in reversed(origins.items())}
     for each in (each for each in head if each.workflow.path in running):
         origin, theirs = bases.get(each), by_key.get(each.key)
-        if origin and not (theirs and node_map.get(theirs) is origin):
+        if origin and not (theirs and origins.get(theirs) is origin):
             theirs = successors.get(origin)
         if theirs not in found.on_merge and (each.workflow.path == path or (theirs in required and _is_gated(theirs))):
             found.duties.append(_duty(each, origin, theirs))
@@ -71,7 +71,7 @@ def cover(path: str, commits: Commits, applies: Callable[[Workflow], bool]) -> C
 
 
 def _needs(spec: BenchmarkSpec) -> object:
-    """What gates are measured with. A branch from before the target changed this would fail for the lack of it."""
+    """Return what a benchmark's gates need. A branch from before the target changed these would fail without them."""
     return spec.labels, spec.classes, spec.reference, spec.metrics, spec.labels and spec.inputs
 
 
@@ -86,6 +86,6 @@ def _is_gated(listed: Listed | None) -> bool:
 
 
 def _running(commits: Commits, applies: Callable[[Workflow], bool]) -> set[str]:
-    """The paths of the head's that run. A trigger or a partition that the target has added since counts too."""
+    """Return the paths of the head's workflows that run, also by a trigger or partition that the target has added."""
     now, before = ({each.path: applies(each) for each in side} for side in (commits.target or (), commits.base))
     return {x.path for x in commits.head if applies(x) or (now.get(x.path) and before.get(x.path) is False)}

@@ -14,7 +14,7 @@ from runner.workflow.spec import BenchmarkSpec
 
 
 def decide(benchmarks: Sequence[Benchmark], rules: Mapping[str, BenchmarkSpec]) -> None:
-    """Give each benchmark its gates. One that failed needs none: its status fails the job."""
+    """Give each benchmark its gates. One that failed needs none, since its status fails the job."""
     for result in benchmarks:
         result.gates = gates_of(result, rules[result.name])
     for result in benchmarks:
@@ -36,7 +36,7 @@ def gates_of(result: Benchmark, rules: BenchmarkSpec) -> list[Gate]:
 
 
 def _excuse_the_float_variant(result: Benchmark, benchmarks: Sequence[Benchmark]) -> None:
-    """Variants inherit `accuracy_drop`. With no base, the float one is only the reference of the others."""
+    """Waive the `accuracy_drop` that a float variant inherits. With no base, it is only the others' reference."""
     siblings = (each for each in benchmarks if result.variant_of and each.variant_of == result.variant_of)
     if any(gate.name == "accuracy_drop" and gate.value is not None for each in siblings for gate in each.gates):
         for gate in result.gates:

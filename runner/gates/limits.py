@@ -1,4 +1,4 @@
-"""A benchmark's `limits`. One that cannot be measured trips."""
+"""The gates for a benchmark's `limits`. A limit that cannot be measured trips."""
 
 from runner.documents.quantities import scale_of
 from runner.gates.changes import lacks_its_base
@@ -37,7 +37,7 @@ def _can_have_no_base(result: Benchmark) -> bool:
 
 
 def _of_metric(result: Benchmark, name: str, limit: Limit) -> tuple[float | None, str]:
-    """In the limit's unit, if that has one. A custom metric in a unit of another kind has no value."""
+    """Return a metric's value and unit, in the limit's unit if it has one. A unit of another kind gives no value."""
     metric = result.metrics.get(name)
     if metric is None or not limit.unit or metric.unit == limit.unit:
         return (metric.median, metric.unit) if metric else (None, limit.unit or "")
@@ -46,7 +46,10 @@ def _of_metric(result: Benchmark, name: str, limit: Limit) -> tuple[float | None
 
 
 def _has_reference(result: Benchmark, rules: BenchmarkSpec) -> bool:
-    """An integer model agrees with itself; and a pull request cannot pass by no longer naming the float one."""
+    """Return whether there is a float reference, since an integer model always agrees with itself.
+
+    If the rules name a reference, a pull request cannot pass by dropping it.
+    """
     kind = result.agreement.reference if result.agreement else None
     return kind in (("source", "given") if rules.reference else ("source", "given", "dequantized", "widened"))
 
@@ -55,8 +58,8 @@ def _values(result: Benchmark, rules: BenchmarkSpec) -> dict[str, float | None]:
     model, placement, flash = result.model, result.placement, result.metrics.get("flash")
     kinds = ("ram", "arena", "peak_memory") if model else ("peak_memory",)  # A program's own "ram" has any unit.
     memory = next((result.metrics[name] for name in kinds if name in result.metrics), None)
-    made = result.quantization.file if result.quantization else None
-    size = made.size if made else sum(file.size for file in model.files) if model else None
+    quantized = result.quantization.file if result.quantization else None
+    size = quantized.size if quantized else sum(file.size for file in model.files) if model else None
     has_reference = _has_reference(result, rules)
     return {
         "latency": result.latency.median if result.latency and result.has_times else None,
@@ -79,7 +82,7 @@ def _base_sqnr(result: Benchmark) -> float | None:
 
 
 def _accuracy_drop(result: Benchmark, has_reference: bool) -> float | None:
-    """From the better of the reference and the base: a model that was replaced by a worse one agrees with itself."""
+    """Return the drop from the better of reference and base, since a worse model agrees with its own reference."""
     accuracy, comparison = result.accuracy, result.comparison
     if accuracy is None or lacks_its_base(result):
         return None

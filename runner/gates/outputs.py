@@ -1,4 +1,4 @@
-"""The gates on a model's outputs, which need no setting. Trouble that the base had too trips none of them."""
+"""The default gates on a model's outputs. Trouble that the base had too trips none of them."""
 
 import math
 from statistics import NormalDist
@@ -21,17 +21,17 @@ MAX_DROP = 0.01
 CHANCE = 0.025
 """How often an equally good model may lose that many samples: one tail of a 95% interval."""
 MIN_RIGHT = math.ceil(-math.log2(CHANCE))
-"""With fewer samples right, even losing them all is not beyond chance."""
+"""With fewer correct samples than this, even losing them all could be chance."""
 MAX_UNEQUAL = 0.1
-"""Indices and text have no SQNR. As at 20 dB, an error of a tenth is too much."""
+"""The share of indices or texts that may differ, since they have no SQNR. An error of a tenth matches 20 dB."""
 OWN_NOISE_DB = 6.0
-"""Two runs of a model that is itself this far from its reference may be twice as far from each other."""
+"""The noise allowed between two runs: they may be twice as far from each other as from their reference."""
 WORSE_TROUBLE_DB = 10.0
 _INTEGER = ("int8", "uint8")
 
 
 def output_gates(result: Benchmark, rules: BenchmarkSpec) -> list[Gate]:
-    """Only those that trip. A limit on the same figure takes the place of the default."""
+    """Return the gates on outputs that trip. A limit on the same figure takes the place of the default."""
     change = result.comparison.outputs if result.comparison else None
     is_identical = result.comparison is not None and result.comparison.identical
     gates = [] if is_identical else [_non_finite(result, change)]
@@ -44,7 +44,7 @@ def output_gates(result: Benchmark, rules: BenchmarkSpec) -> list[Gate]:
 
 
 def is_scored(result: Benchmark) -> bool:
-    """Whether its accuracy could show a drop. Only then does it outrank SQNR."""
+    """Return whether a benchmark's accuracy could show a drop. Only then does accuracy decide instead of SQNR."""
     accuracy, change = result.accuracy, result.comparison.outputs if result.comparison else None
     if accuracy is None:
         return False
@@ -53,16 +53,16 @@ def is_scored(result: Benchmark) -> bool:
 
 
 def is_unscored_change(result: Benchmark) -> bool:
-    """Whether its outputs changed, as by retraining, and nothing tells whether they got worse."""
+    """Return whether the outputs changed, as by retraining, and no score tells whether they got worse."""
     change = result.comparison.outputs if result.comparison else None
     return change is not None and change.verdict == "different" and not is_scored(result)
 
 
 def weigh_own_inputs(change: OutputChange, head: Accuracy, before: Accuracy, *, same_files: bool) -> None:
-    """Take the base's score on its own inputs for the one to beat, unless the new inputs are only a harder set.
+    """Make the base's score on its own inputs the one to beat, unless the new inputs are only a harder set.
 
-    They are no new set if they are the same files prepared in another way, or if the head does clearly better on them
-    than the base does: it was then made for them, and the base was not.
+    They are not a harder set if they are the same files prepared in another way, or if the head does clearly better on
+    them than the base does. In that case the head was made for them, and the base was not.
     """
     flips, change.base_top1_before = change.flips, before.top1
     favours_the_head = flips is not None and is_beyond_chance(Flips(lost=flips.gained, gained=flips.lost))
@@ -76,14 +76,14 @@ def needs_the_bases_agreement(result: Benchmark, change: OutputChange) -> bool:
 
 
 def is_beyond_chance(flips: Flips) -> bool:
-    """McNemar's exact test: between equally good models, each sample that flips is as likely lost as gained."""
+    """Apply McNemar's exact test: between equally good models, a sample that flips is as likely lost as gained."""
     from scipy.special import bdtr  # It takes longer to import than most commands take.
 
     return flips.lost > flips.gained and float(bdtr(flips.gained, flips.lost + flips.gained, 0.5)) <= CHANCE
 
 
 def _non_finite(result: Benchmark, change: OutputChange | None) -> Gate | None:
-    """With no base, an infinity that the reference has too is meant, as in masked scores."""
+    """Trip on new NaN or Inf. With no base, an Inf that the reference has too is intended, as in masked scores."""
     ours, theirs = result.non_finite or NonFinite(), (change and change.base_non_finite) or NonFinite()
     if change is None and (_figure(result.agreement) or 0) > NO_MATCH:
         theirs.inf = ours.inf
@@ -105,7 +105,7 @@ def _score(result: Benchmark, change: OutputChange | None, rules: BenchmarkSpec)
 
 
 def _drop_between_sets(accuracy: Accuracy, change: OutputChange) -> float | None:
-    """Where each side had its own samples: the drop, if it is over the bound and beyond chance."""
+    """Return the drop in accuracy between two different sets, if it is over the bound and beyond chance."""
     if change.base_top1 is None or not change.base_samples:
         return None
     sides = ((accuracy.top1, accuracy.samples), (change.base_top1, change.base_samples))
@@ -124,33 +124,36 @@ def _against_base(result: Benchmark, change: OutputChange | None) -> Gate | None
         return None
     ours, theirs = result.non_finite or NonFinite(), change.base_non_finite or NonFinite()
     own_noise = _figure(change.base_agreement)
-    least = DIVERGED if own_noise is None else min(DIVERGED, own_noise - OWN_NOISE_DB)
-    if figure >= least or ours.nan + ours.inf != theirs.nan + theirs.inf:  # That is mended, or has its own gate.
+    min_sqnr = DIVERGED if own_noise is None else min(DIVERGED, own_noise - OWN_NOISE_DB)
+    if figure >= min_sqnr or ours.nan + ours.inf != theirs.nan + theirs.inf:  # That is mended, or has its own gate.
         return None
-    return Gate(name="changed outputs", kind="base_outputs", value=figure, unit="dB", min=least, tripped=True)
+    return Gate(name="changed outputs", kind="base_outputs", value=figure, unit="dB", min=min_sqnr, tripped=True)
 
 
 def _against_reference(result: Benchmark, change: OutputChange | None) -> Gate | None:
-    """Generated inputs do not fit an integer model's ranges, so they say nothing of it. A NaN has its own gate."""
+    """Trip on outputs far from the reference's. A NaN has its own gate.
+
+    Generated inputs do not fit an integer model's ranges, so they say nothing about such a model.
+    """
     agreement, figure = result.agreement, _figure(result.agreement)
     if agreement is None or figure is None or (result.non_finite and result.non_finite.nan):
         return None
     if agreement.generated_inputs and _is_integer(result, agreement):
         return None
     theirs = _figure(change.base_agreement) if change else None
-    least = theirs - WORSE_TROUBLE_DB if theirs is not None and theirs < DIVERGED else DIVERGED
-    gate = Gate(name="wrong outputs", kind="agreement", value=figure, unit="dB", min=least, tripped=True)
-    return gate if figure < least else None
+    min_sqnr = theirs - WORSE_TROUBLE_DB if theirs is not None and theirs < DIVERGED else DIVERGED
+    gate = Gate(name="wrong outputs", kind="agreement", value=figure, unit="dB", min=min_sqnr, tripped=True)
+    return gate if figure < min_sqnr else None
 
 
 def _is_integer(result: Benchmark, agreement: Agreement) -> bool:
-    made = result.quantization is not None and result.quantization.options.get("type") != "fp16"
+    quantized = result.quantization is not None and result.quantization.options.get("type") != "fp16"
     stored = agreement.reference in ("dequantized", "integer")
-    return made or stored or any(layer.macs and layer.precision in _INTEGER for layer in result.layers)
+    return quantized or stored or any(layer.macs and layer.precision in _INTEGER for layer in result.layers)
 
 
 def _figure(agreement: Agreement | None) -> float | None:
-    """Indices count only where there is nothing else: near a tie, rounding alone moves them."""
+    """Return the lowest SQNR. Indices count only if there is nothing else, since near a tie rounding moves them."""
     if agreement is None:
         return None
     figures = [output.sqnr for output in agreement.outputs if output.sqnr is not None]

@@ -12,7 +12,7 @@ def ungated(spec: BenchmarkSpec) -> BenchmarkSpec:
 
 
 def under_target(own: BenchmarkSpec, target: BenchmarkSpec) -> BenchmarkSpec:
-    """It also gets no less time than the target gives, since too little would leave any slowdown inconclusive.
+    """Apply the target's rules to a benchmark, with at least the target's time, or a slowdown could stay undecided.
 
     The target's `reference` and `labels` stay in the rules, so that it shows when the pull request drops them.
     """
@@ -26,7 +26,7 @@ def under_target(own: BenchmarkSpec, target: BenchmarkSpec) -> BenchmarkSpec:
 
 
 def has_new_rules(old: Workflow | None, new: Workflow) -> bool:
-    """Whether `new` gates anything that `old` did not, or not in that way or on that partition."""
+    """Return whether `new` gates anything that `old` did not, or not in that way or on that partition."""
 
     def rules(workflow: Workflow) -> list[object]:
         gated = (spec for spec in workflow.benchmarks if spec.is_gated)
@@ -36,6 +36,6 @@ def has_new_rules(old: Workflow | None, new: Workflow) -> bool:
 
 
 def overruled(own: BenchmarkSpec, rules: BenchmarkSpec) -> list[str]:
-    """The keys of the workflow whose own values do not apply."""
+    """Return the workflow's keys whose own values do not apply."""
     keys = _KEYS | {"budget": "budget", "timeout": "timeout"}
     return list(dict.fromkeys(key for field, key in keys.items() if getattr(rules, field) != getattr(own, field)))
