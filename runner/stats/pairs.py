@@ -20,14 +20,14 @@ class Timed(Protocol):
 
 
 def raw_figure(base: Sequence[Timed], head: Sequence[Timed]) -> float:
-    """The median log ratio of the wall times; NaN if a clock read zero."""
+    """Return the median log ratio of the wall times, or NaN if a clock read zero."""
     return statistics.median(_log_ratios([(b.seconds, h.seconds) for b, h in zip(base, head, strict=True)]))
 
 
 def clean_figure(base: Sequence[Timed], head: Sequence[Timed], *, head_led: bool) -> float:
-    """For work on one thread that never waits, where wall time beyond CPU time was another process's.
+    """Return a round's log ratio without preempted samples. The work must use one thread and never wait.
 
-    A sample is set against both of its neighbours: when the machine changes speed, one of them still ran at its own.
+    A sample is compared with both of its neighbours. If the machine changes speed, one of them still ran at its speed.
     """
     pairs = list(zip(base, head, strict=True))
     pairs += zip(base, head[1:], strict=False) if head_led else zip(base[1:], head, strict=False)
@@ -39,10 +39,10 @@ def clean_figure(base: Sequence[Timed], head: Sequence[Timed], *, head_led: bool
 
 
 def undisturbed_figures(base: Sequence[Timed], head: Sequence[Timed]) -> list[float]:
-    """For a command's runs: the log ratios of the wall times, in the pairs in which neither side waited.
+    """Return the log ratios of a command's wall times, for the pairs in which neither side waited.
 
-    Another process delays both sides equally often. Where one waits more often, or both nearly always, the waiting
-    is the command's own, and there are no such figures.
+    Another process delays both sides equally often. If one side waits more often, or both nearly always, the waiting is
+    the command's own, and nothing is returned.
     """
     pairs = list(zip(base, head, strict=True))
     lean = [_waited(h) - _waited(b) for b, h in pairs]
@@ -52,7 +52,7 @@ def undisturbed_figures(base: Sequence[Timed], head: Sequence[Timed]) -> list[fl
 
 
 def _waited(sample: Timed) -> bool:
-    """Where CPU time is not known, it may have."""
+    """Return whether a sample spent time off the CPU. If its CPU time is not known, assume that it did."""
     return sample.seconds > PREEMPTED * (sample.cpu_seconds or 0)
 
 
@@ -63,5 +63,5 @@ def _log_ratios(pairs: list[tuple[float, float]]) -> list[float]:
 
 
 def _centre(values: list[float]) -> float:
-    """Hodges and Lehmann (1963): the median of all means of two. It needs a third fewer values than the median."""
+    """Return the Hodges-Lehmann (1963) median of pairwise means, which needs a third fewer values than a median."""
     return statistics.median(a + b for a, b in itertools.combinations_with_replacement(values, 2)) / 2

@@ -19,7 +19,7 @@ def quartiles(values: Sequence[float]) -> tuple[float, float] | None:
 
 
 def is_stable(rounds: Sequence[float]) -> bool:
-    """Whether the median of these rounds has a standard error of at most STABLE_ERROR of itself."""
+    """Return whether the median of these rounds has a standard error of at most STABLE_ERROR of itself."""
     if len(rounds) < ROUNDS_TO_SETTLE:
         return False
     median = statistics.median(rounds)

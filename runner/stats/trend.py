@@ -23,16 +23,16 @@ _DIFFERENCE_TO_DEVIATION = 1 / 0.954
 @dataclass(frozen=True)
 class Trend:
     points: Sequence[Point]
-    """In commit order."""
+    """The measured points, in commit order."""
     threshold: float
 
     def marks(self, index: int) -> list[str]:
-        """What changed around the benchmark since the point before: hardware, runtime, options or data."""
+        """Return what changed around the benchmark since the point before: hardware, runtime, options or data."""
         before = self.points[max(index - 1, 0)].setting
         return [name for name, value in self.points[index].setting.items() if before.get(name, value) != value]
 
     def levels(self) -> list[float]:
-        """Each point's time as the paired changes alone give it, and so without the machine's good and bad days."""
+        """Return each point's time from the paired changes alone, which leaves out the machine's good and bad days."""
         levels: list[float] = []
         for first, end in self._stretches():
             logs = list(itertools.accumulate(map(self._change, range(first + 1, end)), initial=0.0))
@@ -42,7 +42,7 @@ class Trend:
         return levels
 
     def steps(self) -> dict[int, float]:
-        """The ratio of each lasting change, by the index of its first point."""
+        """Return the ratio of each lasting change, by the index of its first point."""
         spikes = {at + end for at in range(1, len(self.points) - 1) if self._is_undone(at) for end in (0, 1)}
         paired = {
             at: math.exp(change)
@@ -57,7 +57,7 @@ class Trend:
         return dict(sorted(found.items()))
 
     def creep(self) -> Creep | None:
-        """The clearest gradual slowdown that reaches to the last point."""
+        """Return the clearest gradual slowdown that reaches to the last point."""
         steps, last = self.steps(), len(self.points) - 1
         best, found = math.log1p(self.threshold), None
         for count in range(MIN_CREEP_COMMITS, min(CREEP_COMMITS, last) + 1):
@@ -65,9 +65,9 @@ class Trend:
             changes = [self._change(at) for at in links]
             if len(links) < MIN_CREEP_COMMITS or sum(changes) - max(changes) < 2 * math.log1p(self.threshold):
                 continue
-            least = sum(changes) - CREEP_ERRORS * self._error_of_sum(links, statistics.stdev(changes))
-            if least > best + 1e-9:
-                best = least
+            lower_bound = sum(changes) - CREEP_ERRORS * self._error_of_sum(links, statistics.stdev(changes))
+            if lower_bound > best + 1e-9:
+                best = lower_bound
                 found = Creep(ratio=math.exp(sum(changes)), commits=count, since=self.points[last - count].sha)
         return found
 
@@ -76,7 +76,7 @@ class Trend:
         return sum(self._change(at) for at in range(max(1, count - MIN_CREEP_COMMITS), count)) > 0
 
     def _paired(self, at: int) -> float | None:
-        """The log ratio to its base, unless that lies before the previous point and so counts a change twice."""
+        """Return a point's log ratio to its base. A base before the previous point would count a change twice."""
         point = self.points[at]
         return math.log(point.ratio) if at and point.ratio and point.base_depth >= self.points[at - 1].depth else None
 
@@ -87,7 +87,7 @@ class Trend:
         return 0.0 if moved else math.log(self.points[at].seconds / self.points[at - 1].seconds)
 
     def _error_of_sum(self, links: list[int], deviation: float) -> float:
-        """In a row of unpaired points each one's noise cancels, but for that of the two ends."""
+        """Return the error of a sum of changes. In a row of unpaired points, only the noise of the two ends remains."""
         variance = 0.0
         for paired, row in itertools.groupby(links, key=lambda at: self._paired(at) is not None):
             errors = [self.points[at].error for at in row] if paired else [None]
@@ -103,20 +103,20 @@ class Trend:
         return abs(change + self._change(at + 1)) < min(self.threshold + CREEP_ERRORS * error, abs(change) / 2)
 
     def _refuted(self, at: int, change: float) -> bool:
-        """Measured beside the commit before it, the commit did not do that; the machine did."""
+        """Return whether pairing with the commit before rules out this change, so that the machine caused it."""
         point = self.points[at]
         if point.base_sha != self.points[at - 1].sha or point.interval is None:
             return False
         return not point.interval[0] <= math.exp(change) <= point.interval[1]
 
     def _stretches(self) -> list[tuple[int, int]]:
-        """Times from different hardware are never set against each other."""
+        """Split the points where the hardware changes, since times from different hardware are never compared."""
         starts = [at for at in range(len(self.points)) if at == 0 or "hardware" in self.marks(at)]
         return list(itertools.pairwise([*starts, len(self.points)]))
 
 
 def _level_shifts(logs: list[float], threshold: float) -> list[tuple[int, float]]:
-    """Where the median of a few points jumps, at once, and by much more than neighbours differ."""
+    """Find where the median of a few points jumps at once, and by much more than neighbours differ."""
     if len(logs) < 2 * MIN_LEVEL_POINTS:
         return []
     noise = _DIFFERENCE_TO_DEVIATION * statistics.median(abs(b - a) for a, b in itertools.pairwise(logs))

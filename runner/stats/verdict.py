@@ -11,7 +11,7 @@ ALPHA = 0.01
 MIN_ROUNDS = 4
 TRIMMED_SHARE = 0.25
 TRIM_FROM_ROUNDS = 8
-# A machine that needs many rounds switches between speeds. Most pairs then straddle a switch, and the rest are sharp.
+# A machine that needs many rounds switches speed. Only pairs that miss a switch are precise, so more are trimmed.
 LATE_TRIMMED_SHARE = 0.4
 # Looking again and again gives chance more tries, so an alarm gets only a part of ALPHA at each look, and
 # after the early rounds ALPHA itself shrinks. tests/stats/test_verdict.py checks the outcome by simulation.
@@ -27,7 +27,7 @@ class Estimate:
     freedom: int
 
     def margin(self, alpha: float) -> float:
-        """Half the width of the two-sided interval."""
+        """Return half the width of the two-sided interval."""
         from scipy.special import stdtrit  # It takes longer to import than most commands take.
 
         return self.error * float(stdtrit(self.freedom, 1 - alpha / 2)) if self.freedom else math.inf
@@ -42,8 +42,10 @@ class Judgement:
 
 
 def estimate(values: Sequence[float]) -> Estimate:
-    """The trimmed mean, with the standard error of Tukey and McLaughlin (1963), so that bursts of noise do
-    not decide. Few values are not trimmed: it would cost most of their degrees of freedom."""
+    """Return the trimmed mean, with the standard error of Tukey and McLaughlin (1963).
+
+    Trimming keeps bursts of noise from deciding. Few values are not trimmed, since they have few degrees of freedom.
+    """
     ordered, count = sorted(values), len(values)
     cut = 0 if count < TRIM_FROM_ROUNDS else min(int(TRIMMED_SHARE * count), (count - TRIM_FROM_ROUNDS + 4) // 4)
     cut = max(cut, int(LATE_TRIMMED_SHARE * (count - _EARLY_ROUNDS)))
@@ -57,7 +59,7 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 
 def judge(log_ratios: Sequence[float], threshold: float, *, comparisons: int = 1, repeated: bool = True) -> Judgement:
-    """`comparisons` share one risk of a false alarm. `repeated`: the caller may add rounds and ask again."""
+    """Judge the rounds. All `comparisons` share one risk of a false alarm. If `repeated`, more rounds may follow."""
     count = len(log_ratios)
     if not count or not all(map(math.isfinite, log_ratios)):
         return Judgement("inconclusive")
@@ -83,17 +85,17 @@ def judge(log_ratios: Sequence[float], threshold: float, *, comparisons: int = 1
 
 
 def judge_count(ratio: float, threshold: float) -> Judgement:
-    """For a count that repeats."""
+    """Judge the ratio of two exact counts, which have no noise."""
     changed = abs(math.log(ratio)) > math.log1p(threshold)
     return Judgement(("slower" if ratio > 1 else "faster") if changed else "unchanged", ratio, (ratio, ratio), 0.0)
 
 
-def judge_differences(differences: Sequence[float], least: float, comparisons: int) -> Judgement:
-    """For what has no ratio, such as a number of errors that was zero. `least` is the difference that counts."""
+def judge_differences(differences: Sequence[float], min_difference: float, comparisons: int) -> Judgement:
+    """Judge a metric that has no ratio, such as a count that was zero. Less than `min_difference` is no change."""
     if len(differences) < MIN_ROUNDS or max(map(abs, differences)) > 1e100:
         return Judgement("inconclusive")
     found = estimate(differences)
     size = abs(found.centre)
-    if size > least and size - found.margin(ALPHA * _ALARM_SHARE / comparisons) > least / 2:
+    if size > min_difference and size - found.margin(ALPHA * _ALARM_SHARE / comparisons) > min_difference / 2:
         return Judgement("slower" if found.centre > 0 else "faster")
-    return Judgement("unchanged" if size + found.margin(ALPHA) <= least else "inconclusive")
+    return Judgement("unchanged" if size + found.margin(ALPHA) <= min_difference else "inconclusive")
