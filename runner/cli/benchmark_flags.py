@@ -99,7 +99,7 @@ def model_spec(
     option: Options,
 ) -> "BenchmarkSpec":
     """With the keys that only models have; it has no name or model yet."""
-    from runner.workflow.shapes import parse_shape
+    from runner.workflow.amounts import parse_shape
     from runner.workflow.spec import BenchmarkSpec
 
     return BenchmarkSpec(

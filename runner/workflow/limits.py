@@ -17,7 +17,7 @@ _MODEL_UNITS = units_of([], model=True)
 def parse_limits(
     document: Document, key: Key, section: dict[str, Any], metrics: dict[str, str], *, custom: bool
 ) -> dict[str, Limit]:
-    """`metrics` are the units of those that it may get. A limit that cannot be measured is kept, so that it trips."""
+    """Parse `limits`, given the units of the `metrics`. One that cannot be measured is kept, so that it trips."""
     limits: dict[str, Limit] = {}
     spellings: dict[str, str] = {}
     units = UNITS | metrics | (units_of(["energy"], model=False) if custom else {})

@@ -26,9 +26,9 @@ class WorkflowFile(Record, kw_only=True):
     path: str
     problems: list[Problem]
     workflow: Workflow | None = None
-    """None when the file is invalid or switched off."""
+    """The workflow, or None if the file is invalid or switched off."""
     triggers: Triggers | None = None
-    """Known for some invalid files too, so that they fail only on the events they asked for."""
+    """The triggers. Some invalid files have them too, and so fail only on the events that they asked for."""
 
     @property
     def error(self) -> str:
@@ -60,13 +60,13 @@ def parse_workflow(path: str, content: bytes, root: Key = ()) -> WorkflowFile:
 
 
 def parse_workflows(contents: Mapping[str, bytes]) -> list[WorkflowFile]:
-    """The workflows among the files of a `.daisy` folder, by path; those switched off are left out."""
+    """Parse the workflows among the files of a `.daisy` folder, in order of path. Leave out those switched off."""
     files = [parse_workflow(path, contents[path]) for path in sorted(contents) if path.lower().endswith(SUFFIXES)]
     return [file for file in files if not file.switched_off]
 
 
 def benchmark_from(name: str, keys: Mapping[str, object]) -> BenchmarkSpec:
-    """A benchmark given as Python values, checked as a workflow's would be. Here a warning is an error."""
+    """Make a benchmark from Python values, checked as a workflow's would be. Here a warning is an error."""
     text = json.dumps({"on": "push", "steps": {"run": {"x": keys}}}, default=str, ensure_ascii=False)
     file = parse_workflow("", text.encode(), root=("steps", "run", "x"))
     if file.problems or file.workflow is None:

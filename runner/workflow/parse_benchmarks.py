@@ -10,10 +10,9 @@ from runner.documents.problems import Key
 from runner.documents.reading import Document, Expansion
 from runner.errors import InputError, did_you_mean
 from runner.workflow import unsupported
-from runner.workflow.amounts import parse_threshold
+from runner.workflow.amounts import parse_shape, parse_threshold
 from runner.workflow.limits import parse_limits
 from runner.workflow.metrics import parse_gate, parse_higher, parse_metrics, units_of
-from runner.workflow.shapes import parse_shape
 from runner.workflow.spec import (
     DEFAULT_THRESHOLD,
     LATENCY,
@@ -26,18 +25,8 @@ from runner.workflow.spec import (
 
 _MERGED = ("env", "tags", "shapes", "options", "limits", "quantize")
 _PLAIN = (
-    "command",
-    "model",
-    "measurements",
-    "warmup",
-    "budget",
-    "timeout",
-    "cwd",
-    "python",
-    "threads",
-    "labels",
-    "classes",
-    "reference",
+    *("command", "model", "measurements", "warmup", "budget", "timeout", "cwd", "python"),
+    *("threads", "labels", "classes", "reference"),
 )
 
 
@@ -56,7 +45,7 @@ def parse_benchmarks(document: Document) -> list[BenchmarkSpec]:
 
 
 def _expand(entries: dict[str, Any]) -> Iterator[tuple[str, Key, dict[str, Any]]]:
-    """Each benchmark or variant in file order; a variant has its parent's keys under its own."""
+    """Yield each benchmark or variant in file order. A variant's keys override its parent's."""
     for name, entry in entries.items():
         key: Key = ("steps", "run", name)
         parent = _given(entry)

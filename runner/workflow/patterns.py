@@ -23,7 +23,7 @@ class _Step(NamedTuple):
 
 
 def selects(patterns: Sequence[str], name: str) -> bool:
-    """Patterns apply in order and the last that matches wins; a leading "!" takes the name out again."""
+    """Return whether the patterns select a name. The last match wins, and a leading "!" excludes the name."""
     for pattern in reversed(patterns):
         if _matches(compile_pattern(pattern), name):
             return not pattern.startswith("!")

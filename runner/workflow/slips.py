@@ -25,7 +25,7 @@ def near_miss(name: str, known: Collection[str]) -> str | None:
 
 
 def explain_slip(key: Key, value: object, known: Collection[str]) -> str | None:
-    """Why an unknown key is a slip, or None if it can be ignored. `known` are the keys that may stand there."""
+    """Say why an unknown key is a slip, or return None if it can be ignored. `known` are the keys allowed there."""
     name, inner = str(key[-1]), value if isinstance(value, dict) else {}
     in_benchmark = _within_benchmark(key)
     if meant := near_miss(name, known):
@@ -46,7 +46,7 @@ def explain_slip(key: Key, value: object, known: Collection[str]) -> str | None:
 
 
 def must_be_unique(key: Key) -> bool:
-    """Whether setting this key a second time could drop an event, a benchmark or a gate."""
+    """Return whether setting this key a second time could drop an event, a benchmark or a gate."""
     if key[0] == "on":
         return len(key) <= 2
     if key[:2] != ("steps", "run"):
@@ -56,7 +56,7 @@ def must_be_unique(key: Key) -> bool:
 
 
 def _within_benchmark(key: Key) -> Key:
-    """The part of a key below its benchmark or variant."""
+    """Return the part of a key below its benchmark or variant."""
     rest = key[3:] if key[:2] == ("steps", "run") else ()
     return rest[2:] if len(rest) > 1 and rest[0] == "variants" else rest
 

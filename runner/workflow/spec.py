@@ -1,4 +1,4 @@
-"""A workflow as understood."""
+"""The records that describe a parsed workflow."""
 
 import msgspec
 
@@ -8,19 +8,19 @@ from runner.results.record import Record
 DEFAULT_TIMEOUT_MINUTES = 20
 DEFAULT_BUDGET_SECONDS = 30.0
 COMMAND_BUDGET_SECONDS = 120.0
-"""For a verdict. A command's sides cannot alternate within a process, so on a busy machine it needs far more rounds."""
+"""A command's time for a verdict. Its sides cannot alternate within a process, so it needs far more rounds."""
 DEFAULT_THRESHOLD = 0.02
 MANUAL_MEASUREMENTS = 5
 LATENCY, EVERY_CUSTOM = "latency", "*"
 OF_CORRECTNESS = {"accuracy": "share", "accuracy_drop": "share", "sqnr": "dB", "base_sqnr": "dB"}
 UNITS = {"latency": "s", "memory": "B", "macs": "", "size": "B", "offloaded": "share", **OF_CORRECTNESS}
-"""Of the limits."""
+"""The unit of each limit."""
 QUANTIZE_TYPES = {
     "int8": ("calibration", "samples", "method", "per_channel", "reduce_range", "activations", "exclude"),
     "dynamic": ("per_channel", "reduce_range", "exclude"),
     "fp16": ("exclude",),
 }
-"""Each with the keys that apply to it."""
+"""The types of quantization, each with the keys that apply to it."""
 DEFAULT_PULL_REQUEST_TYPES = ("opened", "synchronize", "reopened")
 
 
@@ -54,7 +54,7 @@ class Triggers(Record, kw_only=True):
 
 
 class Inputs(Record, kw_only=True):
-    """Real inputs. All but `path` is about images: (pixel * scale - mean) / std."""
+    """A model's real inputs. The keys other than `path` prepare images, as (pixel * scale - mean) / std."""
 
     path: str
     resize: list[int] = []
@@ -67,7 +67,7 @@ class Inputs(Record, kw_only=True):
 
 
 class Quantize(Record, kw_only=True):
-    """What is None is chosen for the partition."""
+    """How to quantize a model. An option that is None is chosen for the partition."""
 
     type: str = "int8"
     calibration: str | None = None
@@ -80,12 +80,12 @@ class Quantize(Record, kw_only=True):
 
 
 class Limit(Record, kw_only=True):
-    """In SI units."""
+    """The bounds of one limit, in SI units."""
 
     min: float | None = None
     max: float | None = None
     unit: str | None = None
-    """None for a plain number on a custom metric, which is in the unit that the program writes."""
+    """The unit, or None for a plain number on a custom metric, which is in the unit that the program writes."""
 
 
 class BenchmarkSpec(Record, kw_only=True):
@@ -101,10 +101,10 @@ class BenchmarkSpec(Record, kw_only=True):
     threshold: float = DEFAULT_THRESHOLD
     gate: bool = True
     gated: list[str] = msgspec.field(default_factory=lambda: [LATENCY])
-    """What must not get worse, if `gate` is set."""
+    """The metrics that must not get worse, if `gate` is set."""
     limits: dict[str, Limit] = {}
     timeout: float | None = None
-    """Minutes."""
+    """The time limit, in minutes."""
     env: dict[str, str] = {}
     cwd: str = "."
     python: str | None = None
@@ -112,7 +112,7 @@ class BenchmarkSpec(Record, kw_only=True):
     mode: Mode = "automatic"
     profiler: str | None = None
     metrics: list[str] = []
-    """`energy: true` is here as "energy"."""
+    """The metrics that were asked for. `energy: true` appears here as "energy"."""
     higher_is_better: list[str] = []
     threads: int = 1
     shapes: dict[str, int | list[int]] = {}
@@ -130,17 +130,17 @@ class BenchmarkSpec(Record, kw_only=True):
 
     @property
     def rounds(self) -> int | None:
-        """The least number. In manual mode, one run takes all the `measurements`."""
+        """The minimum number of rounds. In manual mode, one run takes all the `measurements`."""
         return 1 if self.measurements and self.mode == "manual" else self.measurements
 
     @property
     def is_exact(self) -> bool:
-        """Whether, with no base, it gets `measurements` rounds and no more."""
+        """Whether the benchmark gets exactly `measurements` rounds when it has no base."""
         return self.measurements is not None and self.model is None and self.mode != "manual"
 
     @property
     def paths(self) -> list[str]:
-        """The files and folders that it names."""
+        """The files and folders that the benchmark names."""
         data = (self.inputs.path if self.inputs else None, self.quantize.calibration if self.quantize else None)
         libraries = (self.options.get("cmsis_nn"), *(name for name in self.providers if "/" in name))
         return list(filter(None, (self.model, self.reference, self.labels, self.classes, *data, *libraries)))
@@ -159,7 +159,7 @@ class Workflow(Record, kw_only=True):
     on: Triggers = msgspec.field(default_factory=Triggers)
     partitions: list[str] = []
     timeout: float = DEFAULT_TIMEOUT_MINUTES
-    """Minutes."""
+    """The time limit, in minutes."""
     container: str | None = None
     conda: str | None = None
     build: str | None = None

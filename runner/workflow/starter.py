@@ -29,7 +29,7 @@ _NO_MODELS = """\
 
 
 def starter_workflow(models: list[str], branch: str) -> str:
-    """A workflow with a benchmark for each model path, or with an example command if there is none."""
+    """Return a workflow with a benchmark for each model path, or with an example command if there is none."""
     stems = [PurePosixPath(path).stem for path in models]
     entries = [
         f"    {_scalar(stem if stems.count(stem) == 1 else path)}:\n      model: {_scalar(path)}\n"

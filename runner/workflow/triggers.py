@@ -14,7 +14,7 @@ ChangedFiles = Callable[[], list[str] | None]
 
 
 def decide(triggers: Triggers, event: Event, changed_files: ChangedFiles) -> Decision:
-    """The answer is "skip" when only a path filter stands against the run.
+    """Decide whether an event runs a workflow. The answer is "skip" if only a path filter prevents the run.
 
     `changed_files` is called only when a path filter needs it; None (not known) lets the workflow run.
     """
@@ -36,7 +36,7 @@ def decide(triggers: Triggers, event: Event, changed_files: ChangedFiles) -> Dec
 
 
 def still_starts(triggers: Triggers, event: Event, all_files: Callable[[], list[str]]) -> bool:
-    """Whether it would start for this event or for the pull request's next commit, given the right changed files."""
+    """Return whether the workflow could run for this event or the pull request's next commit, if any file changed."""
     events = (event, replace(event, action="synchronize"))
     return any(decide(triggers, each, all_files) == "run" for each in events)
 

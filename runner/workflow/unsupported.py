@@ -12,33 +12,25 @@ BENCHMARK = {
 NSYS = {"profiler": "no profile was collected, since nsys is not supported; perf and py-spy are"}
 COMMAND_ONLY = ("mode", "control", "profiler")
 MODEL_ONLY = (
-    "threads",
-    "shapes",
-    "inputs",
-    "labels",
-    "classes",
-    "quantize",
-    "reference",
-    "runtime",
-    "providers",
-    "options",
+    *("threads", "shapes", "inputs", "labels", "classes", "quantize", "reference"),
+    *("runtime", "providers", "options"),
 )
 _ACTIONS = ("opened", "reopened", "synchronize", "ready_for_review", "converted_to_draft", "edited", "closed")
 
 
 def ignored_keys(section: dict[str, Any], reasons: dict[str, str]) -> tuple[dict[str, object], list[str]]:
-    """The keys of `section` that are not acted on, and a note for each."""
+    """Return the keys of `section` that are not acted on, and a note for each."""
     ignored = {key: value for key, value in section.items() if key in reasons and not _is_default(key, value)}
     return ignored, [f'"{key}" is not acted on: {reasons[key]}.' for key in ignored]
 
 
 def ignored_types(types: list[str]) -> list[str]:
-    """A note for each type of pull request event that is never noticed."""
+    """Return a note for each type of pull request event that is never noticed."""
     return [
         f'The pull request type "{name}" is not acted on: it starts no run.' for name in types if name not in _ACTIONS
     ]
 
 
 def _is_default(key: str, value: object) -> bool:
-    """Whether the value asks for what happens anyway."""
+    """Return whether the value asks for what happens anyway."""
     return value is None or value is False or (key, value) == ("mode", "automatic")

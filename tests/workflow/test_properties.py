@@ -17,10 +17,10 @@ from runner.measure.command.manual_mode import read_reported
 from runner.measure.profilers.sampling import read_folded, read_perf
 from runner.resources import resource_folder
 from runner.runtimes.compilers import tidl_logs
+from runner.workflow.amounts import parse_shape
 from runner.workflow.environment import expand_env
 from runner.workflow.parse import parse_workflow
 from runner.workflow.patterns import selects
-from runner.workflow.shapes import parse_shape
 
 ODD = [None, "", " ", "x", "0", "-1", "1e999", "nan", "3.5", "true", "5ms", "é", "$A", "a,b", "9" * 5000, "²", "../x"]
 ODD += [[], [None], ["a", "b"], [[]], ["1", "2"], {}, {"a": None}, {"max": "1"}, {"a": {"b": ["c"]}}]
