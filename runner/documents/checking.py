@@ -18,7 +18,7 @@ from runner.resources import resource_folder
 
 Schema = dict[str, Any]
 ExplainSlip = Callable[[Key, object, Collection[str]], str | None]
-"""From an unknown key, its value and the keys known there, to a message if that key must not be ignored."""
+"""A function from an unknown key, its value and the known keys to a message, if that key must not be ignored."""
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _KINDS = {
@@ -148,12 +148,12 @@ def _found(value: Any) -> str:
 
 
 def as_list(value: Any) -> list[Any]:
-    """A single name is accepted wherever a list is usual."""
+    """Return a value as a list, since a single name is accepted wherever a list is usual."""
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def as_switch(value: object) -> bool | None:
-    """For a key that takes true, false or something else; None for the last."""
+    """Read a value as true or false. Return None if it is something else."""
     if isinstance(value, str):
         return _BOOLEANS.get(value.lower())
     return value if isinstance(value, bool) else None

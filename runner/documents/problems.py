@@ -12,7 +12,7 @@ class Problem(Record):
     line: int
     severity: Severity
     message: str
-    """Starts with the dotted key, where there is one."""
+    """The message. It starts with the dotted key, if there is one."""
 
     def at(self, path: str) -> str:
         return f"{path}:{self.line}: {self.message}"
@@ -23,5 +23,5 @@ def dotted(key: Key) -> str:
 
 
 def errors_in(problems: list[Problem], path: str) -> str:
-    """The errors among `problems`, one a line; empty if there are none."""
+    """Return the errors among `problems`, one a line, or "" if there are none."""
     return "\n".join(problem.at(path) for problem in problems if problem.severity == "error")

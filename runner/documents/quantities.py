@@ -30,7 +30,7 @@ def quantity(document: Document, key: Key, text: object, unit: str) -> float | N
 
 
 def is_bare(text: str) -> bool:
-    """Whether it is a number with no unit or prefix."""
+    """Return whether a text is a number with no unit or prefix."""
     return re.fullmatch(_NUMBER, text.strip().lower()) is not None
 
 
@@ -43,5 +43,5 @@ def read_quantity(text: object, unit: str) -> float | None:
 
 
 def scale_of(written: str, unit: str) -> float | None:
-    """How many of `unit` one `written` is: 0.001 for ms and s. None if it is of another kind."""
+    """Return the factor from the unit `written` to `unit`: 0.001 for ms and s. Return None for another kind of unit."""
     return _SCALES[unit].get(written.strip().lower()) if written.strip() else None

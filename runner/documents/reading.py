@@ -42,9 +42,9 @@ class Document:
     lines: dict[Key, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     is_cut_short: bool = False
-    """Checking ended early, with an error, so the rest is not known to be right."""
+    """Whether checking ended early with an error, so that the rest is not known to be right."""
     odd_spaces: set[int] = field(default_factory=set)
-    """The lines with a character that looks like a space, and is none to YAML."""
+    """The lines with a character that looks like a space, but that YAML does not treat as one."""
     root: Key = ()
     """The start of a key that messages leave out, because the user did not write it."""
     keys_with_errors: set[Key] = field(default_factory=set)
@@ -63,7 +63,7 @@ class Document:
         self.add(self.line_of(at or key), key, severity, message)
 
     def add(self, line: int, key: Key, severity: Severity, message: str) -> None:
-        """Record a problem. One too many ends the `checking` that this is called in."""
+        """Record a problem. Beyond MAX_PROBLEMS, this ends the enclosing `checking` block."""
         if severity == "error":
             self.keys_with_errors.add(key)
         shown = key[len(self.root) :] if key[: len(self.root)] == self.root else key
@@ -104,8 +104,8 @@ class Expansion:
         if depth > MAX_DEPTH:
             raise _RefusedError(line, f"values or aliases are nested more than {MAX_DEPTH} deep.")
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
-            most = f"{MAX_VALUES:,} values" if self._values > MAX_VALUES else f"{MAX_CHARACTERS:,} characters"
-            raise _RefusedError(line, f"its values, variants and aliases expand to more than {most}. Split the file.")
+            limit = f"{MAX_VALUES:,} values" if self._values > MAX_VALUES else f"{MAX_CHARACTERS:,} characters"
+            raise _RefusedError(line, f"its values, variants and aliases expand to more than {limit}. Split the file.")
 
     def add_all(self, line: int, value: object) -> None:
         """Count a value and all that it holds."""
@@ -120,7 +120,7 @@ class _RefusedError(Exception):
 
 
 def read_document(content: bytes, must_be_unique: Callable[[Key], bool] = lambda _: False) -> Document:
-    """Never raises: what cannot be read becomes a problem, and the value None.
+    """Parse YAML without ever raising. What cannot be read becomes a problem, and the value is then None.
 
     A repeated key is a warning, but an error if it `must_be_unique` and its values differ.
     """
@@ -198,7 +198,7 @@ class _Converter:
         self.expansion.add(_line(node), node.value, depth)
 
     def _entries(self, node: yaml.Node, key: Key, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-        """A mapping's entries with merge keys resolved: its own win, then earlier merged ones."""
+        """Return a mapping's entries with merge keys resolved. Its own entries win, then those merged earlier."""
         if not isinstance(node, yaml.MappingNode):
             raise _RefusedError(_line(node), f'{dotted(key)}: "<<" can only merge mappings.')
         merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
