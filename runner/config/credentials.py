@@ -10,14 +10,14 @@ from runner.results.run import Repository
 
 
 def from_environment(variable: str) -> str:
-    """Without the line end that a value read from a file brings along."""
+    """Return a variable's value, without the line end that a value read from a file often has."""
     if value := os.environ.get(variable, "").strip():
         return value
     raise DaisyError(f"The variable {variable} is not set. Set it in the environment that daisy runs in.")
 
 
 def has_tokens(home: Home, settings: Settings, repositories: Sequence[Repository]) -> bool:
-    """Whether a watcher of this home holds a token, a password, a key or a secret that some steps must not have."""
+    """Return whether a watcher of this home holds a token, password, key or secret that some steps must not have."""
     return (
         any(each.token_env or each.secret_env or each.ssh_key for each in repositories)
         or any(each.is_damaged for each in repositories)  # Its record may have named one.

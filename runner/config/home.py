@@ -19,7 +19,7 @@ class Home:
 
     @property
     def was_used(self) -> bool:
-        """Whether it holds something that is only made once there is a database."""
+        """Whether the home holds something that is only made once there is a database."""
         has_runs = any(folder.name.isdecimal() for folder in self.results.glob("*"))
         return has_runs or any(self.mirrors.glob("*.git")) or any(self.site.glob("repositories/*"))
 
@@ -49,22 +49,22 @@ class Home:
 
     @property
     def profiles(self) -> Path:
-        """Pages of `daisy profile`; apart from the site, since they belong to no repository."""
+        """The pages of `daisy profile`. They are apart from the site, since they belong to no repository."""
         return self.root / "profiles"
 
     @property
     def peaks(self) -> Path:
-        """What each partition was measured to be capable of."""
+        """The measured peak performance of each partition."""
         return self.root / "peaks"
 
     @property
     def made(self) -> Path:
-        """Which blobs came of quantizing or compiling a model."""
+        """The index of the blobs that came from quantizing or compiling a model."""
         return self.root / "made"
 
     @property
     def token(self) -> Path:
-        """Of the service's web side."""
+        """The file with the token for the web service."""
         return self.root / "token"
 
     @property
@@ -74,7 +74,7 @@ class Home:
 
     @property
     def worker_token(self) -> Path:
-        """It opens only what a fleet's workers need."""
+        """The file with the workers' token, which opens only what a fleet's workers need."""
         return self.root / "worker-token"
 
     @property

@@ -10,7 +10,7 @@ from runner.errors import DaisyError
 
 
 class LiveSettings:
-    """A config.yml that has become invalid is reported once, and the last good one stays in use."""
+    """Reloads config.yml when it changes. An invalid one is reported once, and the last good one stays in use."""
 
     def __init__(self, home: Home, first: Settings, on_error: Callable[[str], None]) -> None:
         self._home, self._settings, self._on_error = home, first, on_error

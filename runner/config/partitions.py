@@ -59,7 +59,7 @@ def _check_keys(document: Document, partition: Partition, keys: list[str]) -> No
     for given in keys:
         key = ("partitions", partition.name, given)
         if kind := _other_kind_meant(partition, given):
-            # Ignored, it would have this machine measured under the name of another.
+            # If the key were ignored, this machine would be measured under the name of another.
             document.report(key, f'is for "kind: {kind}", and this partition is {partition.kind}. Set "kind".')
         elif reason := _why_unused(partition, given):
             document.report(key, f"is ignored: {reason}.", "warning")
@@ -76,7 +76,7 @@ def _other_kind_meant(partition: Partition, key: str) -> str | None:
 
 
 def _read_host(document: Document, partition: Partition) -> None:
-    """It may be written as for ssh or scp, with its user or its port."""
+    """Read a partition's `host`, which may include a user or a port, as for ssh or scp."""
     key = ("partitions", partition.name)
     if partition.host is None:
         document.report(key, '"host" is missing. For example: {kind: ssh, host: jetson.lab, user: ci}')
@@ -101,7 +101,7 @@ def _why_unused(partition: Partition, key: str) -> str | None:
 
 
 def _cpus(text: str) -> list[int]:
-    """The cores in a list such as "0,2-3"."""
+    """Return the cores in a list such as "0,2-3"."""
     ranges = [sorted(int(end) for end in part.split("-")) for part in text.split(",")]
     return sorted({cpu for ends in ranges for cpu in range(ends[0], ends[-1] + 1)})
 

@@ -23,7 +23,7 @@ class Partition(Record, kw_only=True):
     cpus: list[int] | None = None
     python: str | None = None
     sandbox: bool | None = None
-    """None: where bubblewrap works."""
+    """Whether steps run in a sandbox. With None, they do wherever bubblewrap works."""
     mounts: list[str] = []
     env: dict[str, str] = {}
     peak_tops: float | None = None
@@ -33,7 +33,7 @@ class Partition(Record, kw_only=True):
     network: bool = True
     devices: list[str] = []
     gpus: list[str] | None = None
-    """["all"] or their numbers. None: all on the machine itself, and none in a container."""
+    """The GPUs' numbers, or ["all"]. With None, steps get all on the machine itself, and none in a container."""
 
     image: str | None = None
     containers: Literal["run", "refuse", "ignore"] = "refuse"
@@ -62,7 +62,7 @@ class Partition(Record, kw_only=True):
 
     at_once: int = 8
     wait: float = 720
-    """Minutes, for a worker."""
+    """How many minutes a job waits for a fleet's worker."""
 
     @property
     def runs_firmware(self) -> bool:
@@ -74,13 +74,13 @@ class Fleet(Record, kw_only=True):
     temporal: str = "127.0.0.1:7233"
     namespace: str = "default"
     tls: bool | None = None
-    """None: if a key or a certificate is given."""
+    """Whether to use TLS. With None, it is used if a key or a certificate is given."""
     ca: str | None = None
     cert: str | None = None
     key: str | None = None
     api_key_env: str | None = None
     heartbeat: float = 120
-    """An outage of the Temporal server that lasts longer runs healthy jobs again."""
+    """The heartbeat timeout, in seconds. A longer outage of the Temporal server runs healthy jobs again."""
     attempts: int = 5
 
 
@@ -88,7 +88,7 @@ class Web(Record, kw_only=True):
     url: str | None = None
     """Where people reach the site."""
     public: bool = False
-    """Whether reading its reports needs no token."""
+    """Whether the site's reports can be read without a token."""
     max_upload_gb: float = 20
 
 
@@ -108,7 +108,7 @@ class Retention(Record, kw_only=True):
 
 class Cache(Record, kw_only=True):
     max_gb: float = 10
-    """For all that can be made again, on each machine."""
+    """The size limit, on each machine, for everything that can be made again."""
 
     @property
     def max_bytes(self) -> float:
@@ -121,14 +121,14 @@ class Settings(Record, kw_only=True):
     site: Web = msgspec.field(default_factory=Web)
     publish: Publishing | None = None
     notify_url: str | None = None
-    """As written: it is a secret, so it may be a reference to a variable."""
+    """The chat webhook's URL as written. It is a secret, so it may be a reference to a variable."""
     retention: Retention | None = None
-    """None: results are kept for ever."""
+    """How long results are kept. With None, they are kept for ever."""
     cache: Cache = msgspec.field(default_factory=Cache)
     warnings: list[str] = []
 
     def partitions_for(self, wanted: list[str]) -> list[str]:
-        """The partitions that get a job when a workflow asks for `wanted`. An empty name is the default one."""
+        """Return the partitions that get a job when a workflow asks for `wanted`. An empty name means the default."""
         if not self.partitions:
             return [LOCAL]
         default = LOCAL if LOCAL in self.partitions else next(iter(self.partitions))
