@@ -27,7 +27,7 @@ def start_probe(
     if python is None:
         raise DaisyError(
             "A model is measured where the steps run, and their image has no Python 3.10 or later. Use an image that "
-            'has it, or install it in "build": "apt-get install -y python3-pip", then "pip install onnxruntime".'
+            'has it, or install it in "build": "apt-get install -y python3-pip", and then the runtime with pip.'
         )
     code = launcher(f"{side.workspace.scratch}/probe", PROBE, "probe.main")
     name = f"{kind.__module__.partition('.')[2]}:{kind.__name__}"

@@ -56,6 +56,28 @@ class Outcome:
 
 
 @dataclass
+class Finished:
+    """What a timed session measured besides its samples."""
+
+    load_seconds: float
+    first_seconds: float
+    peak_memory: int | None
+    gpu_memory: int | None = None
+    gpu_energy: float | None = None
+
+    def __post_init__(self) -> None:
+        require_seconds(self.load_seconds, self.first_seconds)
+
+
+@dataclass
+class OperatorTimes:
+    seconds: dict[str, list[float]]
+
+    def __post_init__(self) -> None:
+        require_seconds(*(each for times in self.seconds.values() for each in times))
+
+
+@dataclass
 class Watched:
     """What a vendor's provider printed during one session, and what it reported of each inference."""
 

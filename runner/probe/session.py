@@ -15,7 +15,7 @@ from .compilers import capturing, tool_files
 from .machine import loaded_code, peak_memory, stay_on
 from .meters import Meters
 from .protocol import RefusalError
-from .replies import Metered, Reading, Sample, Watched
+from .replies import Finished, Metered, Sample, Watched
 
 WARM_UP_SECONDS = 0.025
 # A sample is a burst of inferences at least this long. Between samples the probe waits for the runner, and a
@@ -116,9 +116,8 @@ class Session(ABC):
         times.sort()
         return Sample((times[len(times) // 2] + times[~(len(times) // 2)]) / 2, cpu_seconds)
 
-    def finish(self) -> dict[str, Reading]:
-        readings = {"load_time": Reading("s", self._load_seconds), "first_inference": Reading("s", self._first_seconds)}
-        return readings | ({"peak_memory": Reading("B", peak)} if (peak := peak_memory()) else {})
+    def finish(self) -> Finished:
+        return Finished(self._load_seconds, self._first_seconds, peak_memory())
 
     def infer(self, feeds: str, file: str, names: list[str] | None = None) -> None:
         """Write the outputs for each of the stacked `feeds` into `file`: those with these `names`, or all."""

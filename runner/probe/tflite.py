@@ -14,6 +14,7 @@ from typing import Any
 
 from .arrays import read_arrays
 from .protocol import RefusalError
+from .replies import OperatorTimes
 from .session import Session
 
 XNNPACK, BUILTIN, REFERENCE = "xnnpack", "builtin", "reference"
@@ -169,9 +170,9 @@ class TfliteSession(Session):
                     engine.invoke()
                     self._slices[name] = engine, values, []
 
-    def operator_times(self) -> dict[str, list[float]]:
+    def operator_times(self) -> OperatorTimes:
         timed = self._timed[:: max(1, len(self._timed) // MAX_TIMES)]
-        return {name: [times[at] for at in timed] for name, (_, _, times) in (self._slices or {}).items()}
+        return OperatorTimes({name: [each[2][at] for at in timed] for name, each in (self._slices or {}).items()})
 
     def _open(self) -> None:
         with self._loading(), open(self._model, "rb") as file:

@@ -87,6 +87,65 @@ def test_the_work_of_a_loop_is_not_guessed(tmp_path):
     assert (loop.id, loop.macs, found.model.macs) == ("loop", None, None)
 
 
+def work(found):
+    return [(layer.nodes, layer.macs) for layer in found.layers if layer.macs]
+
+
+@pytest.mark.parametrize("after", ["Softmax(b)", "Mul(b, b)", "MatMul(b, v)"])
+def test_a_product_that_is_computed_once_is_counted_once(tmp_path, after):
+    body = f"[a] a = MatMul(x, w)\n [b] b = MatMul(x, w)\n [c] c = {after}\n [y] y = Add(a, c)"
+    model = graphs.model(f"g (float[8,64] x) => (float[8,64] y) {{ {body} }}", w=(64, 64), v=(64, 64))
+    found = explain(model, tmp_path)
+    assert (found.model.macs, found.model.uncounted) == (graphs.explain(model, tmp_path).model.macs, [])
+    assert [node.removed for node in found.model.nodes].count("duplicate") == 1
+
+
+def test_both_directions_of_an_lstm_are_under_its_node(tmp_path):
+    body = '[lstm] y, h = LSTM<hidden_size=16, direction="bidirectional">(x, w, r)'
+    text = f"g (float[5,1,8] x) => (float[5,2,1,16] y, float[2,1,16] h) {{ {body} }}"
+    found = explain(graphs.model(text, w=(2, 64, 8), r=(2, 64, 16)), tmp_path)
+    assert work(found) == [(["lstm"], 5 * 64 * 24)] * 2
+    assert "untraced" not in {layer.origin for layer in found.layers}
+
+
+def test_names_may_hold_commas(tmp_path):
+    model = graphs.residual_cnn()
+    for node in model.graph.node:
+        node.name += ",1"
+    assert [nodes for nodes, _ in work(explain(model, tmp_path))][:2] == [
+        ["stem,1", "stem_relu,1"],
+        ["inner,1", "inner_relu,1"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "precisions"),
+    [
+        ("g (int64[64,64] x) => (int64[64,64] y) { [n] y = Mul(x, x) }", {None, "int32"}),
+        ("g (uint8[64,64] x) => (float[64,64] y) { c = Cast<to=1>(x)\n [n] y = Tanh(c) }", {None, "float32"}),
+        ("g (float[4,4] x) => (float[4,4] y) { d = Dropout(x)\n [n] y = MatMul(d, w) }", {"float32"}),
+        ("g (float[4,4] x) => (float[4,4] y) { m = Gemm<transA=1>(x, w)\n [n] y = LogSoftmax(m) }", {"float32"}),
+    ],
+)
+def test_a_node_that_ran_has_a_layer_and_no_false_precision(tmp_path, text, precisions):
+    found = explain(graphs.model(text, w=(4, 4)), tmp_path)
+    own = [layer for layer in found.layers if "n" in layer.nodes]
+    assert own
+    assert {layer.precision for layer in own} <= precisions
+    assert "untraced" not in {layer.origin for layer in found.layers}
+
+
+def test_a_model_without_inputs_runs(tmp_path):
+    assert explain(graphs.model("g () => (float[4,4] y) { y = Relu(w) }", w=(4, 4)), tmp_path).model.macs == 0
+
+
+def test_streams_that_would_share_the_threads_are_refused(tmp_path):
+    onnx.save(graphs.small_cnn(), tmp_path / "m.onnx")
+    (session := OpenVinoSession()).configure(str(tmp_path / "m.onnx"), 2, [], {"NUM_STREAMS": "2"})
+    with pytest.raises(RefusalError, match=r"2 streams|only 1 of the 2 threads"):
+        session._open()
+
+
 def test_an_unknown_option_is_named(tmp_path):
     with pytest.raises(RefusalError, match="NUM_STRAEMS"):
         explain(graphs.small_cnn(), tmp_path, NUM_STRAEMS="1")

@@ -27,6 +27,7 @@ class ModelSubject:
 
     def __init__(self, path: str, spec: BenchmarkSpec, side: Side, result: Benchmark) -> None:
         self.result, self.rounds = result, Rounds()
+        result.threads, result.providers, result.options = spec.threads, spec.providers, spec.options
         if side.leftovers:
             side.run(["rm", "-rf", *side.leftovers])
             side.leftovers.clear()

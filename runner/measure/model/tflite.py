@@ -64,7 +64,7 @@ class SlicedRuntime(TimedRuntime[S]):
             session.load_slices(self.model.slices)
 
     def _keep_profile(self, session: S, folder: str) -> None:
-        for name, times in session.operator_times().items():
+        for name, times in session.operator_times().seconds.items():
             self._times[name] += [times] if times else []
 
     def explain(self) -> Explanation:

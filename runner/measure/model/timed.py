@@ -17,7 +17,7 @@ from runner.measure.profilers import valgrind
 from runner.measure.profilers.extra_run import ExtraRun, NotHereError
 from runner.measure.rounds import Sampler
 from runner.measure.side import Side
-from runner.probe.replies import Reading, Sample
+from runner.probe.replies import Finished, Reading, Sample
 from runner.probe.session import Session
 from runner.results.benchmark import Peak
 
@@ -58,7 +58,7 @@ class TimedRuntime(ComputingRuntime, Generic[S]):
                 found = probe.call.metered()
                 readings = found.readings
                 model.description.unavailable = model.description.unavailable | found.unavailable
-            readings |= probe.call.finish()
+            readings |= _readings(probe.call.finish())
             if profile:
                 self._keep_profile(probe.call, profile)
             elif self.outputs is None:
@@ -140,6 +140,16 @@ class TimedRuntime(ComputingRuntime, Generic[S]):
         for probe in self._early:  # None may still be starting while another is timed.
             probe.call.settle(False, None)
         return self._early.pop() if self._early else self._spawn(self._side)
+
+
+def _readings(found: Finished) -> dict[str, Reading]:
+    optional = (
+        ("peak_memory", "B", found.peak_memory),
+        ("gpu_memory", "B", found.gpu_memory),
+        ("gpu_energy", "J", found.gpu_energy),
+    )
+    times = {"load_time": Reading("s", found.load_seconds), "first_inference": Reading("s", found.first_seconds)}
+    return times | {name: Reading(unit, value) for name, unit, value in optional if value and value > 0}
 
 
 @dataclass

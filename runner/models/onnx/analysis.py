@@ -31,6 +31,7 @@ from runner.models.protocol import (
     Calibration,
     Explanation,
     GivenInputs,
+    Note,
     OnnxCalls,
     Prepared,
 )
@@ -134,7 +135,8 @@ class OnnxAnalysis(BaseAnalysis, OnnxCalls):
         add_totals(model, layers)
         for entry, node in zip(model.nodes, graph.nodes, strict=True):
             entry.removed = removed.get(node)
-        explanation = Explanation(model=model, layers=layers, notes=coverage_notes(layers))
+        notes = coverage_notes(layers) + _precision_notes(layers, graph, self._shapes)
+        explanation = Explanation(model=model, layers=layers, notes=notes)
         if self._node_map:
             as_in_source(explanation, self._node_map, self._source, self._model.nodes)
         return explanation
@@ -165,3 +167,16 @@ def _source_nodes(source: Graph, shapes: dict[str, Typed]) -> list[SourceNode]:
 def _attributes(node: Node) -> dict[str, str]:
     texts = {name: str(list(value) if isinstance(value, tuple) else value) for name, value in node.attributes.items()}
     return {name: text[:MAX_ATTRIBUTE_CHARACTERS] for name, text in texts.items() if not text.startswith("<")}
+
+
+def _precision_notes(layers: list[Layer], source: Graph, shapes: dict[str, Typed]) -> list[Note]:
+    def stored_as_half(layer: Layer) -> bool:
+        nodes = (source.by_name[name] for name in layer.nodes)
+        names = (name for node in nodes if node.op != "Cast" for name in (*node.inputs, *node.outputs))
+        return any(name in shapes and shapes[name].dtype == "float16" for name in names)
+
+    widened = [layer for layer in layers if layer.precision == "float32" and stored_as_half(layer)]
+    if any(layer.macs for layer in widened) or len(widened) > len(layers) / 2:
+        text = f"The model is stored fp16, run as fp32: {len(widened)} layers have no fp16 kernel on this hardware."
+        return [Note("precision", text)]
+    return []

@@ -189,7 +189,7 @@ class _Tracer:
         self.optimised = optimised
         self.stands_for = map_tensors(source, optimised)
         self.live = set(self.stands_for.values())
-        self.value = _value_numbers(source)
+        self.value = value_numbers(source)
 
     def run(self) -> Trace:
         covers: dict[Node, list[Node]] = {}
@@ -322,7 +322,7 @@ def _is_helper(kernel: Node) -> bool:
     return kernel.op in HELPERS or kernel.op in QUANTIZERS
 
 
-def _value_numbers(graph: Graph) -> dict[str, int]:
+def value_numbers(graph: Graph) -> dict[str, int]:
     """Number the tensors, so that those made by the same operations from the same inputs get the same number."""
     numbers: dict[object, int] = {}
     value: dict[str, int] = defaultdict(lambda: numbers.setdefault(object(), len(numbers)))

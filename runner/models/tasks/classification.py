@@ -63,7 +63,9 @@ def labelled_set(
             task = functools.partial(
                 Classification, classifier, path, names, files, not classes and bool(names or not labels)
             )
-            return LabelledSet(samples, targets, classifier.batch, [classifier.output], task)
+            return LabelledSet(
+                samples, targets, classifier.batch, {classifier.output: outputs[classifier.output]}, task
+            )
     raise errors[0]
 
 

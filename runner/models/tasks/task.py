@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, Self, TypeVar
 
 from runner.models.data.dataset import Feed, Samples, stacked
+from runner.models.work import Typed
 from runner.probe.arrays import write_arrays
 from runner.results.correctness import Accuracy
 
@@ -30,8 +31,8 @@ class LabelledSet(Generic[Target]):
     targets: Sequence[Target]
     batch: int
     """The number of samples in a feed."""
-    outputs: list[str]
-    """The names of the outputs that the task reads."""
+    outputs: dict[str, Typed]
+    """The outputs that the task reads."""
     new_task: Callable[[], Task[Target]]
 
 
@@ -45,7 +46,8 @@ class Scoring(Generic[Target]):
 
     def write_chunk(self, file: str, reference: Callable[[Feed], Feed] | None) -> list[str]:
         samples = self._data.samples
-        size = max(1, sum(array.nbytes for array in samples.first.values()))
+        size = sum(array.nbytes for array in samples.first.values())
+        size = max(1, size, sum(typed.bytes for typed in self._data.outputs.values()))
         count = max(1, min(CHUNK_BYTES // size, math.ceil(CHUNK_SAMPLES / self._data.batch)))
         self._chunk = range(self._chunk.stop, min(self._chunk.stop + count, len(samples)))
         if not (feeds := list(map(samples.feed, self._chunk))):
@@ -54,7 +56,7 @@ class Scoring(Generic[Target]):
         if reference:
             self._reference = self._reference or self._data.new_task()
             self._update(self._reference, map(reference, feeds))
-        return self._data.outputs
+        return list(self._data.outputs)
 
     def score_chunk(self, outputs: list[Feed]) -> None:
         self._update(self._measured, outputs)

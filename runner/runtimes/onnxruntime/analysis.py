@@ -35,7 +35,7 @@ class OrtAnalysis(OnnxAnalysis, OrtCalls):
     def explain(self) -> Explanation:
         run, graph = self._first or Pass({}, Graph(), Trace({}, {}, {})), self._measured
         layers = layers_of(run, graph, self._shapes)
-        offloaded, notes = placement(layers, graph, run.trace), runtime_notes(layers, graph, self._shapes)
+        offloaded, notes = placement(layers, graph, run.trace), runtime_notes(layers)
         explanation = self._explanation(layers, removed_nodes(run))
         explanation.placement, explanation.notes = offloaded, explanation.notes + notes
         kernels = zip(run.kernels.values(), layers, strict=True)

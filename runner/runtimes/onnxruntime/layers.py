@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from runner.errors import listed
-from runner.models.onnx.flops import FORMULAS, VIEWS
+from runner.models.onnx.flops import VIEWS
 from runner.models.onnx.fusion import ALWAYS_INSERTED, Removal, Trace, main_node, namesake
 from runner.models.onnx.graph import Graph, Node
 from runner.models.onnx.rewriting import Names
@@ -158,7 +158,7 @@ def placement(layers: list[Layer], source: Graph, traced: Trace) -> Placement | 
     return Placement(offloaded=len(offloaded), nodes=len(offloaded | on_cpu)) if layers else None
 
 
-def runtime_notes(layers: list[Layer], source: Graph, shapes: dict[str, Typed]) -> list[Note]:
+def runtime_notes(layers: list[Layer]) -> list[Note]:
     if not layers:
         text = "The runtime's profile has no kernels: the model does no work, or too much to record."
         return [Note("layer_times", text)]
@@ -177,16 +177,4 @@ def runtime_notes(layers: list[Layer], source: Graph, shapes: dict[str, Typed]) 
     if others := [name for name in devices if name not in blocking]:
         text = f"Layer times on {listed(others)} are taken on the host. If it works asynchronously, as a GPU does, "
         notes.append(Note("host_clock", f"{text}they are launch times."))
-    return notes + [Note("precision", text) for text in _precision_notes(layers, source, shapes)]
-
-
-def _precision_notes(layers: list[Layer], source: Graph, shapes: dict[str, Typed]) -> list[str]:
-    def stored_as_half(layer: Layer) -> bool:
-        nodes = (source.by_name[name] for name in layer.nodes)
-        names = (name for node in nodes if node.op != "Cast" for name in (*node.inputs, *node.outputs))
-        return any(name in shapes and shapes[name].dtype == "float16" for name in names)
-
-    widened = [layer for layer in layers if layer.precision == "float32" and stored_as_half(layer)]
-    if any(layer.op in FORMULAS for layer in widened) or len(widened) > len(layers) / 2:
-        return [f"The model is stored fp16, run as fp32: {len(widened)} layers have no fp16 kernel on this hardware."]
-    return []
+    return notes

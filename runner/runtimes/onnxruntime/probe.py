@@ -12,7 +12,7 @@ from typing import Any, Literal
 from ...probe.arrays import read_feeds, write_arrays
 from ...probe.nvml import cuda_device
 from ...probe.protocol import RefusalError
-from ...probe.replies import Reading
+from ...probe.replies import Finished
 from ...probe.session import Session
 from .probe_graph import add_outputs, drop_weights
 from .probe_options import CPU, CUDA, TENSORRT, import_runtime, open_session, session_options, with_engine_cache
@@ -39,8 +39,11 @@ class OrtSession(Session):
         if self._gpu:
             self._gpu.warmed_up()
 
-    def finish(self) -> dict[str, Reading]:
-        return super().finish() | (self._gpu.readings(self._run) if self._gpu else {})
+    def finish(self) -> Finished:
+        finished = super().finish()
+        if self._gpu:
+            finished.gpu_memory, finished.gpu_energy = self._gpu.readings(self._run)
+        return finished
 
     def save_profile(self) -> SavedProfile:
         """Leave "profile.json" and "optimised.onnx" in the profile's folder."""
@@ -160,10 +163,9 @@ class GpuSession:
         if self._gpu and self._used_before is not None and (used := self._gpu.used_memory()) is not None:
             self._memory = used - self._used_before
 
-    def readings(self, run: Callable[[], object]) -> dict[str, Reading]:
-        joules = self._gpu.joules_each(run) if self._gpu and not self._profiled else None
-        found = ("gpu_memory", "B", self._memory), ("gpu_energy", "J", joules)
-        return {name: Reading(unit, value) for name, unit, value in found if value and value > 0}
+    def readings(self, run: Callable[[], object]) -> tuple[int | None, float | None]:
+        """Return the bytes of memory that it uses, and the joules of an inference."""
+        return self._memory, self._gpu.joules_each(run) if self._gpu and not self._profiled else None
 
 
 def _why_not_loaded(error: str, version: str) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...probe.protocol import NotInstalledError, RefusalError
-from ...probe.replies import Sample
+from ...probe.replies import Sample, require_seconds
 from ...probe.session import Session
 
 DEFAULTS = {
@@ -44,6 +44,9 @@ class Kernel:
     outputs: list[Port]
     seconds: list[float]
     """Empty for a constant, which is computed once."""
+
+    def __post_init__(self) -> None:
+        require_seconds(*self.seconds)
 
 
 @dataclass
@@ -95,18 +98,18 @@ class OpenVinoSession(Session):
         return {"openvino": openvino.__version__.partition("-")[0]}
 
     def _open(self) -> None:
-        """The model is compiled for the shapes of its feed, so an untimed session waits for its first one."""
-        if self._feed:
-            self._compile(self._feed)
+        self._compile(self._feed)
 
     def _compile(self, feed: dict[str, Any]) -> None:
+        """Compile the model for the shapes of that feed."""
         self._shapes = _shapes_of(feed)
         own = {"INFERENCE_NUM_THREADS": str(self._threads), "PERF_COUNT": "YES" if self._profile else "NO"}
         try:
             with self._loading():
                 core = self._openvino.Core()
                 self._graph = core.read_model(self._model)
-                self._graph.reshape({name: self._openvino.PartialShape(x) for name, x in self._shapes.items()})
+                self._inputs = self._by_position(feed)
+                self._graph.reshape({at: self._openvino.PartialShape(list(x.shape)) for at, x in self._inputs.items()})
                 compiled = core.compile_model(self._graph, "CPU", DEFAULTS | self._options | own)
                 self._engine = compiled.create_infer_request()
         except Exception as error:
@@ -115,22 +118,30 @@ class OpenVinoSession(Session):
             raise RefusalError(f"OpenVINO {self._versions['openvino']} cannot load it: {reason}", True) from None
         if (used := compiled.get_property("INFERENCE_NUM_THREADS")) != self._threads:
             raise RefusalError(f'OpenVINO can use only {used} of the {self._threads} threads here. Lower "threads".')
+        if (streams := int(compiled.get_property("NUM_STREAMS"))) != 1:
+            message = f"options: they give {streams} streams, so one inference would use only some of the threads."
+            raise RefusalError(f"{message} Remove NUM_STREAMS and PERFORMANCE_HINT.", bad_input=True)
+
+    def _by_position(self, feed: dict[str, Any]) -> dict[int, Any]:
+        """An input loses its name if a Dropout reads it."""
+        places = {name: at for at, port in enumerate(self._graph.inputs) for name in port.get_names()}
+        return {places.get(name, at): value for at, (name, value) in enumerate(feed.items())}
 
     def _time(self) -> float:
         # The first inference of a burst.
         if self._profile and self._timed and len(self._timed) > len(self._bursts) * self._burst:
             self._bursts.append([self._counters(self._runs - 1)])
-        infer, feed, clock = self._engine.infer, self._feed, time.perf_counter
+        infer, feed, clock = self._engine.infer, self._inputs, time.perf_counter
         started = clock()
         infer(feed, share_inputs=True, share_outputs=True)
         return clock() - started
 
     def _infer(self, feed: dict[str, Any]) -> dict[str, Any]:
-        if self._engine is None or self._shapes != _shapes_of(feed):
+        if self._shapes != _shapes_of(feed):
             self._compile(feed)
         # A tensor has the names of all the nodes that only pass it on. Its Result is called after the model's output.
         names = (result.get_friendly_name().removesuffix("/sink_port_0") for result in self._graph.get_results())
-        return dict(zip(names, self._engine.infer(feed).to_tuple(), strict=True))
+        return dict(zip(names, self._engine.infer(self._by_position(feed)).to_tuple(), strict=True))
 
     def _counters(self, runs: int) -> tuple[int, dict[str, int]]:
         """Return each kernel's total microseconds. OpenVINO tells only their mean so far, rounded down."""
@@ -148,9 +159,12 @@ class OpenVinoSession(Session):
         return [mean(self._bursts[0][0], self._bursts[-1][1])]
 
     def _kernel(self, op: Any, tensors: dict[str, list[str]]) -> Kernel:
-        names = _told(op, "originalLayersNames")
         # The names are joined by commas, and may hold some themselves.
-        originals = [names] if names in tensors else names.split(",")
+        parts, originals = _told(op, "originalLayersNames").split(","), []
+        while parts:
+            count = next((n for n in range(len(parts), 1, -1) if ",".join(parts[:n]) in tensors), 1)
+            originals.append(",".join(parts[:count]))
+            del parts[:count]
         return Kernel(
             name=op.get_friendly_name(),
             kind=_told(op, "layerType"),
