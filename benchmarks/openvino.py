@@ -3,9 +3,13 @@
 import os
 import statistics
 import sys
+import time
 
 from benchmarks.alternating import compare, output, profile
 from runner.models.onnx.architectures import squeezenet
+from runner.models.protocol import INPUTS_FILE
+from runner.probe.arrays import read_arrays
+from runner.runtimes.openvino.probe import OpenVinoSession
 from tests.support import graphs, needs
 
 BARE_LOOP = """
@@ -35,6 +39,7 @@ def main(folder):
     ):
         (model := folder / f"{name}.onnx").write_bytes(proto.SerializeToString())
         measure(model, pairs)
+        alternate(model)
     os.sched_setaffinity(0, cores)
 
 
@@ -52,3 +57,22 @@ def measure(model, pairs):
     sums = statistics.median(total / each["latency"]["median"] for total, each in zip(totals, results, strict=True))
     print(f"    with source nodes: {statistics.median(shares):.1%}, at least {min(shares):.1%}")
     print(f"    the layers' sum over the latency: {sums:.2f}")
+
+
+def alternate(model):
+    """Our session and a bare request in one process, a sample each in turn, so that the machine's drift cancels."""
+    graphs.prepare(model, model.parent)
+    (session := OpenVinoSession()).configure(str(model), 1, [], {})
+    session.load(str(model.parent / INPUTS_FILE), None)
+    session.warm_up(None)
+    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+    request = sys.modules["openvino"].Core().compile_model(model, "CPU", settings).create_infer_request()
+    feed = read_arrays(model.parent / INPUTS_FILE)
+
+    def bare():
+        request.infer(feed)  # Ours has had the caches meanwhile.
+        started = time.perf_counter()
+        request.infer(feed)
+        return time.perf_counter() - started
+
+    compare("  in turns", lambda: session.sample().seconds, bare, 100)
