@@ -42,6 +42,12 @@ $(BIN)/pip:
 	$@-partial/bin/pip install --quiet onnxruntime-openvino
 	mv $@-partial $@
 
+# PyTorch and its default exporter, for the tests of modules and source lines.
+.venv/torch: | $(BIN)/pip
+	$(PYTHON) -m venv --clear $@-partial
+	$@-partial/bin/pip install --quiet --no-compile torch==2.13.0 onnxscript safetensors
+	mv $@-partial $@
+
 # A real forge and a real Temporal server to test against, and the linter of action.yml.
 .venv/services: | $(BIN)/pip
 	$(CREATE) gitea temporalio-cli actionlint || (rm -rf $@; false)

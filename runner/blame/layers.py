@@ -3,9 +3,10 @@
 import statistics
 
 from runner.blame.differences import shapes_text, unequal
-from runner.blame.matching import Group, Matches, group_layers, main_node, match_nodes
+from runner.blame.groups import Group, group_layers
+from runner.blame.matching import Matches, match_nodes, node_changes
 from runner.results.benchmark import Benchmark
-from runner.results.comparison import Change, Difference, LayerChange, Verdict
+from runner.results.comparison import Change, Difference, LayerChange, NodeChanges, Verdict
 from runner.results.model import Layer, SourceNode
 from runner.stats.verdict import estimate
 
@@ -22,10 +23,17 @@ MIN_SHARE_OF_CHANGED = 0.5
 _Nodes = dict[str, SourceNode]
 
 
-def changed_layers(base: Benchmark, head: Benchmark, verdict: Verdict) -> list[LayerChange]:
+def blame(base: Benchmark, head: Benchmark, verdict: Verdict) -> tuple[list[LayerChange], NodeChanges | None]:
+    """Return the layers that changed, the likeliest cause first, and how the source graph changed."""
+    if not (base.model and head.model):
+        return [], None
+    matches = match_nodes(base.model.nodes, head.model.nodes)
+    return _changed_layers(base, head, verdict, matches), node_changes(base.model.nodes, head.model.nodes, matches)
+
+
+def _changed_layers(base: Benchmark, head: Benchmark, verdict: Verdict, matches: Matches) -> list[LayerChange]:
     if not (base.model and head.model and base.layers and head.layers):
         return []
-    matches = match_nodes(base.model.nodes, head.model.nodes)
     nodes = {node.id: node for node in base.model.nodes}, {node.id: node for node in head.model.nodes}
     min_change = MIN_SHARE_OF_MODEL * min(sum(layer.time for layer in each.layers) for each in (base, head))
     direction = {"slower": 1, "faster": -1}.get(verdict, 0)
@@ -76,6 +84,8 @@ def _describe(group: Group, matches: Matches, nodes: tuple[_Nodes, _Nodes], delt
         id=main.id,
         nodes=list(dict.fromkeys(node for layer in layers for node in layer.nodes)),
         op=main.op,
+        module=main.module,
+        source=main.source,
         change=kind,
         delta_seconds=statistics.median(deltas) if deltas else (after or 0) - (before or 0),
         base_seconds=before,
@@ -97,8 +107,11 @@ def _kind(group: Group, matches: Matches, nodes: tuple[_Nodes, _Nodes]) -> tuple
     if len(group.base) > 1 or len(group.head) > 1:
         return "fused", fusion
     old, new = group.base[0], group.head[0]
-    theirs = nodes[0].get(matches.get(main_node(new), "")) if new.nodes else None
-    ours = nodes[1][main_node(new)] if theirs else None
+    theirs = nodes[0].get(matches.get(new.main_node or "", ""))
+    ours = nodes[1][new.main_node or ""] if theirs else None
+    if ours and theirs and (ours.op != theirs.op or old.precision != new.precision) and old.macs == new.macs:
+        # Another precision brings packed weights, another layout and other attributes, but it is the same layer.
+        return "changed", [*unequal(_settings(old, None), _settings(new, None)), *fusion]
     shapes = unequal(_shapes(old, theirs), _shapes(new, ours))
     settings = unequal(_settings(old, theirs), _settings(new, ours))
     if shapes:

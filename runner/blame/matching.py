@@ -1,26 +1,89 @@
-"""Matching the head's source nodes to the base's, and grouping the layers that do the same part of the model."""
+"""Telling which source node of one model is which of another. Blame, side-by-side tables and histories all use this.
 
+Nodes are matched by the content of their weights, then by module or name, then by their place beside a node that is
+matched, and last by their order.
+"""
+
+import functools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
 
+from msgspec.structs import replace
 from rapidfuzz.distance import Indel, Levenshtein
 
-from runner.results.model import Layer, SourceNode
+from runner.results.comparison import NodeChanges
+from runner.results.model import SourceNode
 
 Matches = dict[str, str]
 """The id of the base's node, by the id of the head's."""
-BASE, HEAD = 0, 1
-_Key = tuple[int, str]
+Key = Callable[[SourceNode], Hashable]
+
+_KINDS = {
+    "matmul": r"(Fused|QLinear|DynamicQuantize)?MatMul\w*|(Fused|Q)?Gemm|FULLY_CONNECTED|BATCH_MATMUL",
+    "conv": r"(Fused|QLinear)?Conv(Integer)?|(DEPTHWISE_)?CONV_[23]D",
+    "gather": r"Gather(BlockQuantized)?|EMBEDDING_LOOKUP",
+}
 
 
 def match_nodes(base: list[SourceNode], head: list[SourceNode]) -> Matches:
-    """Match by name, unless structure alone fits better. After renumbering, Conv_12 may be another node."""
-    in_base = {node.id: node for node in base}
-    named = {node.id: node.id for node in head if node.id in in_base and in_base[node.id].op == node.op}
+    """Modules and names are used only if they fit no worse than structure alone, since an export may renumber both."""
     base, head = _in_canonical_order(base), _in_canonical_order(head)
-    candidates = (_align(base, head, named), _align(base, head, {}))
-    return max(candidates, key=lambda matches: _fit(matches, in_base, head))
+    sure = _by_key(base, head, lambda node: node.content, {})
+    by_name = functools.partial(_by_key, base, head, lambda node: node.id)
+    by_module = _by_key(base, head, lambda node: node.module, sure)
+    starts = [by_name(by_module), by_module, by_name(sure), sure]
+    distinct = (start for at, start in enumerate(starts) if start not in starts[:at])
+    candidates = (_align(base, head, _with_neighbours(base, head, start)) for start in distinct)
+    return max(candidates, key=lambda matches: _fit(matches, base, head))
+
+
+@functools.cache
+def kind_of(op: str) -> str:
+    """Return the work that an operator does, whatever its precision or format: a MatMulNBits is still a product."""
+    plain = re.sub(r"^QLinear|_2D$", "", op).replace("_", "").lower()
+    return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, op)), plain)
+
+
+def _by_key(base: list[SourceNode], head: list[SourceNode], key: Key, known: Matches) -> Matches:
+    """Add to `known` the nodes of one kind whose key no other node of their model has."""
+    found: dict[Hashable, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, nodes in enumerate((base, head)):
+        for node in (node for node in nodes if key(node)):
+            found[key(node), kind_of(node.op)][side].append(node.id)
+    pairs = ((ours[0], theirs[0]) for theirs, ours in found.values() if len(theirs) == len(ours) == 1)
+    taken = set(known.values())
+    return known | {ours: theirs for ours, theirs in pairs if ours not in known and theirs not in taken}
+
+
+def _with_neighbours(base: list[SourceNode], head: list[SourceNode], known: Matches) -> Matches:
+    """Add the nodes without weights that follow, or else precede, a matched node in the same way on both sides."""
+    matches, taken = dict(known), set(known.values())
+    for neighbours in (_readers, _feeders):
+        theirs, ours, pending = neighbours(base), neighbours(head), list(matches)
+        for name in pending:  # It grows meanwhile.
+            free = (
+                [x for x in theirs[matches[name]] if x.id not in taken],
+                [x for x in ours[name] if x.id not in matches],
+            )
+            found = _by_key(*free, lambda node: not node.content and _signature(node), {})
+            matches |= found
+            taken.update(found.values())
+            pending += found
+    return matches
+
+
+def _readers(nodes: list[SourceNode]) -> dict[str, list[SourceNode]]:
+    """A node follows only the last of its feeders, so a residual Add belongs to its branch and not to the skip."""
+    place, readers = {node.id: at for at, node in enumerate(nodes)}, defaultdict(list)
+    for node in (node for node in nodes if node.fed_by):
+        readers[max(node.fed_by, key=place.__getitem__)].append(node)
+    return readers
+
+
+def _feeders(nodes: list[SourceNode]) -> dict[str, list[SourceNode]]:
+    by_id = {node.id: node for node in nodes}
+    return {node.id: [by_id[name] for name in dict.fromkeys(node.fed_by)] for node in nodes}
 
 
 def _signature(node: SourceNode) -> str:
@@ -31,7 +94,7 @@ def _in_canonical_order(nodes: list[SourceNode]) -> list[SourceNode]:
     """Order nodes depth first from the outputs, so that neither their names nor the file's order matters."""
     by_id = {node.id: node for node in nodes}
     feeders = {name for node in nodes for name in node.fed_by}
-    ends = sorted((node for node in nodes if node.id not in feeders), key=lambda node: node.op)
+    ends = sorted((node for node in nodes if node.id not in feeders), key=lambda node: kind_of(node.op))
     ordered: list[SourceNode] = []
     seen: set[str] = set()
     pending = [(node, False) for node in reversed(ends)]
@@ -56,7 +119,9 @@ def _align(base: list[SourceNode], head: list[SourceNode], known: Matches) -> Ma
     for block in Levenshtein.editops(*keys).as_matching_blocks():  # The last is an empty one at the end.
         theirs = [node for node in base[gap[0] : block.a] if node.id not in taken]
         ours = [node for node in head[gap[1] : block.b] if node.id not in known]
-        for inner in Indel.editops(*_numbered([n.op for n in theirs], [n.op for n in ours])).as_matching_blocks():
+        for inner in Indel.editops(
+            *_numbered([kind_of(n.op) for n in theirs], [kind_of(n.op) for n in ours])
+        ).as_matching_blocks():
             matches |= {ours[inner.b + step].id: theirs[inner.a + step].id for step in range(inner.size)}
         matches |= {head[block.b + step].id: base[block.a + step].id for step in range(block.size)}
         gap = (block.a + block.size, block.b + block.size)
@@ -69,71 +134,38 @@ def _numbered(first: Sequence[Hashable], second: Sequence[Hashable]) -> tuple[li
     return ours, theirs
 
 
-def _fit(matches: Matches, in_base: dict[str, SourceNode], head: list[SourceNode]) -> int:
-    """Score a matching: the number of nodes that keep their attributes and weights, plus the edges that are kept."""
+def _fit(matches: Matches, base: list[SourceNode], head: list[SourceNode]) -> int:
+    """Count the nodes that keep their attributes and weights, and the edges that are kept.
+
+    An edge counts also if it now passes through new nodes. Otherwise an insertion would fit best at the model's end.
+    """
+    in_base = {node.id: node for node in base}
+    theirs, ours = _matched_feeders(base, {name: name for name in matches.values()}), _matched_feeders(head, matches)
     pairs = [(node, in_base[matches[node.id]]) for node in head if node.id in matches]
-    edges = sum(matches.get(name) in theirs.fed_by for ours, theirs in pairs for name in ours.fed_by)
-    return edges + sum(_signature(ours) == _signature(theirs) for ours, theirs in pairs)
+    return sum(len(ours[a.id] & theirs[b.id]) + (_signature(a) == _signature(b)) for a, b in pairs)
 
 
-@dataclass
-class Group:
-    base: list[Layer] = field(default_factory=list)
-    head: list[Layer] = field(default_factory=list)
+def _matched_feeders(nodes: list[SourceNode], names: Matches) -> dict[str, set[str]]:
+    """Return the base's names of the matched nodes above each node. An unmatched one passes on one of its own."""
+    found: dict[str, set[str]] = {}
+    for node in nodes:
+        passed_on = (min(found.get(name, ()), default=None) for name in node.fed_by if name not in names)
+        found[node.id] = {*filter(None, passed_on), *(names[name] for name in node.fed_by if name in names)}
+    return found
 
 
-def group_layers(base: list[Layer], head: list[Layer], matches: Matches) -> list[Group]:
-    """Group layers by source node, in the head's order and then the removed. A kernel's name may be reused."""
-    sides, sets = (base, head), _Sets()
-    counterparts = ({theirs: ours for ours, theirs in matches.items()}, matches)
-    for side, layers in enumerate(sides):
-        covering = {node: layer.id for layer in sides[1 - side] for node in layer.nodes}
-        covering |= {main_node(layer): layer.id for layer in sides[1 - side] if layer.nodes}
-        for layer in layers:
-            # Only the main node counts. One Relu is much like another, and may have been matched wrongly.
-            if layer.nodes and (other := covering.get(counterparts[side].get(main_node(layer), ""))):
-                sets.join((side, layer.id), (1 - side, other))
-    likenesses: tuple[Callable[[int, Layer], Hashable], ...] = (
-        lambda side, layer: (layer.op, *(sets.find((side, name)) for name in layer.fed_by)),
-        lambda _, layer: (layer.op, repr(layer.input_shapes), repr(layer.output_shapes)),
-        lambda side, layer: layer.provider if layer.origin == "untraced" else (side, layer.id),
+def node_changes(base: list[SourceNode], head: list[SourceNode], matches: Matches) -> NodeChanges | None:
+    """Return None if no node was added, removed or reshaped."""
+    in_base, in_head = {node.id: node for node in base}, {theirs: ours for ours, theirs in matches.items()}
+
+    def name(theirs: str) -> str:
+        return in_head.get(theirs, f"base:{theirs}")
+
+    pairs = ((node, in_base[matches[node.id]]) for node in head if node.id in matches)
+    changes = NodeChanges(
+        added=[node.id for node in head if node.id not in matches],
+        reshaped=[ours.id for ours, theirs in pairs if ours.op == theirs.op and ours.weights != theirs.weights],
+        removed=[replace(x, id=name(x.id), fed_by=[*map(name, x.fed_by)]) for x in base if x.id not in in_head],
+        removed_edges=[(name(a), name(b.id)) for b in base if b.id in in_head for a in b.fed_by if a not in in_head],
     )
-    for likeness in likenesses:
-        _join_alike(sides, sets, likeness)
-    groups: dict[_Key, Group] = defaultdict(Group)
-    for layer in head:
-        groups[sets.find((HEAD, layer.id))].head.append(layer)
-    for layer in base:
-        groups[sets.find((BASE, layer.id))].base.append(layer)
-    return list(groups.values())
-
-
-def main_node(layer: Layer) -> str:
-    return layer.id if layer.id in layer.nodes else layer.nodes[0]
-
-
-class _Sets:
-    def __init__(self) -> None:
-        self.above: dict[_Key, _Key] = {}
-
-    def find(self, key: _Key) -> _Key:
-        while (above := self.above.get(key, key)) != key:
-            self.above[key] = self.above[above]
-            key = self.above[key]
-        return key
-
-    def join(self, first: _Key, second: _Key) -> None:
-        root = self.find(second)
-        self.above[self.find(first)] = root
-        self.above[root] = root  # So `above` holds all that have a partner.
-
-
-def _join_alike(sides: tuple[list[Layer], list[Layer]], sets: _Sets, like: Callable[[int, Layer], Hashable]) -> None:
-    """Pair the layers that have no source node and no partner yet, in execution order."""
-    base, head = ([x for x in sides[side] if not x.nodes and (side, x.id) not in sets.above] for side in (BASE, HEAD))
-    waiting = defaultdict(list)
-    for layer in reversed(base):
-        waiting[like(BASE, layer)].append(layer)
-    for layer in head:
-        if partners := waiting[like(HEAD, layer)]:
-            sets.join((HEAD, layer.id), (BASE, partners.pop().id))
+    return changes if changes != NodeChanges() else None

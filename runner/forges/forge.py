@@ -78,6 +78,8 @@ class Forge(abc.ABC):
     """The webhook events that are a reason to poll."""
     ci_variables: ClassVar[tuple[str, str] | None] = None
     """In a CI job: the variable that is "true", and the one that names the checkout's folder."""
+    files_path: ClassVar[str]
+    """What stands between a project's web address and the commit in a link to a file."""
     _next_page_header: ClassVar[str] = ""
     _write_gap: ClassVar[float] = 0
 
@@ -98,6 +100,16 @@ class Forge(abc.ABC):
     def project_of(cls, url: str, api_url: str) -> str:
         """Return a remote's name on the forge, such as owner/name."""
         return "/".join(split_remote(url)[1].split("/")[-2:])
+
+    @classmethod
+    def web_url_of(cls, repository: Repository) -> str:
+        api = repository.api_url or ""
+        root = api.removesuffix(cls.api_path) if api.endswith(cls.api_path) else cls.public_origin
+        return f"{root}/{repository.project}"
+
+    @classmethod
+    def web_url_in_ci(cls, env: Mapping[str, str]) -> str | None:
+        return None
 
     @classmethod
     def pull_ref(cls, number: int | str) -> str:

@@ -11,7 +11,7 @@ from runner.forges.github import GitHub
 class Gitea(GitHub):
     public_origin: ClassVar[str | None] = None
     api_path, completes_api_url = "/api/v1", True
-    has_merge_queue = False
+    has_merge_queue, files_path = False, "src/commit"
     signature_headers = ("x-gitea-signature", "x-forgejo-signature")
     _scheme, _write_gap = "token", 0.0
     _open = "state=open&limit=50"

@@ -97,6 +97,7 @@ class GitHub(Forge):
     signature_headers: ClassVar[tuple[str, ...]] = ("x-hub-signature-256",)
     news_events = ("push", "create", "delete", "pull_request", "merge_group", "ping")
     ci_variables = ("GITHUB_ACTIONS", "GITHUB_WORKSPACE")
+    files_path = "blob"
     _scheme, _write_gap = "Bearer", 1.0
     _open = "state=open&sort=created&direction=desc&per_page=100"
 
@@ -109,6 +110,11 @@ class GitHub(Forge):
         if header_matches(headers.get("x-hub-signature-256", ""), f"sha256={signature(secret, body)}"):
             return cls._delivery(headers.get("x-github-delivery"), headers.get("x-github-event"), body)
         return None
+
+    @classmethod
+    def web_url_in_ci(cls, env: Mapping[str, str]) -> str | None:
+        server, project = env.get("GITHUB_SERVER_URL"), env.get("GITHUB_REPOSITORY")
+        return f"{server}/{project}" if server and project else None
 
     @classmethod
     def read_ci_job(cls, env: Mapping[str, str], origin_url: str) -> CiJob:

@@ -105,6 +105,7 @@ class GitLab(Forge):
     signature_headers = ("x-gitlab-token",)
     news_events = ("Push Hook", "Tag Push Hook", "Merge Request Hook", "Pipeline Hook")
     ci_variables = ("GITLAB_CI", "CI_PROJECT_DIR")
+    files_path = "-/blob"
     _next_page_header = _NEXT_PAGE
 
     def __init__(self, repository: Repository) -> None:
@@ -128,6 +129,10 @@ class GitLab(Forge):
         if header_matches(headers.get("x-gitlab-token", ""), secret):
             return cls._delivery(headers.get("idempotency-key"), headers.get("x-gitlab-event"), body)
         return None
+
+    @classmethod
+    def web_url_in_ci(cls, env: Mapping[str, str]) -> str | None:
+        return env.get("CI_PROJECT_URL")
 
     @classmethod
     def read_ci_job(cls, env: Mapping[str, str], origin_url: str) -> CiJob:

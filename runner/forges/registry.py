@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from runner.addresses import split_remote, web_address
+from runner.addresses import is_web, split_remote, web_address
 from runner.errors import InputError, unknown
 from runner.forges.forge import Delivery, Forge
 from runner.forges.gitea import Forgejo, Gitea
@@ -46,6 +46,19 @@ def account_of(repository: Repository) -> str:
 
 def git_user(repository: Repository) -> str:
     return KINDS.get(repository.forge, Forge).git_user
+
+
+def files_url(repository: Repository | None, ci_env: Mapping[str, str]) -> str | None:
+    """Return the address under which the forge shows a commit's files, for a CI job or a watched repository."""
+    for name, kind in KINDS.items():
+        web = kind.web_url_in_ci(ci_env) if kind.ci_variables and ci_env.get(kind.ci_variables[0]) == "true" else None
+        if repository and repository.forge == name:
+            web = kind.web_url_of(repository)
+        elif repository and kind.public_origin and (remote := split_remote(repository.url))[0] == kind.public_origin:
+            web = f"{kind.public_origin}/{remote[1]}"
+        if web and is_web(web):
+            return f"{web}/{kind.files_path}"
+    return None
 
 
 def pull_request_number(ref: str) -> int | None:

@@ -9,7 +9,7 @@ import msgspec
 
 from runner.blame.differences import differences
 from runner.blame.functions import add_base_times, changed_functions
-from runner.blame.layers import changed_layers
+from runner.blame.layers import blame
 from runner.documents.quantities import scale_of
 from runner.gates.changes import is_suspect
 from runner.measure.command import manual_mode
@@ -137,7 +137,7 @@ def _explained(
         add_base_times(base.result.profile, head.result.profile)
     elif head.result.profile:
         head.result.notes.append(f"The base has no profile, because {base.result.unavailable.get('profile')}.")
-    comparison.layers = changed_layers(base.result, head.result, comparison.verdict)
+    comparison.layers, comparison.nodes = blame(base.result, head.result, comparison.verdict)
     comparison.differences = [*differences(base.result, against.spec, head.result, spec), *against.stored]
     comparison.outputs = head.output_change(base)
     if spec.command and (spec.command, spec.env) != (against.spec.command, against.spec.env):

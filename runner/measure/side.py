@@ -77,6 +77,13 @@ class Side:
     """The workspace's folders to remove before the next model. The last model's are removed with the workspace."""
     heads_work: HeadsWork | None = None
 
+    @property
+    def repository(self) -> Path:
+        """The runner's own copy of the commit or, for a file named on the command line, the clone around the user."""
+        if not self.files_on_host:
+            return self.folder / "checkout"
+        return next((each for each in (Path.cwd(), *Path.cwd().parents) if (each / ".git").exists()), Path.cwd())
+
     def build(self, script: str) -> None:
         self.log.section("build")
         self.progress("building")

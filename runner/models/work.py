@@ -12,6 +12,7 @@ from runner.errors import listed
 from runner.models.protocol import Note
 from runner.results.model import Layer, Model
 
+EDGE_BYTES = 16_384
 UNTRACED_NOTE_SHARE = 0.01
 SMALL_CONSTANT = 64  # Elements. Larger constants are weights, and their values are never looked at.
 
@@ -113,3 +114,8 @@ def is_weight(dtype: str, elements: int) -> bool:
 def digest(values: Any) -> str:
     """Hash a weight. The hashes tell a retrained model from one whose graph was only rebuilt."""
     return hashlib.sha256(values).hexdigest()
+
+
+def fingerprint(start: Any, end: Any, length: int) -> str:
+    """Identify a weight by its length and its first and last `EDGE_BYTES`, which is quick for any size."""
+    return hashlib.sha256(b"".join((start, end, b"%d" % length))).hexdigest()[:12]

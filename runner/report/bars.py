@@ -27,7 +27,7 @@ class Bar:
 
 def by_layer(benchmark: Benchmark) -> list[Bar]:
     numbered = enumerate(benchmark.layers, start=1)
-    bars = _slowest(benchmark, [Bar(x.id, families.of_op(x.op), 0, x.time, "", order) for order, x in numbered])
+    bars = _slowest(benchmark, [Bar(x.title, families.of_op(x.op), 0, x.time, "", order) for order, x in numbered])
     levels = zip(*(bar.name.split("/")[:-1] for bar in bars), strict=False)
     prefix = "".join(f"{names[0]}/" for names in itertools.takewhile(lambda names: len(set(names)) == 1, levels))
     return [replace(bar, prefix=prefix) for bar in bars] if len(bars) > 1 else bars
@@ -52,7 +52,7 @@ def waterfall(benchmark: Benchmark) -> list[Bar]:
     base, head = comparison.base_seconds, comparison.base_seconds * comparison.ratio
     order = {layer.id: number for number, layer in enumerate(benchmark.layers, start=1)}
     steps = [
-        Bar(x.id, families.of_op(x.op), 0, x.delta_seconds, "", order[x.id] if x.head_layers else None)
+        Bar(x.title, families.of_op(x.op), 0, x.delta_seconds, "", order[x.id] if x.head_layers else None)
         for x in comparison.layers[:MAX_STEPS]
     ]
     steps.append(Bar("everything else", "other", 0, head - base - sum(step.length for step in steps), ""))

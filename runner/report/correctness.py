@@ -80,10 +80,10 @@ def where(benchmark: Benchmark, quote: Callable[[str], str] = str) -> list[str]:
     """Return sentences that name the layers at fault and say what to try next."""
     found = benchmark.agreement.divergence if benchmark.agreement else None
     if not (found and found.layers):
-        return [f"It first diverges at {quote(found.first)}."] if found and found.first else []
+        return [f"It first diverges at {quote(benchmark.title_of(found.first))}."] if found and found.first else []
     own = {layer.id: layer.own_sqnr for layer in benchmark.layers}
-    worst = listed(f"{quote(name)} ({decibels(own.get(name))})" for name in found.layers[:3])
-    sentences = [f"It first diverges at {quote(found.first)}."] if found.first else []
+    worst = listed(f"{quote(benchmark.title_of(name))} ({decibels(own.get(name))})" for name in found.layers[:3])
+    sentences = [f"It first diverges at {quote(benchmark.title_of(found.first))}."] if found.first else []
     sentences.append(f"Most error is added by {worst}.")
     products = sum(layer.macs or 0 for layer in benchmark.layers if "MatMul" in layer.op)
     is_transformer = 2 * products > sum(layer.macs or 0 for layer in benchmark.layers)

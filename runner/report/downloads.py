@@ -16,14 +16,18 @@ _COLUMNS = (
 def layers_csv(benchmark: Benchmark) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(("order", *_COLUMNS, "seconds_q1", "seconds_q3", "nodes", "input_shapes", "output_shapes"))
+    writer.writerow(
+        ("order", "module", *_COLUMNS, "seconds_q1", "seconds_q3", "nodes", "input_shapes", "output_shapes", "source")
+    )
     for order, layer in enumerate(benchmark.layers, start=1):
         shapes = (" ".join(map(units.shape, side)) for side in (layer.input_shapes, layer.output_shapes))
         cells = (
+            layer.module,
             *(getattr(layer, name) for name in _COLUMNS),
             *(layer.spread or (None, None)),
             "; ".join(layer.nodes),
             *shapes,
+            layer.source and f"{layer.source.file}:{layer.source.line}",
         )
         writer.writerow((order, *map(_kept_as_text, cells)))
     return text.getvalue().encode("utf-8-sig")  # Excel reads UTF-8 only after a byte-order mark.
@@ -36,9 +40,9 @@ def trace_json(benchmark: Benchmark) -> bytes:
     start = 0
     for layer in benchmark.layers:
         length = round(layer.time * 1e9)
-        details = {column: getattr(layer, column) for column in (*_COLUMNS[1:], "nodes")}
+        details = {column: getattr(layer, column) for column in (*_COLUMNS, "nodes")}
         place = {"ph": "X", "pid": 1, "tid": 1, "ts": start / 1000, "dur": length / 1000}
-        events.append({"name": layer.id, "cat": layer.op, **place, "args": details})
+        events.append({"name": layer.title, "cat": layer.op, **place, "args": details})
         start += length
     return to_json({"traceEvents": events})
 

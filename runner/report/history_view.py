@@ -39,7 +39,14 @@ class Row:
 
 
 class HistoryView:
-    def __init__(self, series: Series, trend: Trend, dropped: list[Point], standing: Standing | None = None) -> None:
+    def __init__(
+        self,
+        series: Series,
+        trend: Trend,
+        dropped: list[Point],
+        standing: Standing | None = None,
+        followed: list[Point] | None = None,
+    ) -> None:
         """`dropped` are the points that a force push removed. The default `standing` is the last point's."""
         if standing is None and trend.points:
             last = trend.points[-1]
@@ -47,7 +54,7 @@ class HistoryView:
         self.series, self.dropped, self.standing = series, dropped, standing
         self._trend = trend
         steps = trend.steps()
-        self.rows = [Row(point, steps.get(at), trend.marks(at)) for at, point in enumerate(trend.points)]
+        self.rows = [Row(point, steps.get(at), trend.marks(at)) for at, point in enumerate(followed or trend.points)]
         self.creep = trend.creep()
 
     @property

@@ -10,6 +10,7 @@ from urllib.parse import quote
 from runner.errors import one_line
 from runner.report import correctness, metrics, summary, units, verdicts, wording
 from runner.results.benchmark import Benchmark
+from runner.results.comparison import LayerChange
 from runner.results.profile import FunctionChange
 from runner.results.record import UNFINISHED
 from runner.results.run import Event, JobResult
@@ -112,7 +113,7 @@ def _explained(job: JobResult, benchmark: Benchmark) -> str:
     changes = benchmark.comparison.layers if benchmark.comparison else []
     if rows := [
         (
-            *(code(change.id), verdicts.CHANGES[change.change], units.seconds(change.base_seconds)),
+            *(_layer(job, change), verdicts.CHANGES[change.change], units.seconds(change.base_seconds)),
             *(units.seconds(change.head_seconds), units.signed_seconds(change.delta_seconds)),
         )
         for change in changes
@@ -122,6 +123,13 @@ def _explained(job: JobResult, benchmark: Benchmark) -> str:
     if grown := metrics.grown(benchmark)[:MAX_LAYERS]:
         parts.append(_table(("Function", "In", "Base>", "Head>", "Difference>"), map(_function_row, grown)))
     return "\n\n".join(filter(None, parts))
+
+
+def _layer(job: JobResult, change: LayerChange) -> str:
+    if change.source is None:
+        return code(change.title)
+    link, line = wording.source_link(job, change.source, in_base=not change.head_layers), code(str(change.source))
+    return f"{code(change.title)} " + (f"[{line}](<{_address(link)}>)" if link else line)
 
 
 def _function_row(each: FunctionChange) -> tuple[str, ...]:

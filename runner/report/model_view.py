@@ -93,7 +93,7 @@ class ModelView:
 
 def _texts(layer: Layer) -> list[str | None]:
     shapes = (", ".join(map(units.shape, side)) for side in (layer.input_shapes, layer.output_shapes))
-    return [layer.op, families.of_op(layer.op), layer.provider, layer.precision, layer.bound, *shapes]
+    return [layer.op, families.of_op(layer.op), layer.provider, layer.precision, layer.bound, *shapes, layer.module]
 
 
 def _attributes(node: SourceNode) -> str:

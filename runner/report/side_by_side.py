@@ -3,6 +3,9 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from runner.blame.matching import match_nodes
 from runner.report import families, metrics, units
 from runner.results.benchmark import Benchmark
 from runner.results.model import Layer
@@ -57,17 +60,18 @@ class Group:
 
     @property
     def rows(self) -> list[AlignedRow]:
-        keys = _alignment([column.benchmark.layers for column in self.columns])
+        sides = _with_common_nodes([column.benchmark for column in self.columns])
+        keys = _alignment(sides)
         cells: dict[str, list[list[Layer]]] = defaultdict(lambda: [[] for _ in self.columns])
-        for index, column in enumerate(self.columns):
-            for layer, key in zip(column.benchmark.layers, keys[index], strict=True):
+        for index, side in enumerate(sides):
+            for layer, key in zip(side, keys[index], strict=True):
                 cells[key][index].append(layer)
         rows = []
         for key, row in cells.items():
             layers = [layer for cell in row for layer in cell]
             main = max(layers, key=lambda layer: layer.time)
-            nodes = list(dict.fromkeys(node for layer in layers for node in layer.nodes))
-            rows.append(AlignedRow(main.id if nodes else key[1:], nodes, families.of_op(main.op), row))
+            nodes = list(dict.fromkeys(node.partition(":")[2] for layer in layers for node in layer.nodes))
+            rows.append(AlignedRow(main.title if nodes else key[1:], nodes, families.of_op(main.op), row))
         return sorted(rows, key=lambda row: -max(seconds or 0 for seconds in row.seconds))
 
     def chart_data(self) -> dict[str, object]:
@@ -98,6 +102,22 @@ def side_by_side(jobs: list[JobResult]) -> list[Group]:
 def _adds(columns: list[Column], jobs: int) -> bool:
     """Return whether the table adds anything. For the commands of one job, the table of baselines says it all."""
     return jobs > 1 or any(x.benchmark.layers for x in columns) or not any(x.benchmark.baselines for x in columns)
+
+
+def _with_common_nodes(columns: list[Benchmark]) -> list[list[Layer]]:
+    """Return each column's layers, with each node called COLUMN:ID after the first column that has it."""
+    names: list[dict[str, str]] = []
+    for at, model in enumerate(column.model for column in columns):
+        own: dict[str, str] = {}
+        for earlier, known in zip((column.model for column in columns), names, strict=False):
+            if model and earlier and len(own) < len(model.nodes):
+                is_same = model.files[:1] == earlier.files[:1] and model.path == earlier.path
+                matches = {x: x for x in known} if is_same else match_nodes(earlier.nodes, model.nodes)
+                taken = set(own.values())
+                own = {ours: known[theirs] for ours, theirs in matches.items() if known[theirs] not in taken} | own
+        names.append({node.id: f"{at}:{node.id}" for node in (model.nodes if model else [])} | own)
+    pairs = zip(columns, names, strict=True)
+    return [[replace(x, nodes=[own.get(n, f":{n}") for n in x.nodes]) for x in side.layers] for side, own in pairs]
 
 
 def _alignment(sides: list[list[Layer]]) -> list[list[str]]:

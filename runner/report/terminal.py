@@ -59,7 +59,7 @@ def print_benchmark(benchmark: Benchmark, partition: str, top: int) -> None:
             ("Layer", "Covers", "Output", "Count>" if counted else "Time>", "Share>", "MACs>", "Of peak>"),
             (
                 (
-                    row.layer.id,
+                    row.layer.title,
                     row.source_ops or f"{row.layer.op} ({row.layer.origin})",
                     ", ".join(map(units.shape, row.layer.output_shapes[:1])),
                     wording.count(row.layer) if counted else units.seconds(row.layer.seconds),
@@ -77,7 +77,7 @@ def print_benchmark(benchmark: Benchmark, partition: str, top: int) -> None:
         )
         say(f"\n{shown}{wording.accounted(benchmark)}\n{wording.work(benchmark)}")
         for found in benchmark.findings:
-            say(f"- {wording.finding(found, benchmark)} First: {found.layers[0]}.")
+            say(f"- {wording.finding(found, benchmark)} First: {benchmark.title_of(found.layers[0])}.")
     if top and (sentences := correctness.summary(benchmark)):
         say(" ".join(sentences))
     _print_remarks(benchmark.error, benchmark.notes, benchmark.name)
@@ -118,7 +118,11 @@ def _print_changes(comparison: Comparison, top: int) -> None:
         say()
         rows = (
             (
-                *(change.id, verdicts.CHANGES[change.change], units.seconds(change.base_seconds)),
+                *(
+                    f"{change.title} {change.source or ''}".strip(),
+                    verdicts.CHANGES[change.change],
+                    units.seconds(change.base_seconds),
+                ),
                 *(units.seconds(change.head_seconds), units.signed_seconds(change.delta_seconds)),
                 verdicts.details(change),
             )

@@ -81,7 +81,7 @@ def explanation(comparison: Comparison, quote: Callable[[str], str] = str) -> st
     first = blamed[0]
     fed = [change for change in blamed if change.follows == first.id]
     share = sum(change.delta_seconds for change in (first, *fed)) / whole
-    name = _LAYER[first.change].format(quote(first.id))
+    name = _LAYER[first.change].format(quote(first.title) + (f" ({quote(str(first.source))})" if first.source else ""))
     if fed:
         name += f", with the {'layer' if len(fed) == 1 else units.count(len(fed), 'layer')} after it,"
     others = len(blamed) - len(fed) - 1

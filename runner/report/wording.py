@@ -1,11 +1,13 @@
 """The sentences that pages and the terminal share."""
 
+from urllib.parse import quote
+
 from runner.errors import without_output
 from runner.report import gates, units, verdicts
 from runner.results.benchmark import Benchmark, Finding, FindingKind
-from runner.results.model import CPU, Layer
+from runner.results.model import CPU, Layer, SourceLine
 from runner.results.record import Status
-from runner.results.run import Event, RunInfo
+from runner.results.run import Event, JobResult, RunInfo
 
 STATUS: dict[Status, str] = {
     "waiting": "waiting for approval",
@@ -79,8 +81,16 @@ def headline(benchmark: Benchmark, partition: str) -> str:
     if total := layer_seconds(benchmark):
         slowest = max(benchmark.layers, key=lambda layer: layer.time)
         share = units.percent(slowest.time / total)
-        sentence += f"; its slowest layer is {slowest.id} ({slowest.op}), with {share} of the time"
+        sentence += f"; its slowest layer is {slowest.title} ({slowest.source or slowest.op}), with {share} of the time"
     return f"{sentence}."
+
+
+def source_link(job: JobResult, source: SourceLine | None, *, in_base: bool = False) -> str | None:
+    """Return the address of that line on the forge, at the commit that was measured or at its base."""
+    if not (source and source.is_in_repository and job.files_url and job.run) or job.run.event.uncommitted:
+        return None
+    sha = job.base and job.base.commit.sha if in_base else job.run.event.commit.sha
+    return f"{job.files_url}/{sha}/{quote(source.file)}#L{source.line}" if sha else None
 
 
 def time_title(benchmark: Benchmark) -> str:

@@ -150,6 +150,9 @@ class Benchmark(Record, kw_only=True):
     def verdict(self) -> Verdict | None:
         return self.comparison.verdict if self.comparison else None
 
+    def title_of(self, layer_id: str) -> str:
+        return next((layer.title for layer in self.layers if layer.id == layer_id), layer_id)
+
     @property
     def settings(self) -> dict[str, str]:
         """Every option that it ran with, by its key in a workflow."""

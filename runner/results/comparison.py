@@ -3,6 +3,7 @@
 from typing import Literal
 
 from runner.results.correctness import OutputChange
+from runner.results.model import SourceLine, SourceNode, title_of
 from runner.results.profile import FunctionChange
 from runner.results.record import Record
 
@@ -32,6 +33,9 @@ class LayerChange(Record, kw_only=True):
     """In head; for a removed layer, in base."""
     nodes: list[str]
     op: str
+    module: str | None = None
+    source: SourceLine | None = None
+    """For a removed layer, a line of the base's commit."""
     change: Change
     """`fused`: fused differently. `changed`: another kernel, attribute, precision or provider."""
     delta_seconds: float
@@ -45,6 +49,22 @@ class LayerChange(Record, kw_only=True):
     follows: str | None = None
     """The layer whose new output is the reason for this one's change."""
     differences: list[Difference] = []
+
+    @property
+    def title(self) -> str:
+        return title_of(self.id, self.op, self.module)
+
+
+class NodeChanges(Record, kw_only=True):
+    """How the source graph differs from the base's. A node that both have goes by its id in head."""
+
+    added: list[str] = []
+    reshaped: list[str] = []
+    """The nodes whose weights have another shape."""
+    removed: list[SourceNode] = []
+    """Their ids begin with "base:", since head may use the same ones."""
+    removed_edges: list[tuple[str, str]] = []
+    """From a removed node to a node of head that read it in the base."""
 
 
 class MetricChange(Record, kw_only=True):
@@ -109,6 +129,8 @@ class Comparison(Record, kw_only=True):
     """Base's latency, measured beside head."""
     base_raw: list[list[float]] = []
     """Base's samples, in pairs with head's `latency.raw`."""
+    nodes: NodeChanges | None = None
+    """None if the graph is the same, or there is none."""
     layers: list[LayerChange] = []
     """Those that differ in structure or, beyond noise, in time. The likeliest cause is first."""
     differences: list[Difference] = []

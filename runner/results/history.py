@@ -69,6 +69,8 @@ class Point(Record, kw_only=True):
     setting: dict[str, str] = {}
     """Hardware, runtime, options and data; a change in any is marked."""
     layers: dict[str, float] = {}
+    graph: str = ""
+    """A hash of the model's graph. While it stays the same, so does the meaning of each layer's id."""
     metrics: dict[str, tuple[float, str]] = {}
     """Each with its unit."""
     creep: Creep | None = None
@@ -130,6 +132,11 @@ def series_of(job: JobResult, benchmark: Benchmark) -> Series | None:
     return place_of(job, benchmark.name) if benchmark.has_times else None
 
 
+def graph_of(benchmark: Benchmark) -> str:
+    nodes = [(x.id, x.op, x.module, x.fed_by, x.weights) for x in benchmark.model.nodes] if benchmark.model else None
+    return hashlib.sha256(to_json(nodes)).hexdigest()[:16] if nodes else ""
+
+
 def entry_of(job: JobResult, benchmark: Benchmark) -> tuple[Series, Point] | None:
     series = series_of(job, benchmark)
     if series is None or job.run is None or benchmark.latency is None:
@@ -144,6 +151,7 @@ def entry_of(job: JobResult, benchmark: Benchmark) -> tuple[Series, Point] | Non
         estimated=benchmark.is_estimated,
         setting=_setting(job, benchmark),
         layers={layer.id: float(f"{layer.time:.3g}") for layer in benchmark.layers if layer.seconds is not None},
+        graph=graph_of(benchmark),
         metrics={name: (float(f"{each.median:.6g}"), each.unit) for name, each in benchmark.metrics.items()},
         creep=benchmark.creep,
         tripped=[gate for gate in benchmark.gates if gate.tripped],

@@ -21,6 +21,22 @@ class Tensor(Record):
     shape: Shape
 
 
+class SourceLine(Record):
+    """The line of Python that a node was exported from."""
+
+    file: str
+    """Relative if the file is in the repository, and otherwise absolute."""
+    line: int
+
+    @property
+    def is_in_repository(self) -> bool:
+        return not self.file.startswith("/")
+
+    def __str__(self) -> str:
+        """Of a file outside the repository, only the end of its path is shown."""
+        return f"{self.file if self.is_in_repository else '/'.join(self.file.split('/')[-2:])}:{self.line}"
+
+
 class SourceNode(Record, kw_only=True):
     """A node of the user's model."""
 
@@ -33,6 +49,11 @@ class SourceNode(Record, kw_only=True):
     """The shapes of its constant inputs."""
     removed: Literal["constant", "no-op", "duplicate", "unused", "not-taken"] | None = None
     """Why no kernel covers it, if none does."""
+    module: str | None = None
+    """The part of the user's model that it belongs to, such as layer3.1.conv1."""
+    source: SourceLine | None = None
+    content: str | None = None
+    """A fingerprint of its largest weight."""
 
 
 class Model(Record, kw_only=True):
@@ -66,6 +87,9 @@ class Layer(Record, kw_only=True):
     id: str
     op: str
     nodes: list[str]
+    module: str | None = None
+    """That of its main node, and likewise `source`. Both are None where the file does not tell."""
+    source: SourceLine | None = None
     origin: Literal["source", "inserted", "untraced"]
     kernel: str
     """The runtime's own name for it."""
@@ -105,6 +129,15 @@ class Layer(Record, kw_only=True):
     """Why the runtime or the accelerator cannot run it."""
 
     @property
+    def title(self) -> str:
+        return title_of(self.id, self.op, self.module)
+
+    @property
+    def main_node(self) -> str | None:
+        """The covered node whose operation it is."""
+        return self.id if self.id in self.nodes else next(iter(self.nodes), None)
+
+    @property
     def time(self) -> float:
         """For sums: none if it was not timed."""
         return self.seconds or 0.0
@@ -113,6 +146,11 @@ class Layer(Record, kw_only=True):
     def work(self) -> int | None:
         """What rates are reckoned from: two operations for each MAC or, where it has none, its other operations."""
         return 2 * self.macs if self.macs else self.operations
+
+
+def title_of(layer_id: str, op: str, module: str | None) -> str:
+    """Return the name that a layer is shown by. A TFLite layer's id is a bare number."""
+    return module or (f"{op} {layer_id}" if layer_id.isdecimal() else layer_id)
 
 
 def forget_missing_feeders(layers: list[Layer]) -> None:

@@ -130,6 +130,8 @@ class JobResult(Record, kw_only=True):
     notes: list[str] = []
     started: float | None = None
     seconds: float | None = None
+    files_url: str | None = None
+    """Where the forge shows the repository's files: a commit and a path follow this address."""
     hardware: Hardware | None = None
     isolated: bool | None = None
     worker: str | None = None

@@ -8,10 +8,11 @@ function dataOf(section) {
   if (!sectionData.has(section)) {
     const data = JSON.parse(section.querySelector(":scope > script").textContent);
     data.layers &&= data.layers.map(([id, seconds, macs, operations, parameters, bytes, live, fedBy, texts, nodes], index) => {
-      const [op, family, provider, precision, bound, inputs, outputs] = texts.map((text) => data.texts[text]);
+      const [op, family, provider, precision, bound, inputs, outputs, module] = texts.map((text) => data.texts[text]);
       const sources = nodes.map(([name, kind, attributes]) => [name, data.texts[kind], data.texts[attributes]]);
       const numbers = { order: index + 1, seconds, macs, operations, parameters, bytes, live };
-      return { id, ...numbers, fedBy, op, family, provider, precision, bound, inputs, outputs, sources };
+      const title = module || (/^\d+$/.test(id) ? `${op} ${id}` : id);
+      return { id, title, module, ...numbers, fedBy, op, family, provider, precision, bound, inputs, outputs, sources };
     });
     data.total = data.layers?.reduce((sum, layer) => sum + layer.seconds, 0);
     sectionData.set(section, data);
@@ -44,7 +45,7 @@ function describeSelected() {
   const links = (others) =>
     others.length === 0
       ? ["nothing in the model"]
-      : others.flatMap((other, index) => [index ? ", " : "", Object.assign(element("a", other.id), { href: `#${section.id}-${other.order}` })]);
+      : others.flatMap((other, index) => [index ? ", " : "", Object.assign(element("a", other.title), { href: `#${section.id}-${other.order}` })]);
   const sources = layer.sources.map(([name, op, attributes]) => element("div", `${name} (${op}) `, element("code", attributes)));
   const facts = {
     "Source nodes": sources.length ? sources : ["none"],
@@ -58,7 +59,7 @@ function describeSelected() {
   const list = element("dl", ...Object.entries(facts).flatMap(([name, parts]) => [element("dt", name), element("dd", ...parts)]));
   list.className = "facts";
   const panel = section.querySelector(".selected");
-  panel.replaceChildren(element("h4", `${layer.id}: ${asTime(layer.seconds)}`), list);
+  panel.replaceChildren(element("h4", `${layer.title}: ${asTime(layer.seconds)}`), list);
   panel.hidden = row.hidden = false;
   row.scrollIntoView({ block: "nearest" });
   panel.scrollIntoView({ block: "nearest" });

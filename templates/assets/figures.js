@@ -21,7 +21,7 @@ const axis = (text, more) => ({
 });
 const ofLayers = (layers, describe) => ({
   customdata: layers.map((layer) => layer.order),
-  hovertext: layers.map((layer) => `${literal(layer.id)}<br>${literal(layer.op)} · ${describe(layer)}`),
+  hovertext: layers.map((layer) => `${literal(layer.title)}<br>${literal(layer.op)} · ${describe(layer)}`),
   hoverinfo: "text",
 });
 
@@ -35,7 +35,10 @@ function namedRows(names, width) {
   return { height: 26 * names.length + 12, margin: { l: left, r: 0, t: 8, b: 4 }, bargap: 0.3, yaxis };
 }
 
-// The tree of names such as /encoder/layer.3/attention/MatMul. Layers with no path go under their operator.
+// A number stays with the name before it: layer3.1.conv1 is conv1 in layer3.1.
+const modulePath = (name) => name.split(name.includes("/") ? "/" : /\.(?!\d+(?:\.|$))/).filter(Boolean);
+
+// The tree of modules, such as encoder.layer.3.attention. Layers with none go under their operator.
 function nameTree(layers) {
   const boxes = new Map([["", { label: "Model", parent: undefined, seconds: 0, own: 0 }]]);
   const add = (box, layer) => {
@@ -44,8 +47,8 @@ function nameTree(layers) {
   };
   // Slowest first, so that a group takes the colour of its slowest layer.
   for (const layer of [...layers].sort((a, b) => b.seconds - a.seconds)) {
-    const parts = layer.id.split(layer.id.includes("/") ? "/" : ".").filter(Boolean);
-    const path = layer.sources.length && parts.length > 1 ? parts : [layer.op, layer.id];
+    const parts = modulePath(layer.module || layer.id);
+    const path = layer.sources.length && parts.length > (layer.module ? 0 : 1) ? parts : [layer.op, layer.title];
     let key = "";
     add(boxes.get(key), layer);
     for (const label of path.slice(0, -1)) {

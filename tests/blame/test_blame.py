@@ -4,24 +4,13 @@ import random
 
 import pytest
 
-from runner.blame.layers import changed_layers
+from runner.blame.layers import blame
 from runner.models.onnx.architectures import squeezenet
-from runner.results.benchmark import Benchmark
 from tests.support import graphs, planting
 
 
-@pytest.fixture
-def timed(tmp_path_factory):
-    chance = random.Random(0)
-
-    def result(model, slower=None, **options):
-        found = graphs.explain(model, tmp_path_factory.mktemp("side"), options=options)
-        for layer in found.layers:
-            layer.seconds = ((layer.macs or 0) / 1e11 + (layer.bytes or 0) / 5e10) * (slower or {}).get(layer.id, 1)
-            layer.samples = [layer.seconds * chance.uniform(0.97, 1.03) for _ in range(5)]
-        return Benchmark(name="b", kind="model", status="ok", model=found.model, layers=found.layers)
-
-    return result
+def changed_layers(*arguments):
+    return blame(*arguments)[0]
 
 
 def summary(changes):

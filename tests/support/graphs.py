@@ -1,6 +1,7 @@
 """Models for tests, and profiling one in this process."""
 
 import math
+import shutil
 from pathlib import Path
 
 import msgspec
@@ -115,7 +116,10 @@ def prepare(source, folder, shapes=None, inputs=None, files=()):
         onnx.save(source, folder / "given.onnx")
         source = folder / "given.onnx"
     analysis = OrtAnalysis()
-    analysis.load(str(source), "m.onnx")
+    for name in analysis.load(str(source), "m.onnx"):
+        for place in (folder, folder / "external"):
+            place.mkdir(exist_ok=True)
+            shutil.copyfile(Path(source).with_name(name), place / name)
     recipe = inputs and msgspec.convert(inputs, Inputs)
     given = GivenInputs(shapes=shapes or {}, recipe=recipe, files={str(file): file.name for file in files})
     return analysis, analysis.prepare(str(folder), given)

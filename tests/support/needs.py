@@ -69,14 +69,23 @@ def board_python():
 
 
 @functools.cache
+def torch_python():
+    python = ROOT / ".venv/torch/bin/python"
+    return python if python.exists() else lacking('PyTorch is not installed; "make .venv/torch" does that')
+
+
 def minilm(name="model.onnx"):
+    return from_hub("Xenova/all-MiniLM-L6-v2", f"onnx/{name}")
+
+
+def from_hub(repository, name):
     from huggingface_hub import hf_hub_download
 
     for offline in (True, False):
         try:
-            return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}", local_files_only=offline))
+            return Path(hf_hub_download(repository, name, local_files_only=offline))
         except Exception as error:
-            reason = f"Xenova/all-MiniLM-L6-v2 cannot be downloaded ({type(error).__name__})"
+            reason = f"{repository} cannot be downloaded ({type(error).__name__})"
     return lacking(reason)
 
 

@@ -7,6 +7,7 @@ from runner.measure.model import checks
 from runner.measure.model.findings import find
 from runner.measure.model.runtime import ComputingRuntime, CountedRuntime
 from runner.measure.model.scenarios import phases_of
+from runner.measure.model.source_files import add_sources
 from runner.measure.model.timed import TimedRuntime
 from runner.measure.profilers import valgrind
 from runner.measure.profilers.extra_run import ExtraRun
@@ -87,6 +88,8 @@ class ModelSubject:
         result, known = self.result, self._runtime.model.description
         result.threads, result.providers, result.options = known.threads, known.providers, known.options
         result.model, result.layers, result.layer_times = known.model, known.layers, known.layer_times
+        if result.model:
+            add_sources(result.model, result.layers, self._side.repository)
         result.quantization, result.versions, result.unavailable = known.quantization, known.versions, known.unavailable
         result.notes += [note for note in known.notes if note not in result.notes]
 
@@ -94,6 +97,7 @@ class ModelSubject:
         result, found = self.result, self._runtime.explain()
         result.model, result.layers = self._runtime.model.with_files(found.model), found.layers
         result.placement, result.counts, result.emulated = found.placement, found.counts, found.emulated
+        add_sources(result.model, result.layers, self._side.repository)
         result.metrics |= found.metrics
         result.notes += [note.text for note in found.notes]
 

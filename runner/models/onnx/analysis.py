@@ -19,6 +19,7 @@ from runner.models.onnx.graph import Graph, Node, read_graph
 from runner.models.onnx.inputs import declared_inputs
 from runner.models.onnx.loader import all_tensors, check_external_data, default_opset, external_data, load_model
 from runner.models.onnx.node_map import NodeMap, as_in_source
+from runner.models.onnx.provenance import provenance
 from runner.models.onnx.reference import OnnxReference, random_outputs
 from runner.models.onnx.rewriting import fix_input_shapes, inline_functions, name_nodes, separate_scopes, upgrade_opset
 from runner.models.onnx.shape_inference import Weights, infer_shapes
@@ -68,9 +69,12 @@ class OnnxAnalysis(BaseAnalysis, OnnxCalls):
         tensors = write_feed(feed, place / INPUTS_FILE)
         (place / ONNX_FILE).write_bytes(proto.SerializeToString())
         self._outputs = [entry.name for entry in proto.graph.output]
+        told = provenance(proto.graph, source, external)  # Before shape inference drops the weights.
         self._shapes = infer_shapes(proto, source, tensors)
         del self._proto
         self._model = Model(path=self.shown_as, opset=opset, inputs=tensors, nodes=_source_nodes(source, self._shapes))
+        for node in self._model.nodes:
+            node.module, node.source, node.content = told[node.id].module, told[node.id].source, told[node.id].content
         self._reference = OnnxReference(
             place / ONNX_FILE, source, external if self._external_data else None, given=False
         )

@@ -7,8 +7,9 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from runner.errors import one_line
+from runner.models.module_names import module_in_path
 from runner.models.tflite.flatbuffer import Flatbuffer, Operator
-from runner.models.work import Step, Typed, add_totals, live_bytes
+from runner.models.work import EDGE_BYTES, Step, Typed, add_totals, fingerprint, live_bytes
 from runner.results.model import CPU, Layer, Model, SourceNode, Tensor
 
 _MACS: dict[str, Callable[[list[Typed], Typed, Operator], int]] = {
@@ -56,6 +57,9 @@ def describe(flat: Flatbuffer, path: str, inputs: list[Tensor]) -> tuple[Model, 
 
 def _node(flat: Flatbuffer, operator: Operator, runs: bool) -> SourceNode:
     options = {re.sub("(?=[A-Z])", "_", name).lower(): value for name, value in operator.options.items()}
+    constants = (at for at in operator.inputs if at in flat.static and _is_learned(flat, at, operator))
+    weight = max(constants, key=lambda at: flat.typed(at).elements, default=None)
+    values = b"" if weight is None else bytes(flat.stored(weight))
     return SourceNode(
         id=operator.id,
         op=operator.op,
@@ -63,7 +67,19 @@ def _node(flat: Flatbuffer, operator: Operator, runs: bool) -> SourceNode:
         fed_by=[flat.producers[at].id for at in operator.inputs if at in flat.producers],
         weights=[flat.typed(at).shape for at in operator.inputs if at in flat.static],
         removed=None if runs else "constant",
+        module=_module(flat, operator, weight),
+        content=fingerprint(values[:EDGE_BYTES], values[-EDGE_BYTES:], len(values)) if runs and values else None,
     )
+
+
+def _module(flat: Flatbuffer, operator: Operator, weight: int | None) -> str | None:
+    """A tensor's name lists all that was fused into it, so a filter's name is the surest."""
+    has_filter = weight is not None and operator.op in _MACS
+    for tensor in (*([weight] if weight is not None and has_filter else []), *operator.outputs[:1]):
+        parts = [part for part in flat.name(tensor).split(";") if part]
+        if parts and (module := module_in_path(parts[-1 if has_filter else 0], operator.op)):
+            return one_line(module, 200)
+    return None
 
 
 def _layer(flat: Flatbuffer, operator: Operator, claimed: set[int]) -> Layer:

@@ -11,6 +11,7 @@ from runner.config.credentials import has_tokens
 from runner.config.settings import Settings
 from runner.deadline import POLL_SECONDS
 from runner.errors import CancelledError, DaisyError, Terminated
+from runner.forges.registry import files_url
 from runner.jobs.check import Check, run_check
 from runner.jobs.spec import Execute, JobContext
 from runner.locks import is_locked
@@ -59,6 +60,9 @@ class Executor:
             check = plan(info, partition)
             check.partitions = len(run.jobs)
             result = run_check(check, self._context(run, position, check_stop), self.execute)
+            result.files_url = files_url(
+                store.repositories.find(info.event.repository), os.environ if info.event.ci else {}
+            )
             notice_creep(store, result)
             apply_acceptances(store, result)
             if result.status != "ok":

@@ -1,12 +1,16 @@
 """Each benchmark's history along a branch, how it fares at the tip, and keeping its pages in step with the store."""
 
+import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Iterable
 
+from runner.blame.layer_history import follow_layers
+from runner.errors import DaisyError
 from runner.report.badge import Badge
 from runner.report.history_view import HistoryView
 from runner.report.site import DEPTHS_PER_PART, Site
+from runner.results.benchmark import Benchmark
 from runner.results.history import (
     Point,
     Series,
@@ -182,8 +186,19 @@ class _BranchPages:
         series = self._standings.series[name]
         points = self._store.history.latest(series, LATEST_POINTS + 1)
         trend, dropped = trend_of(self._store, series, points[-LATEST_POINTS:])
-        view = HistoryView(series, trend, dropped, self._standings.of(series))
+        view = self._view(series, trend, dropped, self._standings.of(series))
         return view, self._parts(name) if len(points) > LATEST_POINTS else {}
+
+    def _view(self, series: Series, trend: Trend, dropped: list[Point], tip: Standing | None = None) -> HistoryView:
+        def load(point: Point) -> Benchmark | None:
+            """The benchmark may have had another name then, so it is known by its times."""
+            with contextlib.suppress(DaisyError):
+                jobs = self._store.results.of(self._store.runs.get(point.run)).jobs if point.run else []
+                found = (each for job in jobs if job.partition == series.partition for each in job.benchmarks)
+                return next((x for x in found if x.latency and x.latency.median == point.seconds), None)
+            return None
+
+        return HistoryView(series, trend, dropped, tip, follow_layers(trend.points, load))
 
     def _write_parts(self, series: Series, parts: Iterable[int]) -> None:
         """Write pages of older points. Those from before a rename stay under the name of that time."""
@@ -193,4 +208,4 @@ class _BranchPages:
                 first, end = part * DEPTHS_PER_PART, (part + 1) * DEPTHS_PER_PART
                 points = history.latest(series, LEVEL_POINTS, below_depth=first)  # So that a step at the edge is seen.
                 points += history.latest(series, 2 * DEPTHS_PER_PART, from_depth=first, below_depth=end)
-                self._site.write_history_part(HistoryView(series, *trend_of(self._store, series, points)), part)
+                self._site.write_history_part(self._view(series, *trend_of(self._store, series, points)), part)

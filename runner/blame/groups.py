@@ -1,0 +1,70 @@
+"""Grouping the layers of two models that do the same part of the work."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+from runner.blame.matching import Matches
+from runner.results.model import Layer
+
+BASE, HEAD = 0, 1
+_Key = tuple[int, str]
+
+
+@dataclass
+class Group:
+    base: list[Layer] = field(default_factory=list)
+    head: list[Layer] = field(default_factory=list)
+
+
+def group_layers(base: list[Layer], head: list[Layer], matches: Matches) -> list[Group]:
+    """Group layers by source node, in the head's order and then the removed. A kernel's name may be reused."""
+    sides, sets = (base, head), _Sets()
+    counterparts = ({theirs: ours for ours, theirs in matches.items()}, matches)
+    for side, layers in enumerate(sides):
+        covering = {node: layer.id for layer in sides[1 - side] for node in layer.nodes}
+        covering |= {layer.main_node: layer.id for layer in sides[1 - side] if layer.main_node}
+        for layer in layers:
+            # Only the main node counts. One Relu is much like another, and may have been matched wrongly.
+            if layer.main_node and (other := covering.get(counterparts[side].get(layer.main_node, ""))):
+                sets.join((side, layer.id), (1 - side, other))
+    likenesses: tuple[Callable[[int, Layer], Hashable], ...] = (
+        lambda side, layer: (layer.op, *(sets.find((side, name)) for name in layer.fed_by)),
+        lambda _, layer: (layer.op, repr(layer.input_shapes), repr(layer.output_shapes)),
+        lambda side, layer: layer.provider if layer.origin == "untraced" else (side, layer.id),
+    )
+    for likeness in likenesses:
+        _join_alike(sides, sets, likeness)
+    groups: dict[_Key, Group] = defaultdict(Group)
+    for layer in head:
+        groups[sets.find((HEAD, layer.id))].head.append(layer)
+    for layer in base:
+        groups[sets.find((BASE, layer.id))].base.append(layer)
+    return list(groups.values())
+
+
+class _Sets:
+    def __init__(self) -> None:
+        self.above: dict[_Key, _Key] = {}
+
+    def find(self, key: _Key) -> _Key:
+        while (above := self.above.get(key, key)) != key:
+            self.above[key] = self.above[above]
+            key = self.above[key]
+        return key
+
+    def join(self, first: _Key, second: _Key) -> None:
+        root = self.find(second)
+        self.above[self.find(first)] = root
+        self.above[root] = root  # So `above` holds all that have a partner.
+
+
+def _join_alike(sides: tuple[list[Layer], list[Layer]], sets: _Sets, like: Callable[[int, Layer], Hashable]) -> None:
+    """Pair the layers that have no source node and no partner yet, in execution order."""
+    base, head = ([x for x in sides[side] if not x.nodes and (side, x.id) not in sets.above] for side in (BASE, HEAD))
+    waiting = defaultdict(list)
+    for layer in reversed(base):
+        waiting[like(BASE, layer)].append(layer)
+    for layer in head:
+        if partners := waiting[like(HEAD, layer)]:
+            sets.join((HEAD, layer.id), (BASE, partners.pop().id))

@@ -1,0 +1,49 @@
+"""Following each layer through a history, also where an export renamed it."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from runner.blame.groups import group_layers
+from runner.blame.matching import match_nodes
+from runner.results.benchmark import Benchmark
+from runner.results.history import Point
+from runner.results.model import Layer
+
+
+def follow_layers(points: Sequence[Point], load: Callable[[Point], Benchmark | None]) -> list[Point]:
+    """Return the points with each layer under the title that it had last.
+
+    `load` gives a point's result. It is called only for the newest point, and where the model's graph changed.
+    """
+    followed: list[Point] = []
+    names: dict[str, str] = {}
+    used: set[str] = set()
+    newer: Benchmark | None = None
+    graph = ""
+
+    def fresh(layer: Layer) -> str:
+        wanted = (layer.title, f"{layer.title} ({layer.op})", f"{layer.title} ({layer.id})")
+        used.add(name := next((each for each in wanted if each not in used), f"{wanted[-1]} {len(used)}"))
+        return name
+
+    for point in reversed(points):
+        if point.layers and (newer is None or point.graph != graph) and (found := load(point)):
+            heirs = _heirs(found, newer) if newer else {}
+            names = {layer.id: names.get(heirs.get(layer.id, "")) or fresh(layer) for layer in found.layers}
+            newer, graph = found, point.graph
+        times: dict[str, float] = {}
+        for name, seconds in point.layers.items():
+            times[names.get(name, name)] = times.get(names.get(name, name), 0) + seconds
+        followed.append(replace(point, layers=times))
+    return followed[::-1]
+
+
+def _heirs(older: Benchmark, newer: Benchmark) -> dict[str, str]:
+    """Return, for each older layer that lives on, the slowest of the newer layers that do its work."""
+    if not (older.model and newer.model):
+        return {}
+    groups = group_layers(older.layers, newer.layers, match_nodes(older.model.nodes, newer.model.nodes))
+    return {
+        x.id: max(group.head, key=lambda layer: layer.time).id for group in groups if group.head for x in group.base
+    }

@@ -1,0 +1,56 @@
+"""Giving layers their modules and source lines, and finding those lines' files in the repository."""
+
+import contextlib
+import functools
+import re
+from pathlib import Path, PurePosixPath
+
+from runner.results.model import Layer, Model, SourceLine, SourceNode
+
+MAX_FILE_BYTES = 2_000_000
+LINES_BACK = 3
+_INSTALLED = ("site-packages", "dist-packages")
+
+
+def add_sources(model: Model, layers: list[Layer], root: Path) -> None:
+    """Give each layer its main node's module and line. A path becomes relative if it lies in the repository.
+
+    The model may have been exported in another clone, so a path counts if its end names a file below `root`.
+    """
+
+    @functools.cache
+    def find(file: str) -> tuple[str, list[str]]:
+        parts = PurePosixPath(file).parts
+        if ".." not in parts and not set(parts).intersection(_INSTALLED):
+            for end in ("/".join(parts[start:]) for start in range(file.startswith("/"), len(parts))):
+                if (lines := _lines(root, end)) is not None:
+                    return end, lines
+        return f"/{file.lstrip('/')}", []
+
+    nodes = {node.id: node for node in model.nodes}
+    for node in model.nodes:
+        if node.source:
+            file, lines = find(node.source.file)
+            node.source = SourceLine(file, _own_line(node, node.source.line, lines))
+    for layer in layers:
+        if main := nodes.get(layer.main_node or ""):
+            layer.module, layer.source = main.module, main.source
+
+
+def _lines(root: Path, name: str) -> list[str] | None:
+    """Return None unless it is a file of the repository itself, and not a link out of it."""
+    with contextlib.suppress(OSError, ValueError, RuntimeError):
+        file = (root / name).resolve()
+        if file.is_relative_to(root.resolve()) and file.is_file() and file.stat().st_size <= MAX_FILE_BYTES:
+            return file.read_text(errors="replace").split("\n")
+    return None
+
+
+def _own_line(node: SourceNode, line: int, lines: list[str]) -> int:
+    """A node with a folded BatchNorm has the BatchNorm's line. Its own is the nearest above that calls its module."""
+    if node.content and node.module:
+        call = re.compile(rf"\.{re.escape(node.module.rpartition('.')[2])}\(")
+        for number in range(min(line, len(lines)), max(0, line - LINES_BACK - 1), -1):
+            if call.search(lines[number - 1]):
+                return number
+    return line
