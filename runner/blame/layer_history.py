@@ -9,6 +9,7 @@ from runner.blame.matching import match_nodes
 from runner.results.benchmark import Benchmark
 from runner.results.history import Point
 from runner.results.model import Layer
+from runner.results.titles import distinct_titles
 
 
 def follow_layers(points: Sequence[Point], load: Callable[[Point], Benchmark | None]) -> list[Point]:
@@ -22,15 +23,16 @@ def follow_layers(points: Sequence[Point], load: Callable[[Point], Benchmark | N
     newer: Benchmark | None = None
     graph = ""
 
-    def fresh(layer: Layer) -> str:
-        wanted = (layer.title, f"{layer.title} ({layer.op})", f"{layer.title} ({layer.id})")
+    def fresh(layer: Layer, title: str) -> str:
+        wanted = (title, f"{title} ({layer.op})", f"{title} ({layer.id})")
         used.add(name := next((each for each in wanted if each not in used), f"{wanted[-1]} {len(used)}"))
         return name
 
     for point in reversed(points):
         if point.layers and (newer is None or point.graph != graph) and (found := load(point)):
             heirs = _heirs(found, newer) if newer else {}
-            names = {layer.id: names.get(heirs.get(layer.id, "")) or fresh(layer) for layer in found.layers}
+            titles = distinct_titles(found.layers)
+            names = {x.id: names.get(heirs.get(x.id, "")) or fresh(x, titles[x.id]) for x in found.layers}
             newer, graph = found, point.graph
         times: dict[str, float] = {}
         for name, seconds in point.layers.items():

@@ -4,8 +4,9 @@ import itertools
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from runner.report import families, units, wording
+from runner.report import families, units
 from runner.results.benchmark import Benchmark
+from runner.results.titles import distinct_titles
 
 MAX_BARS = 12
 MAX_STEPS = 10
@@ -26,8 +27,9 @@ class Bar:
 
 
 def by_layer(benchmark: Benchmark) -> list[Bar]:
-    numbered = enumerate(benchmark.layers, start=1)
-    bars = _slowest(benchmark, [Bar(x.title, families.of_op(x.op), 0, x.time, "", order) for order, x in numbered])
+    titles = distinct_titles(benchmark.layers)
+    timed = ((order, layer) for order, layer in enumerate(benchmark.layers, start=1) if layer.seconds is not None)
+    bars = _slowest(benchmark, [Bar(titles[x.id], families.of_op(x.op), 0, x.time, "", order) for order, x in timed])
     levels = zip(*(bar.name.split("/")[:-1] for bar in bars), strict=False)
     prefix = "".join(f"{names[0]}/" for names in itertools.takewhile(lambda names: len(set(names)) == 1, levels))
     return [replace(bar, prefix=prefix) for bar in bars] if len(bars) > 1 else bars
@@ -36,7 +38,8 @@ def by_layer(benchmark: Benchmark) -> list[Bar]:
 def by_operator(benchmark: Benchmark) -> list[Bar]:
     times = defaultdict(list)
     for layer in benchmark.layers:
-        times[layer.op].append(layer.time)
+        if layer.seconds is not None:
+            times[layer.op].append(layer.seconds)
     bars = [Bar(f"{op} ×{len(each)}", families.of_op(op), 0, sum(each), "") for op, each in times.items()]
     return _slowest(benchmark, bars)
 
@@ -52,8 +55,8 @@ def waterfall(benchmark: Benchmark) -> list[Bar]:
     base, head = comparison.base_seconds, comparison.base_seconds * comparison.ratio
     order = {layer.id: number for number, layer in enumerate(benchmark.layers, start=1)}
     steps = [
-        Bar(x.title, families.of_op(x.op), 0, x.delta_seconds, "", order[x.id] if x.head_layers else None)
-        for x in comparison.layers[:MAX_STEPS]
+        Bar(title, families.of_op(x.op), 0, x.delta_seconds, "", order[x.id] if x.head_layers else None)
+        for title, x in benchmark.titled_changes[:MAX_STEPS]
     ]
     steps.append(Bar("everything else", "other", 0, head - base - sum(step.length for step in steps), ""))
     ends = list(itertools.accumulate((step.length for step in steps), initial=base))
@@ -69,11 +72,11 @@ def waterfall(benchmark: Benchmark) -> list[Bar]:
 
 
 def _slowest(benchmark: Benchmark, bars: list[Bar]) -> list[Bar]:
-    total = wording.layer_seconds(benchmark) or 1.0
+    total = benchmark.whole_seconds or 1.0
     slowest = sorted(bars, key=lambda bar: -bar.length)[:MAX_BARS]
     return _scaled([replace(x, text=f"{units.seconds(x.length)} · {units.percent(x.length / total)}") for x in slowest])
 
 
 def _scaled(bars: list[Bar]) -> list[Bar]:
-    width = max(bar.start + bar.length for bar in bars) or 1.0
+    width = max((bar.start + bar.length for bar in bars), default=0) or 1.0
     return [replace(bar, start=bar.start / width, length=bar.length / width) for bar in bars]

@@ -1,11 +1,14 @@
-"""A model's layers for other tools: a spreadsheet, and Perfetto."""
+"""What a page offers for download: a model's layers for a spreadsheet and for Perfetto, and JSON from disk."""
 
+import base64
 import csv
+import gzip
 import io
 
 from runner.report import units
 from runner.results.benchmark import Benchmark
 from runner.results.record import to_json
+from runner.results.titles import distinct_titles
 
 _COLUMNS = (
     *("id", "op", "origin", "provider", "precision", "calls", "seconds", "macs", "operations", "parameters"),
@@ -37,14 +40,23 @@ def trace_json(benchmark: Benchmark) -> bytes:
     """Return a Trace Event file with each layer's median self time, end to end in execution order."""
     name = {"name": f"{benchmark.name}: median self times"}
     events: list[dict[str, object]] = [{"ph": "M", "name": "process_name", "pid": 1, "args": name}]
-    start = 0
+    start, titles = 0, distinct_titles(benchmark.layers)
     for layer in benchmark.layers:
         length = round(layer.time * 1e9)
         details = {column: getattr(layer, column) for column in (*_COLUMNS, "nodes")}
         place = {"ph": "X", "pid": 1, "tid": 1, "ts": start / 1000, "dur": length / 1000}
-        events.append({"name": layer.title, "cat": layer.op, **place, "args": details})
+        events.append({"name": titles[layer.id], "cat": layer.op, **place, "args": details})
         start += length
     return to_json({"traceEvents": events})
+
+
+def script_path(path: str) -> str:
+    return f"{path}.js"
+
+
+def as_script(content: bytes) -> bytes:
+    """Wrap a file for assets/downloads.js. A page on disk may load a script, but may not read or download JSON."""
+    return b'document.currentScript.deliver("%s");\n' % base64.b64encode(gzip.compress(content, 6, mtime=0))
 
 
 def _kept_as_text(cell: object) -> object:

@@ -110,13 +110,12 @@ def _explained(job: JobResult, benchmark: Benchmark) -> str:
     if correctness.is_alarming(benchmark) or any(gate.tripped and gate.kind != "slowdown" for gate in benchmark.gates):
         remarks += correctness.where(benchmark, code)
     parts.append(" ".join(remarks))
-    changes = benchmark.comparison.layers if benchmark.comparison else []
     if rows := [
         (
-            *(_layer(job, change), verdicts.CHANGES[change.change], units.seconds(change.base_seconds)),
+            *(_layer(job, title, change), verdicts.CHANGES[change.change], units.seconds(change.base_seconds)),
             *(units.seconds(change.head_seconds), units.signed_seconds(change.delta_seconds)),
         )
-        for change in changes
+        for title, change in benchmark.titled_changes
         if change.blamed
     ]:
         parts.append(_table(("Layer", "Change", "Base>", "Head>", "Difference>"), rows[:MAX_LAYERS]))
@@ -125,11 +124,11 @@ def _explained(job: JobResult, benchmark: Benchmark) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _layer(job: JobResult, change: LayerChange) -> str:
+def _layer(job: JobResult, title: str, change: LayerChange) -> str:
     if change.source is None:
-        return code(change.title)
+        return code(title)
     link, line = wording.source_link(job, change.source, in_base=not change.head_layers), code(str(change.source))
-    return f"{code(change.title)} " + (f"[{line}](<{_address(link)}>)" if link else line)
+    return f"{code(title)} " + (f"[{line}](<{_address(link)}>)" if link else line)
 
 
 def _function_row(each: FunctionChange) -> tuple[str, ...]:

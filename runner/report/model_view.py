@@ -9,12 +9,14 @@ import msgspec
 from runner.report import families, units, wording
 from runner.results.benchmark import Benchmark
 from runner.results.model import Layer, SourceNode
+from runner.results.titles import distinct_titles
 
 
 @dataclass(frozen=True)
 class Row:
     order: int
     layer: Layer
+    title: str
     family: str
     share: float
     source_ops: str
@@ -24,13 +26,15 @@ class ModelView:
     def __init__(self, benchmark: Benchmark) -> None:
         self._benchmark = benchmark
         self.order = {layer.id: order for order, layer in enumerate(benchmark.layers, start=1)}
+        self.titles = distinct_titles(benchmark.layers)
         self._nodes = benchmark.model.nodes if benchmark.model else []
         self._by_id = {node.id: node for node in self._nodes}
-        total = wording.layer_seconds(benchmark) or 1.0
+        total = benchmark.whole_seconds or 1.0
         rows = [
             Row(
                 order,
                 layer,
+                self.titles[layer.id],
                 families.of_op(layer.op),
                 layer.time / total,
                 _ops([self._by_id[n].op for n in layer.nodes]),
@@ -75,9 +79,9 @@ class ModelView:
         used = self._benchmark.utilisation
         layers = [
             [
-                *(layer.id, float(f"{layer.time:.4g}"), layer.macs, layer.operations, layer.parameters),
-                *(layer.bytes, layer.live_bytes, [self.order[other] for other in layer.fed_by]),
-                [number(text) for text in _texts(layer)],
+                *(layer.id, layer.seconds and float(f"{layer.seconds:.4g}"), layer.macs, layer.operations),
+                *(layer.parameters, layer.bytes, layer.live_bytes, [self.order[other] for other in layer.fed_by]),
+                [number(text) for text in _texts(layer, self.titles[layer.id])],
                 [[name, number(nodes[name].op), number(_attributes(nodes[name]))] for name in layer.nodes],
             ]
             for layer in self._benchmark.layers
@@ -85,15 +89,18 @@ class ModelView:
         errors = [[layer.sqnr, layer.own_sqnr] for layer in self._benchmark.layers] if self.has_errors else None
         return {
             "layers": layers,
+            "total": self._benchmark.whole_seconds,
             "errors": errors,
             "texts": list(texts),
             "peak": msgspec.to_builtins(used and used.peak),
         }
 
 
-def _texts(layer: Layer) -> list[str | None]:
+def _texts(layer: Layer, title: str) -> list[str | None]:
     shapes = (", ".join(map(units.shape, side)) for side in (layer.input_shapes, layer.output_shapes))
-    return [layer.op, families.of_op(layer.op), layer.provider, layer.precision, layer.bound, *shapes, layer.module]
+    source = f"{layer.source.file}:{layer.source.line}" if layer.source else None
+    names = (layer.module, title if title != layer.id else None, source)
+    return [layer.op, families.of_op(layer.op), layer.provider, layer.precision, layer.bound, *shapes, *names]
 
 
 def _attributes(node: SourceNode) -> str:

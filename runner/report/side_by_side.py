@@ -1,17 +1,20 @@
 """The variants and partitions of one benchmark in one table, aligned by source node."""
 
+import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from runner.blame.matching import match_nodes
-from runner.report import families, metrics, units
+from runner.report import families, metrics, units, wording
 from runner.results.benchmark import Benchmark
 from runner.results.model import Layer
 from runner.results.run import Hardware, JobResult
+from runner.results.titles import distinct_titles
 
 INSERTED = "Inserted by the runtime"
+_BROKEN = ("failed", "timeout", "cancelled")
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,8 @@ class Column:
     label: str
     anchor: str
     benchmark: Benchmark
-    latency: float
+    latency: float | None
+    """None if it failed."""
     hardware: Hardware | None
 
 
@@ -34,7 +38,7 @@ class AlignedRow:
 
     @property
     def seconds(self) -> list[float | None]:
-        return [sum(layer.time for layer in cell) if cell else None for cell in self.cells]
+        return [sum(layer.time for layer in cell) if _is_timed(cell) else None for cell in self.cells]
 
 
 @dataclass(frozen=True)
@@ -45,12 +49,12 @@ class Group:
     @property
     def differences(self) -> dict[str, list[str]]:
         """The settings in which the columns differ."""
-        settings = [_machine(column.hardware) | _settings(column.benchmark) for column in self.columns]
+        settings = [_machine(x.hardware) | _settings(x.benchmark) if x.latency else {} for x in self.columns]
         rows = {name: [own.get(name, units.MISSING) for own in settings] for each in settings for name in each}
         if sum(column.benchmark.quantization is not None for column in self.columns) == 1:  # Its type says enough.
             details = {name for name in rows if name.startswith("quantize.")} - {"quantize.type"}
             rows = {name: values for name, values in rows.items() if name not in details}
-        return {name: values for name, values in rows.items() if len(set(values)) > 1}
+        return {name: values for name, values in rows.items() if len(set(itertools.compress(values, settings))) > 1}
 
     @property
     def metrics(self) -> dict[str, list[str]]:
@@ -66,12 +70,19 @@ class Group:
         for index, side in enumerate(sides):
             for layer, key in zip(side, keys[index], strict=True):
                 cells[key][index].append(layer)
-        rows = []
+        rows, titles = [], [distinct_titles(side) for side in sides]
         for key, row in cells.items():
             layers = [layer for cell in row for layer in cell]
-            main = max(layers, key=lambda layer: layer.time)
+            first = next(index for index, cell in enumerate(row) if cell)  # One column's titles are distinct.
+            main = max(row[first], key=lambda layer: layer.time)
+            name = titles[first][main.id] if main.nodes else key[1:]
             nodes = list(dict.fromkeys(node.partition(":")[2] for layer in layers for node in layer.nodes))
-            rows.append(AlignedRow(main.title if nodes else key[1:], nodes, families.of_op(main.op), row))
+            rows.append(AlignedRow(name, nodes, families.of_op(main.op), row))
+        uses = Counter(row.name for row in rows)
+        for at, row in enumerate(rows):  # Two models may use one name for different layers.
+            labels = [column.label for column, cell in zip(self.columns, row.cells, strict=True) if cell]
+            if uses[row.name] > 1 and not row.cells[0]:
+                rows[at] = AlignedRow(f"{row.name} (in {labels[0]})", row.nodes, row.family, row.cells)
         return sorted(rows, key=lambda row: -max(seconds or 0 for seconds in row.seconds))
 
     def chart_data(self) -> dict[str, object]:
@@ -79,10 +90,11 @@ class Group:
         for index, column in enumerate(self.columns):
             for layer in column.benchmark.layers:
                 stacks[families.of_op(layer.op)][index] += layer.time
-            if not column.benchmark.layers:
-                stacks["other"][index] = column.latency
+            if column.latency and (column.benchmark.untimed or not column.benchmark.layers):
+                stacks["other"][index] += max(0, column.latency - sum(x.time for x in column.benchmark.layers))
         ordered = [[key, name, stacks[key]] for key, name in families.NAMES.items() if key in stacks]
-        return {"columns": [column.label for column in self.columns], "stacks": ordered}
+        labels = [x.label if x.latency else f"{x.label} ({wording.STATUS[x.benchmark.status]})" for x in self.columns]
+        return {"columns": labels, "stacks": ordered}
 
 
 def side_by_side(jobs: list[JobResult]) -> list[Group]:
@@ -90,13 +102,25 @@ def side_by_side(jobs: list[JobResult]) -> list[Group]:
     columns = defaultdict(list)
     for position, job in enumerate(jobs):
         for number, benchmark in enumerate(job.benchmarks, start=1):
-            if benchmark.latency is None:
+            if benchmark.latency is None and benchmark.status not in _BROKEN:
                 continue
             variant = benchmark.name.removeprefix(f"{benchmark.variant_of}/") if benchmark.variant_of else ""
             label = " on ".join(filter(None, [variant, job.partition if len(jobs) > 1 else ""]))
-            column = Column(label, f"{position}-b{number}", benchmark, benchmark.latency.median, job.hardware)
+            latency = benchmark.latency.median if benchmark.latency else None
+            shown = benchmark if latency else replace(benchmark, layers=[])
+            column = Column(label, f"{position}-b{number}", shown, latency, job.hardware)
             columns[benchmark.variant_of or benchmark.name].append(column)
-    return [Group(name, found) for name, found in columns.items() if len(found) > 1 and _adds(found, len(jobs))]
+    for position, job in enumerate(jobs):
+        if job.status in _BROKEN and not job.benchmarks:
+            for name, found in columns.items():
+                failed = Benchmark(name=name, kind=found[0].benchmark.kind, status=job.status, error=job.error)
+                found.append(Column(job.partition, str(position), failed, None, job.hardware))
+    measured = {name: found for name, found in columns.items() if any(column.latency for column in found)}
+    return [Group(name, found) for name, found in measured.items() if len(found) > 1 and _adds(found, len(jobs))]
+
+
+def _is_timed(cell: list[Layer]) -> bool:
+    return bool(cell) and all(layer.seconds is not None for layer in cell)
 
 
 def _adds(columns: list[Column], jobs: int) -> bool:

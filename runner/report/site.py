@@ -11,7 +11,7 @@ import jinja2
 
 from runner import __version__
 from runner.files import copy_file, write_file
-from runner.report import bars, baselines, correctness, downloads, listing, metrics, units, verdicts, wording
+from runner.report import bars, baselines, correctness, downloads, findings, listing, metrics, units, verdicts, wording
 from runner.report.badge import Badge
 from runner.report.history_view import HistoryView
 from runner.report.model_view import ModelView
@@ -26,7 +26,8 @@ from runner.results.stored import listing_hash, stored_json
 COMMITS_PER_LIST = 100
 DEPTHS_PER_PART = 100
 LOG_EXCERPT_BYTES = 20_000
-REPORT_FILES = ("index.html", "result.json", "result.txt", "result-1.csv", "result-1.trace.json")
+_JSON_FILES = ("result.json", "result-1.trace.json")
+REPORT_FILES = ("index.html", "result.txt", "result-1.csv", *_JSON_FILES, *map(downloads.script_path, _JSON_FILES))
 """What `write_profile("index", ...)` may write, besides a quantized model."""
 
 
@@ -175,14 +176,14 @@ class Site:
         if job.status in UNFINISHED:
             return {}
         files = {"stem": stem, "json": f"{stem}.json"}
-        self._write_if_changed(files["json"], stored_json(job))
+        self._write_json(files["json"], stored_json(job))
         if job.data:
             files["listing"] = listing_path(listing_hash(job.data))
-            self._write_if_changed(files["listing"], to_json(job.data))
+            self._write_json(files["listing"], to_json(job.data))
         for number, benchmark in enumerate(job.benchmarks, start=1):
             if benchmark.layers:
                 self._write_if_changed(f"{stem}-{number}.csv", downloads.layers_csv(benchmark))
-                self._write_if_changed(f"{stem}-{number}.trace.json", downloads.trace_json(benchmark))
+                self._write_json(f"{stem}-{number}.trace.json", downloads.trace_json(benchmark))
         if log.exists() and (content := log.read_bytes()):
             files |= {"log": f"{stem}.txt", "excerpt": content[-LOG_EXCERPT_BYTES:].decode(errors="replace")}
             self._write_if_changed(files["log"], content)
@@ -199,6 +200,13 @@ class Site:
                 if not (self._root / paths[file.sha256]).exists():
                     copy_file(blob, self._root / paths[file.sha256])
         return paths
+
+    def _write_json(self, path: str, content: bytes) -> None:
+        """Write JSON, and the script that downloads it from disk. That goes first, so a crash leaves none stale."""
+        file, script = self._root / path, self._root / downloads.script_path(path)
+        if not (script.exists() and file.exists() and file.read_bytes() == content):
+            write_file(script, downloads.as_script(content))
+            self._write_if_changed(path, content)
 
     def _write_if_changed(self, path: str, content: bytes) -> None:
         file = self._root / path
@@ -245,6 +253,7 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {
         "bars": bars,
         "baselines": baselines,
+        "findings": findings,
         "metrics": metrics,
         "correctness": correctness,
         "series_of": series_of,

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from runner.report import correctness, metrics, units, verdicts, wording
+from runner.report import correctness, findings, metrics, units, verdicts, wording
 from runner.report.model_view import ModelView
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Comparison
@@ -50,7 +50,7 @@ def print_benchmark(benchmark: Benchmark, partition: str, top: int) -> None:
         say(f"  {text}", "red" if kind == "failed" else "yellow")
     _print_figures(benchmark)
     if top and (comparison := benchmark.comparison) and (comparison.layers or comparison.differences):
-        _print_changes(comparison, top)
+        _print_changes(benchmark, comparison, top)
     elif top and benchmark.layers:
         rows = ModelView(benchmark).rows
         counted = bool(benchmark.counts)
@@ -59,7 +59,7 @@ def print_benchmark(benchmark: Benchmark, partition: str, top: int) -> None:
             ("Layer", "Covers", "Output", "Count>" if counted else "Time>", "Share>", "MACs>", "Of peak>"),
             (
                 (
-                    row.layer.title,
+                    row.title,
                     row.source_ops or f"{row.layer.op} ({row.layer.origin})",
                     ", ".join(map(units.shape, row.layer.output_shapes[:1])),
                     wording.count(row.layer) if counted else units.seconds(row.layer.seconds),
@@ -71,13 +71,11 @@ def print_benchmark(benchmark: Benchmark, partition: str, top: int) -> None:
             ),
         )
         shown = (
-            f"The {'slowest' if benchmark.latency else 'first'} {top} of {len(rows)} layers. "
-            if len(rows) > top
-            else ""
+            f"The {'slowest' if rows[0].share else 'first'} {top} of {len(rows)} layers. " if len(rows) > top else ""
         )
         say(f"\n{shown}{wording.accounted(benchmark)}\n{wording.work(benchmark)}")
         for found in benchmark.findings:
-            say(f"- {wording.finding(found, benchmark)} First: {benchmark.title_of(found.layers[0])}.")
+            say(f"- {findings.sentence(found, benchmark)} First: {benchmark.title_of(found.layers[0])}.")
     if top and (sentences := correctness.summary(benchmark)):
         say(" ".join(sentences))
     _print_remarks(benchmark.error, benchmark.notes, benchmark.name)
@@ -113,20 +111,20 @@ def _print_figures(benchmark: Benchmark) -> None:
         say(f"  Most time in: {', '.join(shares)}")
 
 
-def _print_changes(comparison: Comparison, top: int) -> None:
+def _print_changes(benchmark: Benchmark, comparison: Comparison, top: int) -> None:
     if comparison.layers:
         say()
         rows = (
             (
                 *(
-                    f"{change.title} {change.source or ''}".strip(),
+                    f"{title} ({change.source})" if change.source else title,
                     verdicts.CHANGES[change.change],
                     units.seconds(change.base_seconds),
                 ),
                 *(units.seconds(change.head_seconds), units.signed_seconds(change.delta_seconds)),
                 verdicts.details(change),
             )
-            for change in comparison.layers[:top]
+            for title, change in benchmark.titled_changes[:top]
         )
         table(("Layer", "Change", "Base>", "Head>", "Difference>", "Details"), rows)
     if comparison.differences:

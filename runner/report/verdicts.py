@@ -67,21 +67,21 @@ def sentence(benchmark: Benchmark, partition: str, quote: Callable[[str], str] =
     if comparison.verdict == "inconclusive":
         figures = f"{units.signed(comparison.ratio)}, {interval(comparison)}"
         return f"{time} on {partition}; the comparison is inconclusive ({figures}{unlike})."
-    why = f"; {explanation(comparison, quote)}" if benchmark.layers else ""
+    why = f"; {_explanation(benchmark, comparison, quote)}" if benchmark.layers else ""
     if grown := metrics.grown(benchmark)[: comparison.verdict == "slower"]:
         why = f"; the function {quote(grown[0].name)} grew most"
     return f"is {amount(comparison.ratio)} on {partition} ({margin}{unlike}){why}."
 
 
-def explanation(comparison: Comparison, quote: Callable[[str], str] = str) -> str:
+def _explanation(benchmark: Benchmark, comparison: Comparison, quote: Callable[[str], str]) -> str:
     blamed = [change for change in comparison.layers if change.blamed]
     whole = ((comparison.ratio or 1) - 1) * (comparison.base_seconds or 0)
     if not blamed or not whole:
         return "no single layer explains it"
-    first = blamed[0]
+    title, first = next((title, change) for title, change in benchmark.titled_changes if change.blamed)
     fed = [change for change in blamed if change.follows == first.id]
     share = sum(change.delta_seconds for change in (first, *fed)) / whole
-    name = _LAYER[first.change].format(quote(first.title) + (f" ({quote(str(first.source))})" if first.source else ""))
+    name = _LAYER[first.change].format(quote(title) + (f" ({quote(str(first.source))})" if first.source else ""))
     if fed:
         name += f", with the {'layer' if len(fed) == 1 else units.count(len(fed), 'layer')} after it,"
     others = len(blamed) - len(fed) - 1

@@ -1,14 +1,17 @@
 """The sentences that pages and the terminal share."""
 
+import re
+from collections import Counter
 from urllib.parse import quote
 
 from runner.errors import without_output
 from runner.report import gates, units, verdicts
-from runner.results.benchmark import Benchmark, Finding, FindingKind
+from runner.results.benchmark import Benchmark
 from runner.results.model import CPU, Layer, SourceLine
 from runner.results.record import Status
 from runner.results.run import Event, JobResult, RunInfo
 
+MAX_UNBROKEN = 16
 STATUS: dict[Status, str] = {
     "waiting": "waiting for approval",
     "queued": "queued",
@@ -25,20 +28,6 @@ REMOVED = {
     "duplicate": "Computed once, by an equal node",
     "unused": "Not needed for any output",
     "not-taken": "In a branch that these inputs do not take",
-}
-_FINDINGS: dict[FindingKind, str] = {
-    "layout": "Layout conversions take {stake} in {layers}. The operators beside them want another layout; "
-    "fewer Transposes and, for convolutions, channel counts that are multiples of 16 avoid many.",
-    "cast": "Casts take {stake} in {layers}. Store the model in the type that this hardware computes in.",
-    "quantise": "Quantizing and dequantizing take {stake} in {layers}. The operators between them run in float; "
-    "quantize those too, or leave their neighbours in float.",
-    "copy": "Copies to and from the device take {stake} in {layers}. Each node left on the CPU needs them.",
-    "fallback": "What fell back to the CPU takes {stake} in {layers}. The provider does not support these "
-    "operators, or not with these shapes or types.",
-    "below_roofline": "Heavy layers far below the roofline lose {stake} in {layers}: they reach under a third of "
-    "what compute and memory allow. Try other shapes, channel counts or thread counts.",
-    "too_short": "Too short for the profiler to resolve: {stake} in {layers} of under 10 µs each. Much of that "
-    "is the profiler's own cost, so trust the latency rather than their times.",
 }
 _COUNTED = {
     "emulator": "QEMU counted instructions, which are not cycles. The times are estimates, at one a cycle and {clock}.",
@@ -68,6 +57,31 @@ def run_title(info: RunInfo) -> str:
 
 def headline(benchmark: Benchmark, partition: str) -> str:
     """Return the words after a benchmark's name: "takes 11.2 ms on tansy; its slowest layer is conv10 (21.3%)"."""
+    made = f"({quantized(benchmark)}) " if benchmark.quantization else ""
+    return made + _outcome(benchmark, partition)
+
+
+def quantized(benchmark: Benchmark) -> str:
+    """Say how the runner quantized a model, as in "quantized to int8"."""
+    kind = benchmark.settings.get("quantize.type")
+    return {None: "quantized", "dynamic": "quantized dynamically", "fp16": "converted to fp16"}.get(
+        kind, f"quantized to {kind}"
+    )
+
+
+def precisions(benchmark: Benchmark) -> list[tuple[str, float]]:
+    """Return each type's share of the MACs, largest first. It is empty for a model that is plainly in float32."""
+    macs = Counter[str]()
+    for layer in benchmark.layers:
+        if layer.macs and layer.precision:
+            macs[layer.precision] += layer.macs
+    if set(macs) <= {"float32"} and not benchmark.quantization:
+        return []
+    total = sum(layer.macs or 0 for layer in benchmark.layers)
+    return [(name, count / total) for name, count in macs.most_common()]
+
+
+def _outcome(benchmark: Benchmark, partition: str) -> str:
     if failure := gates.failure(benchmark, partition):
         return failure
     if benchmark.status == "skipped":
@@ -78,10 +92,12 @@ def headline(benchmark: Benchmark, partition: str) -> str:
     if benchmark.comparison:
         return verdicts.sentence(benchmark, partition)
     sentence = f"{verdicts.takes(benchmark)} on {partition}"
-    if total := layer_seconds(benchmark):
+    if untimed := benchmark.untimed:
+        sentence += f"; {len(untimed)} of its {units.count(len(benchmark.layers), 'layer')} could not be timed"
+    elif total := benchmark.whole_seconds:
         slowest = max(benchmark.layers, key=lambda layer: layer.time)
-        share = units.percent(slowest.time / total)
-        sentence += f"; its slowest layer is {slowest.title} ({slowest.source or slowest.op}), with {share} of the time"
+        title, share = benchmark.title_of(slowest.id), units.percent(slowest.time / total)
+        sentence += f"; its slowest layer is {title} ({slowest.source or slowest.op}), with {share} of the time"
     return f"{sentence}."
 
 
@@ -101,12 +117,13 @@ def time_title(benchmark: Benchmark) -> str:
     return {None: "Latency", "control": "Time while enabled", "manual": "Time"}.get(benchmark.mode, "Wall time")
 
 
+def name_parts(name: object) -> list[str]:
+    """Split a long name after its dots and slashes, where a page may wrap it."""
+    return re.split(r"(?<=[./])(?=\D)", str(name)) if len(str(name)) > MAX_UNBROKEN else [str(name)]
+
+
 def first_line(error: str) -> str:
     return without_output(error).partition("\n")[0]
-
-
-def layer_seconds(benchmark: Benchmark) -> float:
-    return sum(layer.time for layer in benchmark.layers)
 
 
 def accounted(benchmark: Benchmark) -> str:
@@ -115,8 +132,11 @@ def accounted(benchmark: Benchmark) -> str:
         return ""
     if counts := benchmark.counts:
         return _COUNTED[counts.source].format(target=counts.target, clock=units.si(counts.hertz, "Hz"))
-    total = layer_seconds(benchmark)
+    total = sum(layer.time for layer in benchmark.layers)
     share = total / benchmark.latency.median
+    if untimed := benchmark.untimed:
+        others = f" The others add up to {units.seconds(total)}, {units.percent(share)} of the latency." * bool(total)
+        return f"{len(untimed)} of {units.count(len(benchmark.layers), 'layer')} could not be timed.{others}"
     why = ""
     if benchmark.layer_times == "isolated":
         why = " Each was timed as a model of its own, so none is fused with another, and each has the cost of a call."
@@ -127,12 +147,6 @@ def accounted(benchmark: Benchmark) -> str:
     elif share < 0.9:
         why = " The rest is the runtime's work between layers, or noise between the sessions."
     return f"The layers add up to {units.seconds(total)}, {units.percent(share)} of the latency.{why}"
-
-
-def finding(found: Finding, benchmark: Benchmark) -> str:
-    """Describe a finding, with one sentence on what is at stake and one on what to try."""
-    stake = f"{units.seconds(found.seconds)} ({units.percent(found.seconds / (layer_seconds(benchmark) or 1))})"
-    return _FINDINGS[found.kind].format(stake=stake, layers=units.count(len(found.layers), "layer"))
 
 
 def macs(benchmark: Benchmark) -> str:

@@ -2,11 +2,12 @@
 
 from typing import Literal
 
-from runner.results.comparison import BaselineRatio, Comparison, Creep, Gate, Unpaired, Verdict
+from runner.results.comparison import BaselineRatio, Comparison, Creep, Gate, LayerChange, Unpaired, Verdict
 from runner.results.correctness import Accuracy, Agreement, NonFinite, Quantization
 from runner.results.model import Layer, Model
 from runner.results.profile import Profile
 from runner.results.record import ErrorKind, Record, Status
+from runner.results.titles import change_titles, distinct_titles
 
 Mode = Literal["automatic", "control", "manual"]
 FindingKind = Literal["layout", "cast", "quantise", "copy", "fallback", "below_roofline", "too_short"]
@@ -151,7 +152,23 @@ class Benchmark(Record, kw_only=True):
         return self.comparison.verdict if self.comparison else None
 
     def title_of(self, layer_id: str) -> str:
-        return next((layer.title for layer in self.layers if layer.id == layer_id), layer_id)
+        return distinct_titles(self.layers).get(layer_id, layer_id)
+
+    @property
+    def titled_changes(self) -> list[tuple[str, LayerChange]]:
+        changes = self.comparison.layers if self.comparison else []
+        return list(zip(change_titles(changes, self.layers), changes, strict=True))
+
+    @property
+    def untimed(self) -> list[Layer]:
+        """The layers that are part of its latency, and whose own time is not known."""
+        return [layer for layer in self.layers if layer.seconds is None] if self.latency and not self.counts else []
+
+    @property
+    def whole_seconds(self) -> float:
+        """What a layer's share is a share of: the sum of all layers or, if some are untimed, at least the latency."""
+        total = sum(layer.time for layer in self.layers)
+        return max(total, self.latency.median) if self.latency and self.untimed else total
 
     @property
     def settings(self) -> dict[str, str]:

@@ -6,6 +6,8 @@ from runner.results.record import Record
 
 Shape = list[int]
 CPU = "CPUExecutionProvider"
+QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear", "QUANTIZE")
+DEQUANTIZING = ("DequantizeLinear", "DEQUANTIZE")
 
 
 class StoredFile(Record):
@@ -149,7 +151,7 @@ class Layer(Record, kw_only=True):
 
 
 def title_of(layer_id: str, op: str, module: str | None) -> str:
-    """Return the name that a layer is shown by. A TFLite layer's id is a bare number."""
+    """Return a layer's name, which others of its module may share. A TFLite layer's id is a bare number."""
     return module or (f"{op} {layer_id}" if layer_id.isdecimal() else layer_id)
 
 

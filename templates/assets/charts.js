@@ -54,12 +54,13 @@ matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
 for (const group of document.querySelectorAll(".views")) {
   const views = [...group.querySelectorAll("[data-view]")];
   const buttons = views.map((view) => element("button", view.dataset.view));
+  const key = `${group.closest("section").id} view`;
   const show = (chosen) =>
     views.forEach((view, index) => {
       view.hidden = index !== chosen;
       buttons[index].setAttribute("aria-pressed", !view.hidden);
     });
-  buttons.forEach((button, index) => button.addEventListener("click", () => show(index)));
+  buttons.forEach((button, index) => button.addEventListener("click", () => (show(index), choose(key, index))));
   group.querySelector(".tabs").append(...buttons);
-  show(0);
+  show(choices[key] ?? 0);
 }

@@ -8,13 +8,11 @@ function dataOf(section) {
   if (!sectionData.has(section)) {
     const data = JSON.parse(section.querySelector(":scope > script").textContent);
     data.layers &&= data.layers.map(([id, seconds, macs, operations, parameters, bytes, live, fedBy, texts, nodes], index) => {
-      const [op, family, provider, precision, bound, inputs, outputs, module] = texts.map((text) => data.texts[text]);
+      const [op, family, provider, precision, bound, inputs, outputs, module, title, source] = texts.map((text) => data.texts[text]);
       const sources = nodes.map(([name, kind, attributes]) => [name, data.texts[kind], data.texts[attributes]]);
       const numbers = { order: index + 1, seconds, macs, operations, parameters, bytes, live };
-      const title = module || (/^\d+$/.test(id) ? `${op} ${id}` : id);
-      return { id, title, module, ...numbers, fedBy, op, family, provider, precision, bound, inputs, outputs, sources };
+      return { id, title: title || id, module, source, ...numbers, fedBy, op, family, provider, precision, bound, inputs, outputs, sources };
     });
-    data.total = data.layers?.reduce((sum, layer) => sum + layer.seconds, 0);
     sectionData.set(section, data);
   }
   return sectionData.get(section);
@@ -36,9 +34,15 @@ function element(tag, ...children) {
   return made;
 }
 
+const selectedRow = () => document.querySelector("table.layers tr.chosen");
+
+// The address names the selected layer. The style follows a class, since :target outlives a change of the history.
 function describeSelected() {
-  const row = document.querySelector("table.layers tr:target");
-  if (!row) return;
+  selectedRow()?.classList.remove("chosen");
+  for (const panel of document.querySelectorAll(".selected")) panel.hidden = true;
+  const row = document.getElementById(location.hash.slice(1));
+  if (!row?.matches("table.layers tr")) return;
+  row.classList.add("chosen");
   const section = row.closest(".benchmark");
   const { layers } = dataOf(section);
   const layer = layers[row.id.split("-").at(-1) - 1];
@@ -47,7 +51,10 @@ function describeSelected() {
       ? ["nothing in the model"]
       : others.flatMap((other, index) => [index ? ", " : "", Object.assign(element("a", other.title), { href: `#${section.id}-${other.order}` })]);
   const sources = layer.sources.map(([name, op, attributes]) => element("div", `${name} (${op}) `, element("code", attributes)));
+  const line = row.querySelector(".source a")?.cloneNode(true) ?? layer.source;
   const facts = {
+    ...(layer.module && { Module: [layer.module] }),
+    ...(layer.source && { "Source line": [line] }),
     "Source nodes": sources.length ? sources : ["none"],
     Shapes: [`${layer.inputs} → ${layer.outputs}`],
     Work: [`MACs: ${asAmount(layer.macs)} · other operations: ${asAmount(layer.operations)} · parameters: ${asAmount(layer.parameters)}`],
@@ -59,17 +66,28 @@ function describeSelected() {
   const list = element("dl", ...Object.entries(facts).flatMap(([name, parts]) => [element("dt", name), element("dd", ...parts)]));
   list.className = "facts";
   const panel = section.querySelector(".selected");
-  panel.replaceChildren(element("h4", `${layer.title}: ${asTime(layer.seconds)}`), list);
-  panel.hidden = row.hidden = false;
+  const close = Object.assign(element("button", "Close"), { className: "button", onclick: closeDetails });
+  panel.replaceChildren(close, element("h4", `${layer.title}: ${layer.seconds === null ? "not timed" : asTime(layer.seconds)}`), list);
+  panel.hidden = false;
   row.scrollIntoView({ block: "nearest" });
   panel.scrollIntoView({ block: "nearest" });
 }
 
+function closeDetails() {
+  const row = selectedRow();
+  if (!row) return;
+  history.pushState(history.state, "", location.pathname + location.search);
+  if (document.activeElement.closest(".selected")) row.querySelector("a").focus({ preventScroll: true });
+  describeSelected();
+}
+
+// In a field with text, Escape clears the text.
+addEventListener("keydown", ({ key, target }) => key === "Escape" && !target.value && closeDetails());
 addEventListener("hashchange", describeSelected);
 addEventListener("load", describeSelected);
 for (const table of document.querySelectorAll("table.layers")) {
   table.tBodies[0].addEventListener("click", ({ target }) => {
     const row = target.closest("tr");
-    if (row && getSelection().isCollapsed) location.hash = row.id;
+    if (row && !target.closest("a") && getSelection().isCollapsed) location.hash = row.id;
   });
 }

@@ -11,6 +11,9 @@ const coloursOf = (items) => {
 // Plotly reads a subset of HTML in every label, and names come from the model.
 const literal = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
 const shortened = (text, most) => (text.length > most ? `${text.slice(0, most * 0.65)}…${text.slice(1 - most * 0.35)}` : text);
+// A name is never cut, since any part of it may tell it from others. Its lines end at a separator where they can.
+const linesOf = (name, most) => name.match(new RegExp(`.{1,${most}}$|.{1,${most}}(?<=[ ./_])|.{1,${most}}`, "gsu")) ?? [""];
+const wrapped = (name, most) => linesOf(name, most).map(literal).join("<br>");
 const withShare = (seconds, total) => `${asTime(seconds)} · ${((100 * seconds) / (total || 1)).toFixed(1)}%`;
 const axis = (text, more) => ({
   title: { text, font: { color: colour("quiet") } },
@@ -21,18 +24,18 @@ const axis = (text, more) => ({
 });
 const ofLayers = (layers, describe) => ({
   customdata: layers.map((layer) => layer.order),
-  hovertext: layers.map((layer) => `${literal(layer.title)}<br>${literal(layer.op)} · ${describe(layer)}`),
+  hovertext: layers.map((layer) => `${wrapped(layer.title, 48)}<br>${literal(layer.op)} · ${describe(layer)}`),
   hoverinfo: "text",
 });
 
 function namedRows(names, width) {
   const folders = names.length > 1 ? (names[0].match(/[^/]*\//g) ?? []) : [];
   while (!names.every((name) => name.startsWith(folders.join("")))) folders.pop();
-  const labels = names.map((name) => shortened(name.slice(folders.join("").length), Math.max(21, Math.floor(width / 15))));
-  const left = 12 + 6.8 * Math.max(...labels.map((label) => label.length));
-  const ticks = { tickvals: [...names.keys()], ticktext: labels.map(literal), ticklabelstandoff: 6 };
+  const labels = names.map((name) => linesOf(name.slice(folders.join("").length), Math.max(18, Math.floor(width / 20))));
+  const left = 12 + 6.8 * Math.max(...labels.flat().map((line) => line.length));
+  const ticks = { tickvals: [...names.keys()], ticktext: labels.map((lines) => lines.map(literal).join("<br>")), ticklabelstandoff: 6 };
   const yaxis = axis("", { ...ticks, range: [names.length - 0.5, -0.5], fixedrange: true, showgrid: false });
-  return { height: 26 * names.length + 12, margin: { l: left, r: 0, t: 8, b: 4 }, bargap: 0.3, yaxis };
+  return { height: (10 + 16 * Math.max(...labels.map((lines) => lines.length))) * names.length + 12, margin: { l: left, r: 0, t: 8, b: 4 }, bargap: 0.3, yaxis };
 }
 
 // A number stays with the name before it: layer3.1.conv1 is conv1 in layer3.1.
@@ -48,6 +51,8 @@ function nameTree(layers) {
   // Slowest first, so that a group takes the colour of its slowest layer.
   for (const layer of [...layers].sort((a, b) => b.seconds - a.seconds)) {
     const parts = modulePath(layer.module || layer.id);
+    // A layer that shares its module lies inside it, under its operator.
+    if (layer.module && layer.title !== layer.module) parts.push(layer.title.slice(`${layer.module} · `.length));
     const path = layer.sources.length && parts.length > (layer.module ? 0 : 1) ? parts : [layer.op, layer.title];
     let key = "";
     add(boxes.get(key), layer);
@@ -57,7 +62,7 @@ function nameTree(layers) {
       if (!boxes.has(key)) boxes.set(key, { label, parent, seconds: 0, own: 0 });
       add(boxes.get(key), layer);
     }
-    boxes.set(`#${layer.order}`, { ...layer, label: path.at(-1), parent: key, own: layer.seconds });
+    boxes.set(`#${layer.order}`, { ...layer, label: path.at(-1), parent: key, own: layer.seconds ?? 0 });
   }
   return boxes;
 }
@@ -139,7 +144,7 @@ const FIGURES = {
       ...ofLayers(layers, (layer) => asAmount(layer.live, "B")),
     };
     const toLeft = most.order > layers.length / 2;
-    const text = `${literal(shortened(most.id, 28))}: ${asAmount(most.live, "B")}`;
+    const text = `${wrapped(most.title, 28)}: ${asAmount(most.live, "B")}`;
     const label = { x: most.order, y: most.live, text, ax: toLeft ? -12 : 12, ay: -16, xanchor: toLeft ? "right" : "left" };
     const yaxis = axis("", { tickformat: "~s", ticksuffix: "B", range: [0, 1.18 * most.live], fixedrange: true });
     const xaxis = axis("layer, in execution order", { showgrid: false });
@@ -163,7 +168,7 @@ const FIGURES = {
     const dots = { ...points(1), mode: "markers", marker: { color: coloursOf(shown), size: shown.length < 200 ? 9 : 5 } };
     const worst = shown.reduce((best, layer) => (figure(layer, 1) < figure(best, 1) ? layer : best));
     const toLeft = worst.order > layers.length / 2;
-    const text = `${literal(shortened(worst.id, 28))}: ${inWords(figure(worst, 1))}`;
+    const text = `${wrapped(worst.title, 28)}: ${inWords(figure(worst, 1))}`;
     const place = { x: worst.order, y: Math.max(low, Math.min(high, figure(worst, 1))), ax: toLeft ? -14 : 14, ay: 16 };
     const label = { ...place, text, xanchor: toLeft ? "right" : "left", arrowcolor: colour("quiet") };
     const yaxis = axis("SQNR", { ticksuffix: " dB", range: [low - 6, high + 2], fixedrange: true });

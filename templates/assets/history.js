@@ -53,4 +53,7 @@ FIGURES.history = ({ commits, spans, units }, width, section) => {
   return [chosen ? [points] : [level, points], { height: 340, xaxis, yaxis, shapes, annotations }];
 };
 
-document.querySelector(".history select")?.addEventListener("change", () => draw(document.querySelector("[data-chart=history]")));
+for (const select of document.querySelectorAll(".history select")) {
+  select.value = choices.shown ?? "";
+  select.addEventListener("change", () => (choose("shown", select.value), draw(document.querySelector("[data-chart=history]"))));
+}

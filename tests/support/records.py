@@ -9,7 +9,7 @@ def layer(names, seconds, op="Conv", **fields):
     nodes = [] if names.startswith("(") else names.split()
     defaults = {"provider": CPU, "calls": 1, "macs": 0, "operations": 0, "bytes": 0}
     origin = "source" if nodes else "inserted"
-    shapes = {"input_shapes": [], "output_shapes": [], "spread": (seconds, seconds)}
+    shapes = {"input_shapes": [], "output_shapes": [], "spread": None if seconds is None else (seconds, seconds)}
     return Layer(
         id=names.split()[0],
         op=op,
@@ -17,13 +17,12 @@ def layer(names, seconds, op="Conv", **fields):
         origin=origin,
         kernel="",
         seconds=seconds,
-        **shapes,
-        **defaults | fields,
+        **shapes | defaults | fields,
     )
 
 
 def benchmark(*layers, name="b", **fields):
-    total = sum(each.seconds for each in layers)
+    total = sum(each.time for each in layers)
     nodes = [SourceNode(id=node, op=each.op) for each in layers for node in each.nodes]
     files = [StoredFile("m", "0" * 64, 1)]
     model = Model(path="m", files=files, opset=17, inputs=[], nodes=nodes, macs=sum(each.macs for each in layers))

@@ -2,7 +2,7 @@
 
 from runner.measure.roofline import roofline_seconds
 from runner.results.benchmark import Benchmark, Finding, FindingKind
-from runner.results.model import CPU, Layer
+from runner.results.model import CPU, DEQUANTIZING, QUANTIZING, Layer
 
 REAL_SHARE = 0.03
 HEAVY_SHARE = 0.02
@@ -14,14 +14,13 @@ MAX_FINDINGS = 4
 _CONVERSIONS: dict[FindingKind, tuple[str, ...]] = {
     "layout": ("Reorder", "ReorderInput", "ReorderOutput", "Transpose", "TRANSPOSE"),
     "cast": ("Cast", "CAST"),
-    "quantise": ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QUANTIZE", "DEQUANTIZE"),
+    "quantise": (*QUANTIZING, *DEQUANTIZING),
     "copy": ("MemcpyFromHost", "MemcpyToHost"),
 }
 
 
 def find(result: Benchmark, *, on_cpu: bool) -> list[Finding]:
-    layers = result.layers
-    total = sum(layer.time for layer in layers)
+    layers, total = [layer for layer in result.layers if layer.seconds is not None], result.whole_seconds
     stakes: dict[FindingKind, dict[str, float]] = {
         kind: {layer.id: layer.time for layer in layers if layer.op in ops} for kind, ops in _CONVERSIONS.items()
     }
@@ -46,4 +45,4 @@ def _heavy(layers: list[Layer], total: float) -> list[Layer]:
 
 
 def _is_too_short(layer: Layer) -> bool:
-    return layer.seconds is not None and layer.seconds < RESOLVED_SECONDS * layer.calls
+    return layer.time < RESOLVED_SECONDS * layer.calls

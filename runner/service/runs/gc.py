@@ -14,6 +14,7 @@ from runner.locks import LockTimeoutError
 from runner.partitions import quiet
 from runner.probe.host import caches
 from runner.probe.host.checksums import Checks
+from runner.report.downloads import script_path
 from runner.report.site import Site, listing_path
 from runner.results.record import FORMAT, Record
 from runner.results.run import JobResult
@@ -144,7 +145,8 @@ class _Collector:
                 in_use_since = min(self._now, oldest_held(home.locks))
                 for listing in map(store.results.listings.path, listings):
                     if _is_older(listing, in_use_since):
-                        self._remove([listing, home.site / listing_path(listing.name)])
+                        copy = listing_path(listing.name)
+                        self._remove([listing, home.site / copy, home.site / script_path(copy)])
         except DamagedError as error:
             store.damage.report(f"{error} Until then, no stored content is removed.")
 
