@@ -37,6 +37,13 @@ class AlignedRow:
     cells: list[list[Layer]]
 
     @property
+    def remarks(self) -> list[str]:
+        """For each cell: how many layers it sums, or the module of its layer if that is not the first cell's."""
+        first = {layer.module for layer in next(filter(None, self.cells))}
+        own = [cell[0].module if cell and cell[0].module not in first else None for cell in self.cells]
+        return [f"{len(x)} layers" if len(x) > 1 else name or "" for x, name in zip(self.cells, own, strict=True)]
+
+    @property
     def seconds(self) -> list[float | None]:
         return [sum(layer.time for layer in cell) if _is_timed(cell) else None for cell in self.cells]
 
@@ -71,18 +78,16 @@ class Group:
             for layer, key in zip(side, keys[index], strict=True):
                 cells[key][index].append(layer)
         rows, titles = [], [distinct_titles(side) for side in sides]
+        names = [set(own.values()) for own in titles]  # Two models may use one name for different layers.
         for key, row in cells.items():
             layers = [layer for cell in row for layer in cell]
             first = next(index for index, cell in enumerate(row) if cell)  # One column's titles are distinct.
             main = max(row[first], key=lambda layer: layer.time)
             name = titles[first][main.id] if main.nodes else key[1:]
+            if main.nodes and any(name in taken for taken in names[:first]):
+                name += f" (in {self.columns[first].label})"
             nodes = list(dict.fromkeys(node.partition(":")[2] for layer in layers for node in layer.nodes))
             rows.append(AlignedRow(name, nodes, families.of_op(main.op), row))
-        uses = Counter(row.name for row in rows)
-        for at, row in enumerate(rows):  # Two models may use one name for different layers.
-            labels = [column.label for column, cell in zip(self.columns, row.cells, strict=True) if cell]
-            if uses[row.name] > 1 and not row.cells[0]:
-                rows[at] = AlignedRow(f"{row.name} (in {labels[0]})", row.nodes, row.family, row.cells)
         return sorted(rows, key=lambda row: -max(seconds or 0 for seconds in row.seconds))
 
     def chart_data(self) -> dict[str, object]:
@@ -178,6 +183,7 @@ def _settings(benchmark: Benchmark) -> dict[str, str]:
         return {"Command": benchmark.command or ""}
     return {
         "Model": benchmark.model.path,
+        "Computed in": next((name for name, _ in wording.precisions(benchmark)), units.MISSING),
         "Threads": str(benchmark.threads),
         "Inputs": ", ".join(dict.fromkeys(units.shape(tensor.shape) for tensor in benchmark.model.inputs)),
         "Providers": ", ".join(benchmark.providers) or "CPU",

@@ -70,13 +70,11 @@ def quantized(benchmark: Benchmark) -> str:
 
 
 def precisions(benchmark: Benchmark) -> list[tuple[str, float]]:
-    """Return each type's share of the MACs, largest first. It is empty for a model that is plainly in float32."""
+    """Return each type's share of the MACs, largest first."""
     macs = Counter[str]()
     for layer in benchmark.layers:
         if layer.macs and layer.precision:
             macs[layer.precision] += layer.macs
-    if set(macs) <= {"float32"} and not benchmark.quantization:
-        return []
     total = sum(layer.macs or 0 for layer in benchmark.layers)
     return [(name, count / total) for name, count in macs.most_common()]
 
@@ -118,8 +116,8 @@ def time_title(benchmark: Benchmark) -> str:
 
 
 def name_parts(name: object) -> list[str]:
-    """Split a long name after its dots and slashes, where a page may wrap it."""
-    return re.split(r"(?<=[./])(?=\D)", str(name)) if len(str(name)) > MAX_UNBROKEN else [str(name)]
+    """Split a long name after its separators, where a page may wrap it."""
+    return re.split(r"(?<=[./_(])(?=\D)", str(name)) if len(str(name)) > MAX_UNBROKEN else [str(name)]
 
 
 def first_line(error: str) -> str:

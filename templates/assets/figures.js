@@ -12,7 +12,7 @@ const coloursOf = (items) => {
 const literal = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
 const shortened = (text, most) => (text.length > most ? `${text.slice(0, most * 0.65)}…${text.slice(1 - most * 0.35)}` : text);
 // A name is never cut, since any part of it may tell it from others. Its lines end at a separator where they can.
-const linesOf = (name, most) => name.match(new RegExp(`.{1,${most}}$|.{1,${most}}(?<=[ ./_])|.{1,${most}}`, "gsu")) ?? [""];
+const linesOf = (name, most) => name.match(new RegExp(`.{1,${most}}$|.{1,${most}}(?<=[ ./_-])|.{1,${most}}`, "gsu")) ?? [""];
 const wrapped = (name, most) => linesOf(name, most).map(literal).join("<br>");
 const withShare = (seconds, total) => `${asTime(seconds)} · ${((100 * seconds) / (total || 1)).toFixed(1)}%`;
 const axis = (text, more) => ({
@@ -48,11 +48,14 @@ function nameTree(layers) {
     box.seconds += layer.seconds;
     box.family ??= layer.family;
   };
+  const pathOf = (layer) => modulePath(layer.module || layer.id);
+  const groups = new Set(layers.flatMap((layer) => pathOf(layer).map((_, depth, parts) => parts.slice(0, depth).join("/"))));
   // Slowest first, so that a group takes the colour of its slowest layer.
   for (const layer of [...layers].sort((a, b) => b.seconds - a.seconds)) {
-    const parts = modulePath(layer.module || layer.id);
-    // A layer that shares its module lies inside it, under its operator.
+    const parts = pathOf(layer);
+    // A layer that shares its module with other layers or modules lies inside it, under its operator.
     if (layer.module && layer.title !== layer.module) parts.push(layer.title.slice(`${layer.module} · `.length));
+    else if (layer.module && groups.has(parts.join("/"))) parts.push(layer.op);
     const path = layer.sources.length && parts.length > (layer.module ? 0 : 1) ? parts : [layer.op, layer.title];
     let key = "";
     add(boxes.get(key), layer);

@@ -16,7 +16,9 @@ LONG = "model.encoder.stages.{}.self_attention.output_projection.dense_{}"
 def report(tmp_path):
     source = SourceLine("models/net.py", 88)
     result = benchmark(
-        layer("a b c d e", 4e-3, module="stem", source=source, output_shapes=[[1, 64, 56, 56]]),
+        layer(
+            "a b c d e", 4e-3, module="stem", macs=9, precision="int8", source=source, output_shapes=[[1, 64, 56, 56]]
+        ),
         layer("f", 3e-3, "Relu", module=LONG.format(1, "left"), output_shapes=[[1, 640]]),
         layer("g", 2e-3, "Add", module=LONG.format(2, "right"), input_shapes=[[11, 64], [7, 5]]),
         layer("expand3x3", 1e-3),
@@ -33,6 +35,7 @@ def shown(page):
 
 def test_the_table_filters_keeps_its_state_downloads_and_fits_a_phone(report, page):
     page.goto(report.as_uri())
+    assert "Computed in int8" in " ".join(page.locator(".tiles").inner_text().split())
     search, count = page.get_by_label("Filter layers"), page.locator("output")
     typed = dict.fromkeys(
         ["1x64", "1×64", "1 X 64", "[1, 64]", "(1,64,56,56)", "56*56", "stem", "models/net.py:88"], "1"

@@ -81,3 +81,12 @@ def test_layers_that_share_a_module_are_told_apart_everywhere():
     result.comparison = Comparison(verdict="slower", layers=changes, **figures)
     assert [bar.name for bar in bars.waterfall(result)[1:3]] == ["block · Add 2", "gone"]
     assert wording.headline(result, "p").endswith("the new layer block · Add 2 explains it.")
+
+
+def test_rows_of_two_models_that_use_one_name_for_different_layers_say_whose_they_are():
+    old = benchmark(layer("a", 2, module="blocks.1"), name="net/old", variant_of="net")
+    layers = layer("b", 1, "Gemm", module="blocks.1"), layer("a", 2, module="blocks.2")
+    new = benchmark(*layers, name="net/new", variant_of="net")
+    [group] = side_by_side([JobResult(partition="p", status="ok", benchmarks=[old, new])])
+    assert [(row.name, row.seconds) for row in group.rows] == [("blocks.1", [2, 2]), ("blocks.1 (in new)", [None, 1])]
+    assert group.rows[0].remarks == ["", "blocks.2"]
