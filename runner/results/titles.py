@@ -14,7 +14,7 @@ def distinct_titles(layers: Sequence[Layer | LayerChange]) -> dict[str, str]:
     of them has parameters, that one keeps the module's name.
     """
     sharing = defaultdict(list)
-    for layer in layers:
+    for layer in {layer.id: layer for layer in layers}.values():
         sharing[layer.title].append(layer)
     titles = {}
     for title, group in sharing.items():

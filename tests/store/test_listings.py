@@ -27,7 +27,7 @@ def test_a_result_does_not_grow_with_the_storage_and_the_listing_is_kept_once(da
     daisy("site", "build")
     daisy("gc")
     for folder in ("results", "site"):
-        [listing] = daisy.home.glob(f"{folder}/listings/*")
+        [listing] = (file for file in daisy.home.glob(f"{folder}/listings/*") if file.suffix != ".js")
         assert (listing.stem, json.loads(listing.read_bytes())) == (job["storage"], job["data"])
     shown = daisy.json("runs", "show", job["run"])
     assert (shown["format"], shown["runs"][0]["jobs"][0]["data"]) == (1, job["data"])
