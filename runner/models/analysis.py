@@ -31,6 +31,9 @@ class BaseAnalysis(ModelCalls):
     _outputs: list[str]
     _shapes: dict[str, Typed]
 
+    def reference_data(self, file: str, shown_as: str) -> list[str]:
+        return []
+
     def take_labels(self, path: str, copy: str | None, classes: str | None, classes_copy: str) -> None:
         if any(name.lower().endswith(IMAGE_SUFFIXES) for name in self._files.values()):
             from runner.models.data.images import require_known_depth

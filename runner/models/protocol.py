@@ -65,6 +65,8 @@ class Prepared(Record):
     notes: list[str]
     feed: list[str]
     """For each input, a hash of the values that it is timed and checked on."""
+    has_random_work: bool = False
+    """Whether random numbers decide how much work an inference does."""
 
 
 class Explanation(Record, kw_only=True):
@@ -124,6 +126,9 @@ class ModelCalls(Calls, Protocol):
     def prepare(self, folder: str, given: GivenInputs) -> Prepared:
         """Write the copy of the model that is measured, and its inputs."""
 
+    def reference_data(self, file: str, shown_as: str) -> list[str]:
+        """Return the names of a reference's external data, which `take_reference` expects in "external" beside it."""
+
     def take_reference(self, file: str, shown_as: str) -> None: ...
 
     def take_labels(self, path: str, copy: str | None, classes: str | None, classes_copy: str) -> None:
@@ -157,6 +162,9 @@ class TfliteCalls(ModelCalls, Protocol):
 
     def layers(self) -> list[Layer]:
         """Return a layer for each operator, without times."""
+
+    def reference_refusal(self) -> str | None:
+        """Return why LiteRT's reference kernels cannot load the model, or None if they can."""
 
     def write_slices(self) -> None:
         """Write each operator as a model of its own, named by its id, and its inputs as "ID NUMBER"."""

@@ -18,6 +18,7 @@ from .protocol import RefusalError
 from .replies import Finished, Metered, Sample, Watched
 
 WARM_UP_SECONDS = 0.025
+IN_STEP_WARM_UP = 3
 # A sample is a burst of inferences at least this long. Between samples the probe waits for the runner, and a
 # model of a few microseconds would otherwise always be timed with cold caches.
 BURST_SECONDS = 0.004
@@ -95,7 +96,9 @@ class Session(ABC):
             self._run()
         os.getppid()
 
-    def warm_up(self, runs: int | None) -> None:
+    def warm_up(self, runs: int | None, in_step: bool = False) -> None:
+        """With `in_step` the number of inferences does not depend on the clock, so two sides draw the same numbers."""
+        runs = IN_STEP_WARM_UP if in_step and runs is None else runs
         self._first_seconds = self._first_run()
         times, until = [self._first_seconds], time.perf_counter() + WARM_UP_SECONDS
         # The second inference still allocates: it is the first to use the planned memory pattern.
@@ -103,8 +106,8 @@ class Session(ABC):
             times.append(self._run())
         # Use the median, not the last time. If that was interrupted, bursts would be short and their inferences cold.
         usual = sorted(times)[(len(times) - 1) // 2]
-        self._burst = math.ceil(BURST_SECONDS / max(usual, 1e-6))
-        self._rewarm = usual < REWARM_BELOW_SECONDS
+        self._burst = 1 if in_step else math.ceil(BURST_SECONDS / max(usual, 1e-6))
+        self._rewarm = in_step or usual < REWARM_BELOW_SECONDS
 
     def sample(self) -> Sample:
         if self._rewarm:

@@ -20,6 +20,7 @@ from .session import Session
 XNNPACK, BUILTIN, REFERENCE = "xnnpack", "builtin", "reference"
 KERNELS = {XNNPACK: "AUTO", BUILTIN: "BUILTIN_WITHOUT_DEFAULT_DELEGATES", REFERENCE: "BUILTIN_REF"}
 MAX_TIMES = 30
+CANNOT_RUN = "LiteRT cannot run it here"
 # The first package is preferred, since a board's vendor builds its delegate against it.
 _PACKAGES = ("tflite_runtime", "ai_edge_litert")
 
@@ -102,8 +103,9 @@ class LiteRt(Engine):
                 )
             interpreter.allocate_tensors()
         except (RuntimeError, ValueError) as error:
-            reason = re.split(r"\s*See instructions|\n", str(error).strip())[0]
-            raise RefusalError(f"LiteRT cannot run it here: {reason}") from None
+            # It runs its reasons together, often the same one for each tensor.
+            reason = re.split(r"\s*See instructions|\n|(?<=\.)(?=[A-Z])", str(error).strip())[0]
+            raise RefusalError(f"{CANNOT_RUN}: {reason}") from None
         self.inputs, self.invoke = interpreter.get_input_details(), interpreter.invoke  # type: ignore[method-assign]
 
     def delegated(self) -> list[list[str]] | None:

@@ -30,7 +30,7 @@ def test_bodies_have_their_own_time_calls_and_work(tmp_path):
         yes=np.array(True),
         w=(200, 200),
     )
-    explanation = graphs.explain(proto, tmp_path)
+    explanation = graphs.explain(proto, tmp_path, **graphs.given(tmp_path, flag=True))
     layers = by_id(explanation)
     assert [layers[name].calls for name in ("loop", "choose", "heavy", "squash")] == [1, 5, 5, 5]
     assert "other" not in layers

@@ -39,6 +39,14 @@ def explain(model, folder, **options):
     return analysis.explain()
 
 
+@pytest.mark.parametrize(("name", "number"), [("bfloat16", 16), ("float8e4m3fn", 17), ("int4", 22)])
+def test_narrow_inputs_and_outputs_hold_their_values(name, number, tmp_path):
+    text = f"g ({name}[4] x) => ({name}[4] y) {{ w = Cast<to=1>(x)\n t = Add(w, w)\n y = Cast<to={number}>(t) }}"
+    real = graphs.given(tmp_path, x=[1, -2, 3, 0])
+    outputs = graphs.run(graphs.model(text, 21, 10), tmp_path, session=OpenVinoSession, **real)[1]
+    assert outputs["y"].tolist() == [2, -4, 6, 0]
+
+
 def traced_share(layers):
     return sum(layer.time for layer in layers if layer.nodes) / sum(layer.time for layer in layers)
 

@@ -73,8 +73,17 @@ def test_macs_are_the_published_ones(daisy):
 def test_a_model_that_cannot_run_still_has_its_table(daisy):
     found = profile(daisy, needs.shared("models/person_detect_vela.tflite"), status=1)
     assert "unresolved custom op: ethos-u" in found["error"]
+    assert "for TFLite Micro" in found["error"]
     assert [(x["op"], x["seconds"], x["macs"]) for x in found["layers"]] == [("ethos-u", None, None)]
     assert "from the file alone" in Path(found["report"]).read_text()
+
+
+def test_a_file_that_only_micro_can_run_says_so_once(daisy, tmp_path):
+    (tmp_path / "m.tflite").write_bytes(tflite.only_for_micro())
+    for flags, status in (((), 1), (("--runtime", "tflite-micro"), 0)):
+        found = profile(daisy, "m.tflite", *flags, status=status)
+        said = " ".join([found["error"] or "", *found["notes"]])
+        assert (said.count("Only TFLite Micro can run it"), said.count("LiteRT cannot")) == (1, 1)
 
 
 def test_real_values_integers_and_images_all_reach_a_quantized_input(daisy, project):

@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from runner.models.protocol import INPUTS_FILE, ONNX_FILE, GivenInputs
+from runner.models.protocol import CHECKED_FILE, INPUTS_FILE, ONNX_FILE, GivenInputs
+from runner.probe.arrays import read_outputs
 from runner.runtimes.onnxruntime.analysis import OrtAnalysis
 from runner.runtimes.onnxruntime.probe import OrtSession
 from runner.workflow.spec import Inputs
@@ -28,6 +29,7 @@ def model(text, opset=17, ir=8, **weights):
         if "com.microsoft" in text or "local." in text
         else f'"": {opset}'
     )
+    domains += ', "ai.onnx.ml": 3' * ("ai.onnx.ml" in text)
     proto = onnx.parser.parse_model(f"<ir_version: {ir}, opset_import: [{domains}]>\n{text}")
     random = np.random.default_rng(0)
     for name, value in weights.items():
@@ -123,6 +125,23 @@ def prepare(source, folder, shapes=None, inputs=None, files=()):
     recipe = inputs and msgspec.convert(inputs, Inputs)
     given = GivenInputs(shapes=shapes or {}, recipe=recipe, files={str(file): file.name for file in files})
     return analysis, analysis.prepare(str(folder), given)
+
+
+def given(folder, **arrays):
+    """The arguments that give a model these real inputs."""
+    np.savez(folder / "given.npz", **arrays)
+    return {"inputs": {"path": "given.npz"}, "files": [folder / "given.npz"]}
+
+
+def run(source, folder, shapes=None, session=OrtSession, **real):
+    """Times a model once, and returns what was prepared, its outputs and their agreement with the reference."""
+    analysis, prepared = prepare(source, folder, shapes, **real)
+    session = session()
+    session.configure(str(folder / ONNX_FILE), 1, [], {})
+    session.load(str(folder / INPUTS_FILE), None)
+    session.warm_up(0)
+    session.infer(str(folder / CHECKED_FILE), file := str(folder / "outputs.npz"))
+    return prepared, read_outputs(file)[0], analysis.evaluator.against_reference(file, generated=not real)
 
 
 def explain(source, folder, shapes=None, options=None, **real):

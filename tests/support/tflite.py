@@ -61,9 +61,19 @@ def brightest(width=3, then=None):
     return it.done(image, last)
 
 
-def half_precision():
-    """Its weights are float16, and its batch is free."""
+def only_for_micro():
+    """It has an operator of TFLite Micro's signal library."""
     it = Builder()
+    energies, bits = it.tensor("energies", [4], "uint64"), it.tensor("bits", [], "int32", values=0)
+    roots = it.operator("CUSTOM", [energies, bits], it.tensor("roots", [4], "uint32"))
+    it.model.operatorCodes[0].customCode = "SignalFilterBankSquareRoot"
+    return it.done(energies, roots)
+
+
+def half_precision():
+    """Its weights are float16, and its batch is free. Its buffer 0 is empty rather than absent."""
+    it = Builder()
+    it.model.buffers[0].data = np.zeros(0, np.uint8)
     rows = it.tensor("rows", (1, 4), "float32")
     it.graph.tensors[rows].shapeSignature = [-1, 4]
     stored = it.tensor("stored", (2, 4), "float16", values=np.ones(8))

@@ -63,6 +63,8 @@ class ComputingRuntime(Runtime):
 
     outputs: Path | None = None
     """The file with its outputs for the checked feeds, once it has run."""
+    has_reference = True
+    """Whether there may be a reference to compare the outputs with."""
 
     @abstractmethod
     def inferring(self) -> AbstractContextManager[Infer]:

@@ -59,6 +59,7 @@ class StagedModel(Generic[Calls]):
         self.analysis = self._client.call
         self.feed: list[str] = []
         """For each input, a hash of its values."""
+        self.has_random_work = False
         self._fetcher = ModelFiles(side, spec.cwd)
         work = side.heads_work
         self._samples = ModelFiles(work.side, work.cwd) if work else self._fetcher
@@ -70,6 +71,8 @@ class StagedModel(Generic[Calls]):
         if spec.reference:
             self._fetcher.revision = None
             self._fetcher.fetch(spec.reference, copy := self.folder / "reference" / self.file_name)
+            names = self.analysis.reference_data(str(copy), spec.reference)
+            self._fetch_external(spec.reference, {name: self.own_file(name, "reference/external") for name in names})
             self.analysis.take_reference(str(copy), spec.reference)
         if spec.labels and spec.inputs:
             self._take_labels(spec.labels, spec.inputs.path)
@@ -132,13 +135,16 @@ class StagedModel(Generic[Calls]):
         self._files = [fetcher.fetch(self.path, source)]
         external = {name: self.own_file(name, "external") for name in self.analysis.load(str(source), self.path)}
         source.unlink()
-        for name, copy in external.items():
-            try:
-                self._files.append(fetcher.fetch(posixpath.join(posixpath.dirname(self.path), name), copy))
-            except InputError as error:
-                raise InputError(f"{self.path} keeps its weights in another file: {error}") from None
+        self._files += self._fetch_external(self.path, external)
         self._source: dict[str, object] = {"files": self._files, "revision": fetcher.revision}
         return external
+
+    def _fetch_external(self, model: str, copies: dict[str, Path]) -> list[StoredFile]:
+        folder = posixpath.dirname(model)
+        try:
+            return [self._fetcher.fetch(posixpath.join(folder, name), copy) for name, copy in copies.items()]
+        except InputError as error:
+            raise InputError(f"{model} keeps its weights in another file: {error}") from None
 
     def _prepare(self) -> None:
         spec, notes, folder = self.spec, self.description.notes, self.folder / "inputs"
@@ -156,6 +162,7 @@ class StagedModel(Generic[Calls]):
         if given.labelled and spec.classes:
             self._source["classes_file"] = self._samples.fetch(spec.classes, self.folder / "classes")
         self.description.model, self.feed = self.with_files(prepared.model), prepared.feed
+        self.has_random_work = prepared.has_random_work
         notes += prepared.notes
 
     def _take_labels(self, path: str, inputs: str) -> None:

@@ -104,7 +104,7 @@ class ModelSubject:
     def _add_correctness(self, runtime: ComputingRuntime, *, in_full: bool) -> None:
         result = self.result
         result.non_finite = checks.non_finite(runtime)
-        result.agreement = checks.agreement(runtime, result.notes) if in_full else None
+        result.agreement = checks.agreement(runtime, result.notes) if in_full and runtime.has_reference else None
         if self._spec.labels:
             result.accuracy = checks.accuracy(runtime, with_reference=result.agreement is not None)
         if result.agreement:

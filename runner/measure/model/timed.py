@@ -50,7 +50,7 @@ class TimedRuntime(ComputingRuntime, Generic[S]):
             if metered:
                 probe.call.meter(metered, self._side.partition.power_sensor)
             self._load(probe.call, phase, profile, paired=paired)
-            probe.call.warm_up(self._spec.warmup)
+            probe.call.warm_up(self._spec.warmup, model.has_random_work)
 
         def finish() -> dict[str, Reading]:
             readings = {}

@@ -15,8 +15,10 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from runner.errors import InputError, did_you_mean, listed
-from runner.models.data.generated import Array, numpy_type
+from runner.models.data.generated import Array, integer_range, numpy_type, with_keys
 from runner.models.data.shapes import Declared, fits
+from runner.models.protocol import ARRAY_SUFFIXES
+from runner.probe import narrow
 
 LARGE_BATCH = 32
 _POSITIONAL = re.compile(r"(?:arr|input)_([0-9]+)")
@@ -50,6 +52,11 @@ def read_inputs(files: Mapping[str, str], inputs: list[Declared], notes: list[st
             "Save a .npz file whose arrays have those names."
         )
     return matched
+
+
+def array_names(files: Mapping[str, str]) -> set[str]:
+    """Return the names of the arrays in those of `files` that hold arrays."""
+    return {name for pair in files.items() if pair[1].lower().endswith(ARRAY_SUFFIXES) for name in read_file(*pair)}
 
 
 def is_one_for_each_sample(files: Mapping[str, str], inputs: list[Declared]) -> bool:
@@ -92,16 +99,20 @@ def in_type(array: Array, entry: Declared) -> Array:
     if entry.dtype == "string":
         if array.dtype.kind not in "USO":
             raise InputError(f'input "{entry.name}" is text, but the array given for it is {array.dtype.name}.')
-        return array.astype(str)
+        return with_keys(array.astype(str), entry)
     dtype = numpy_type(entry)
     if array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             converted = np.array(array, dtype, order="C")
-        if dtype.kind == "f" or np.array_equal(converted, array):
-            return converted
+        if dtype.kind == "f" or (np.array_equal(converted, array) and _is_in_range(converted, entry)):
+            return with_keys(converted, entry)
     raise InputError(
-        f'input "{entry.name}" is {dtype.name}, which cannot hold the {array.dtype.name} values given for it.'
+        f'input "{entry.name}" is {entry.dtype}, which cannot hold the {array.dtype.name} values given for it.'
     )
+
+
+def _is_in_range(array: Array, entry: Declared) -> bool:
+    return entry.dtype not in narrow.BITS or np.array_equal(array.clip(*integer_range(entry)), array)
 
 
 def read_file(copy: str, path: str) -> dict[str, Array]:
@@ -111,7 +122,8 @@ def read_file(copy: str, path: str) -> dict[str, Array]:
             tensor = onnx.load_tensor(copy)
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 raise ValueError("its data is in another file")
-            return {tensor.name or stem: onnx.numpy_helper.to_array(tensor)}
+            array, kind = onnx.numpy_helper.to_array(tensor), onnx.TensorProto.DataType.Name(tensor.data_type).lower()
+            return {tensor.name or stem: array.astype(narrow.wider_type(kind)) if kind in narrow.BITS else array}
         loaded = np.load(copy, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return {stem: loaded}

@@ -14,7 +14,7 @@ import numpy as np
 from runner.errors import InputError, listed
 from runner.models.data.arrays import fit, in_type, is_one_for_each_sample, read_inputs
 from runner.models.data.generated import Array, generate
-from runner.models.data.shapes import Declared, Given, choose_shapes
+from runner.models.data.shapes import Declared, Given, choose_shapes, is_cache
 from runner.models.protocol import ARRAY_SUFFIXES, IMAGE_SUFFIXES
 from runner.probe.arrays import write_arrays
 from runner.results.model import Tensor
@@ -43,8 +43,9 @@ def make_feed(
     missing = [entry for entry in declared if entry.name not in feed]
     if recipe and missing:
         notes.append(f"{recipe.path} has no values for {listed(entry.name for entry in missing)}; they were generated.")
+    has_cache = any(is_cache(entry) and "encoder" not in entry.name and all(chosen[entry.name]) for entry in declared)
     for entry in missing:
-        feed[entry.name], note = generate(entry, chosen[entry.name])
+        feed[entry.name], note = generate(entry, chosen[entry.name], has_cache=has_cache)
         notes += [note] if note else []
     if feed and not any(array.size for array in feed.values()):
         empty = listed(f'"{name}" is {list(array.shape)}' for name, array in feed.items())
@@ -52,9 +53,9 @@ def make_feed(
     return {entry.name: feed[entry.name] for entry in declared}, notes
 
 
-def write_feed(feed: Mapping[str, Array], file: Path) -> list[Tensor]:
+def write_feed(feed: Mapping[str, Array], inputs: list[Declared], file: Path) -> list[Tensor]:
     write_arrays(str(file), dict(feed))
-    return [Tensor(name, "string" if a.dtype.kind == "U" else a.dtype.name, list(a.shape)) for name, a in feed.items()]
+    return [Tensor(entry.name, entry.dtype, list(feed[entry.name].shape)) for entry in inputs]
 
 
 def digest(feed: Mapping[str, Array]) -> list[str]:

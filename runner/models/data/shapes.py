@@ -26,6 +26,8 @@ class Uses:
     """A node whose amount of work depends on the values directly."""
     steers_indirectly: str | None = None
     """A node whose amount of work depends on the values, directly or through arithmetic."""
+    branches: str | None = None
+    """A node whose branch the values pick."""
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,17 @@ class Declared:
 
     name: str
     dtype: str
-    """numpy's name for it, or "string"."""
+    """numpy's name for it, or else ONNX's, such as "string" or "bfloat16"."""
     dims: list[int | str] | None
     uses: Uses = field(default_factory=Uses)
     quantized: bool = False
     """Whether real values are fed, and turned into the model's own integers."""
     twin: Tensor | None = None
     """The head's input that this one corresponds to. It is set only in a base."""
+    is_sequence: bool = False
+    """Whether it is a sequence of tensors, which its first dimension counts."""
+    keys: tuple[str | int, ...] = ()
+    """If it is a map, the key of each value."""
 
     def __str__(self) -> str:
         return "[" + ", ".join(str(dim) or "?" for dim in self.dims or []) + "]"
@@ -87,6 +93,13 @@ def fits(entry: Declared, shape: list[int]) -> bool:
         return True
     pairs = zip(entry.dims, shape, strict=False)
     return len(shape) == len(entry.dims) and all(isinstance(dim, str) or dim == size for dim, size in pairs)
+
+
+def is_cache(entry: Declared) -> bool:
+    """Return whether an input is a part of a decoder's key-value cache."""
+    rank = len(entry.dims or [])
+    # A time series is often called past_values too, but it has no axis for the heads.
+    return rank >= 3 and bool(re.search(r"past|cache" if rank > 3 else r"past.*(key|kv)|cache", entry.name.lower()))
 
 
 def _split(inputs: list[Declared], given: Given) -> tuple[dict[str, list[int]], dict[str, int]]:
@@ -142,12 +155,11 @@ def _total(sizes: dict[str, int]) -> int:
 def _default(entry: Declared, axis: int, name: str) -> int | None:
     """Return a free dimension's default size, or None unless its meaning is clear."""
     dims = entry.dims or []
-    # A time series is often called past_values too, but it has no axis for the heads.
-    cache_name = r"past|cache" if len(dims) > 3 else r"past.*(key|kv)|cache"
-    is_cache = bool(re.search(cache_name, entry.name.lower())) and len(dims) >= 3
+    if entry.is_sequence:
+        return _default(replace(entry, dims=dims[1:], is_sequence=False), axis - 1, name) if axis else 1
     if "batch" in name:
         return 1
-    if "past" in name or (is_cache and axis == len(dims) - 2 and "encoder" not in entry.name):
+    if "past" in name or (is_cache(entry) and axis == len(dims) - 2 and "encoder" not in entry.name):
         return 0
     if re.search(r"seq|token", name) and not re.search(r"audio|wav|sample|values", entry.name.lower()):
         return SEQUENCE

@@ -1,7 +1,6 @@
 """The ONNX format in the analysis process. Each runtime has a subclass that turns its profile into layers."""
 
 import math
-import posixpath
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,19 +8,31 @@ from pathlib import Path
 import msgspec
 import onnx
 
-from runner.errors import InputError
+from runner.errors import InputError, listed
 from runner.models.analysis import BaseAnalysis
+from runner.models.data.arrays import array_names
 from runner.models.data.dataset import InputSpec, write_feed
 from runner.models.data.shapes import with_twins
 from runner.models.evaluator import Evaluator
 from runner.models.onnx.fusion import Removal
 from runner.models.onnx.graph import Graph, Node, read_graph
-from runner.models.onnx.inputs import declared_inputs
-from runner.models.onnx.loader import all_tensors, check_external_data, default_opset, external_data, load_model
+from runner.models.onnx.inputs import declared_inputs, optional_inputs
+from runner.models.onnx.loader import (
+    MAX_FILE_BYTES,
+    all_tensors,
+    check_external_data,
+    default_opset,
+    external_data,
+    inline_data,
+    inline_small_data,
+    load_model,
+)
 from runner.models.onnx.node_map import NodeMap, as_in_source
+from runner.models.onnx.opsets import upgrade_opset
 from runner.models.onnx.provenance import provenance
-from runner.models.onnx.reference import OnnxReference, random_outputs
-from runner.models.onnx.rewriting import fix_input_shapes, inline_functions, name_nodes, separate_scopes, upgrade_opset
+from runner.models.onnx.randomness import random_outputs, random_work, seed_nodes
+from runner.models.onnx.reference import OnnxReference
+from runner.models.onnx.rewriting import fix_input_shapes, inline_functions, name_nodes, separate_scopes
 from runner.models.onnx.shape_inference import Weights, infer_shapes
 from runner.models.protocol import (
     CHECKED_FILE,
@@ -56,17 +67,24 @@ class OnnxAnalysis(BaseAnalysis, OnnxCalls):
     def prepare(self, folder: str, given: GivenInputs) -> Prepared:
         self._begin(folder, given)
         proto, place, external = self._proto, self._place, self._place / "external"
-        for name, min_bytes in self._external_data.items():
-            check_external_data(external / name, min_bytes, posixpath.join(posixpath.dirname(self.shown_as), name))
+        check_external_data(proto, external, self.shown_as)
+        inline_small_data(proto, external)
         opset = default_opset(proto)
         notes = name_nodes(proto) + upgrade_opset(proto, self.shown_as)
         with self._naming_model_in_errors():
             notes += inline_functions(proto)
             separate_scopes(proto.graph)
             self._measured = self._source = source = read_graph(proto.graph)
-            self._input_spec = InputSpec(with_twins(declared_inputs(proto.graph, source), given.heads), given.shapes)
+            left_out = _left_out(proto.graph, given)
+            declared = with_twins(declared_inputs(proto.graph, source, left_out), given.heads)
+            self._input_spec = InputSpec(declared, given.shapes)
             feed, feed_notes = self._timed_feed(given.labelled)
-        tensors = write_feed(feed, place / INPUTS_FILE)
+        tensors = write_feed(feed, declared, place / INPUTS_FILE)
+        if left_out:
+            notes.append(f'Optional inputs in neither "inputs" nor "shapes" were left out: {listed(left_out)}.')
+        if varying := random_work(source):
+            notes.append(f"Random numbers decide how much work {varying} does. Shapes and MACs are one inference's.")
+        seed_nodes(proto)
         (place / ONNX_FILE).write_bytes(proto.SerializeToString())
         self._outputs = [entry.name for entry in proto.graph.output]
         told = provenance(proto.graph, source, external)  # Before shape inference drops the weights.
@@ -79,18 +97,24 @@ class OnnxAnalysis(BaseAnalysis, OnnxCalls):
             place / ONNX_FILE, source, external if self._external_data else None, given=False
         )
         self.evaluator = Evaluator(self._reference, place / CHECKED_FILE, random_outputs(source))
-        return Prepared(self._model, notes + feed_notes, self._write_checked(feed))
+        return Prepared(self._model, notes + feed_notes, self._write_checked(feed), has_random_work=bool(varying))
+
+    def reference_data(self, file: str, shown_as: str) -> list[str]:
+        return list(external_data(load_model(Path(file), shown_as), shown_as))
 
     def take_reference(self, file: str, shown_as: str) -> None:
-        proto = load_model(Path(file), shown_as)
-        if external_data(proto, shown_as):
-            raise InputError(f"reference: {shown_as} keeps its weights in other files. Save it as one file.")
+        proto, external = load_model(Path(file), shown_as), Path(file).with_name("external")
+        check_external_data(proto, external, shown_as)
+        inline_small_data(proto, external)
         name_nodes(proto)
         upgrade_opset(proto, shown_as)
+        inline_functions(proto)
+        separate_scopes(proto.graph)
         Path(file).unlink()
         Path(file).write_bytes(proto.SerializeToString())
+        beside = external if external_data(proto, shown_as) else None
         self.evaluator.reference = self._reference = OnnxReference(
-            Path(file), read_graph(proto.graph), None, given=True
+            Path(file), read_graph(proto.graph), beside, given=True
         )
 
     def quantize(self, how: Quantize, calibration: Calibration, symmetric: bool, folder: str) -> None:
@@ -150,9 +174,21 @@ class OnnxAnalysis(BaseAnalysis, OnnxCalls):
         return onnx.shape_inference.infer_shapes(proto)
 
     def _whole(self) -> onnx.ModelProto:
-        proto = onnx.load(self._place / ONNX_FILE, load_external_data=False)
-        onnx.load_external_data_for_model(proto, str(self._place / "external"))
+        """Return the model with its external data, for a tool that takes one file."""
+        file, external = self._place / ONNX_FILE, self._place / "external"
+        if sum(each.stat().st_size for each in (file, *map(external.joinpath, self._external_data))) >= MAX_FILE_BYTES:
+            raise InputError("over 2 GB, it is too large to quantize or compile here. Do that yourself, and store it.")
+        proto = onnx.load(file, load_external_data=False)
+        for tensor in all_tensors(proto):
+            inline_data(tensor, external)
         return proto
+
+
+def _left_out(proto: onnx.GraphProto, given: GivenInputs) -> list[str]:
+    """Return the optional inputs that the user does not ask for."""
+    optional = [name for name in optional_inputs(proto) if name not in given.shapes]
+    with_values = array_names(given.files) if optional else set()
+    return [name for name in optional if name not in with_values]
 
 
 def _source_nodes(source: Graph, shapes: dict[str, Typed]) -> list[SourceNode]:

@@ -14,11 +14,12 @@ from typing import Literal
 
 import onnx
 
-from runner.models.onnx.graph import Graph, Node, read_graph
+from runner.models.onnx.graph import RANDOM, Graph, Node, read_graph
 from runner.models.onnx.rewriting import separate_scopes
 
 NO_OPS = ("Identity", "Dropout")
 _PREFIXES = re.compile(r"^(?:InsertedPrecisionFreeCast_|InsertedCast_|_if_(?:then|else)_branch_)+")
+_RENAMED = re.compile(r"#\d+$")  # By `separate_scopes`, where the optimiser gave two bodies the same name.
 _TOKEN = re.compile(r"(?:_token_\d+|/duplicated)+$")
 _NCHWC = re.compile(r"(.+)_nchwc(?:_token_\d+)?")
 ALWAYS_INSERTED = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
@@ -78,7 +79,7 @@ class _Mapper:
 
     def _source_tensor(self, name: str) -> str | None:
         bare = _PREFIXES.sub("", name)
-        candidates = (name, bare, bare.removesuffix("/duplicated"))
+        candidates = (name, bare, bare.removesuffix("/duplicated"), _RENAMED.sub("", bare))
         return next((candidate for candidate in candidates if self.source.has_tensor(candidate)), None)
 
     def _outputs_of(self, kernel: Node) -> list[str]:
@@ -330,10 +331,10 @@ def value_numbers(graph: Graph) -> dict[str, int]:
         value[name] = numbers.setdefault(constant.identity, len(numbers))
     for node in graph.nodes:
         inputs = tuple(value[name] for name in node.inputs)
-        recipe = (node.op, node.domain, node.parent, inputs, tuple(sorted(node.attributes.items())))
+        recipe = (node.op, node.domain, node.parent, node.body, inputs, tuple(sorted(node.attributes.items())))
         for position, name in enumerate(node.outputs):
             if node.op in NO_OPS and position == 0 and inputs and name not in graph.outputs:
                 value[name] = inputs[0]
-            elif name and not node.op.startswith("Random"):
+            elif name and node.op not in RANDOM:
                 value[name] = numbers.setdefault((recipe, position), len(numbers))
     return value

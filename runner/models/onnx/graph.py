@@ -29,6 +29,8 @@ class Node:
     parent: "Node | None"
     index: int
     has_body: bool = False
+    body: int = 0
+    """Which of its parent's bodies it is in."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Graph:
     by_name: dict[str, Node] = field(default_factory=dict)
     inputs: set[str] = field(default_factory=set)
     outputs: set[str] = field(default_factory=set)
+    handed_to: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """For a tensor that enters or leaves a body, its names on the other side."""
     static: set[str] = field(default_factory=set)
     """Tensors that follow from constants and shapes alone, so a runtime may compute them while loading."""
 
@@ -63,7 +67,7 @@ def read_graph(proto: onnx.GraphProto) -> Graph:
     return graph
 
 
-def _add(graph: Graph, proto: onnx.GraphProto, parent: Node | None) -> None:
+def _add(graph: Graph, proto: onnx.GraphProto, parent: Node | None, body: int = 0) -> None:
     for tensor in proto.initializer:
         graph.constants[tensor.name] = _constant(tensor, tensor.name)
     for sparse in proto.sparse_initializer:
@@ -81,10 +85,16 @@ def _add(graph: Graph, proto: onnx.GraphProto, parent: Node | None) -> None:
         attributes = {attribute.name: _plain(attribute) for attribute in entry.attribute}
         inputs, outputs = list(entry.input), list(entry.output)
         node = Node(entry.name, entry.op_type, entry.domain, inputs, outputs, attributes, parent, len(graph.nodes))
+        node.body = body
         _link(graph, node)
-        for body in bodies(entry):
+        for number, inner in enumerate(bodies(entry)):
             node.has_body = True
-            _add(graph, body, node)
+            _add(graph, inner, node, number)
+            # They line up at the end: a Loop's body also returns its condition, which comes first.
+            entering = zip(inputs[::-1], [each.name for each in inner.input][::-1], strict=False)
+            leaving = zip([each.name for each in inner.output][::-1], outputs[::-1], strict=False)
+            for name, other in (*entering, *leaving):
+                graph.handed_to[name].append(other)
         from_static = all(name in graph.static for name in inputs if name)
         if node.op in _ONLY_SHAPE or (from_static and node.op not in RANDOM and not node.has_body):
             graph.static.update(outputs)

@@ -1,5 +1,6 @@
 """Reading an ONNX file without its external weights, or saying what the file is instead."""
 
+import math
 import posixpath
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from runner.errors import InputError
 from runner.models.impostors import LFS_POINTER, impostor
+from runner.models.work import SMALL_CONSTANT
 
 MAX_FILE_BYTES = 2**31  # Protocol buffers stop here.
 
@@ -60,12 +62,28 @@ def external_data(model: onnx.ModelProto, shown_as: str) -> dict[str, int]:
     return sizes
 
 
-def check_external_data(file: Path, min_bytes: int, shown_as: str) -> None:
-    with file.open("rb") as opened:
-        if opened.read(len(LFS_POINTER)) == LFS_POINTER:
-            raise InputError(f'{shown_as} is a Git LFS pointer, not weights. Run "git lfs pull" and upload it again.')
-    if (size := file.stat().st_size) < min_bytes:
-        raise InputError(f"{shown_as} is cut off: it has {size:,} of {min_bytes:,} bytes. Upload it again.")
+def check_external_data(model: onnx.ModelProto, folder: Path, shown_as: str) -> None:
+    for name, min_bytes in external_data(model, shown_as).items():
+        file, path = folder / name, posixpath.join(posixpath.dirname(shown_as), name)
+        with file.open("rb") as opened:
+            if opened.read(len(LFS_POINTER)) == LFS_POINTER:
+                raise InputError(f'{path} is a Git LFS pointer, not weights. Run "git lfs pull" and upload it again.')
+        if (size := file.stat().st_size) < min_bytes:
+            raise InputError(f"{path} is cut off: it has {size:,} of {min_bytes:,} bytes. Upload it again.")
+
+
+def inline_small_data(model: onnx.ModelProto, folder: Path) -> None:
+    """Read small constants from external data into the model. Shapes, axes and scales are needed to understand it."""
+    for tensor in all_tensors(model):
+        if math.prod(tensor.dims) <= SMALL_CONSTANT:
+            inline_data(tensor, folder)
+
+
+def inline_data(tensor: onnx.TensorProto, folder: Path) -> None:
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        onnx.external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
 
 
 def default_opset(model: onnx.ModelProto) -> int | None:

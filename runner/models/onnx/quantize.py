@@ -1,5 +1,6 @@
 """Making a model's int8 or fp16 form with ONNX Runtime's own tools."""
 
+import copy
 import fnmatch
 import logging
 from collections.abc import Iterator
@@ -12,10 +13,11 @@ from runner.errors import DaisyError, InputError, did_you_mean
 from runner.models.data.dataset import Feed
 from runner.models.onnx.fusion import trace
 from runner.models.onnx.graph import Graph, in_order, read_graph
-from runner.models.onnx.loader import MAX_FILE_BYTES
 from runner.models.onnx.node_map import NodeMap, map_nodes
 from runner.models.onnx.reference import unoptimized_session
 from runner.models.onnx.rewriting import drop_unused_domains, modernised, name_nodes, separate_scopes
+from runner.models.onnx.shape_inference import type_name
+from runner.probe import narrow, ort_values
 from runner.workflow.spec import Quantize
 
 _WITH_WEIGHTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
@@ -28,7 +30,7 @@ def quantize(
 ) -> tuple[onnx.ModelProto, NodeMap]:
     """Quantize a model, and map its nodes to the source's. `folder` is for temporary files."""
     logging.disable(logging.WARNING)
-    _check(model, source, how)
+    _check(source, how)
     model = modernised(model, upgrade=how.type != "fp16")
     if how.type == "int8":
         model = _folded(model, folder)
@@ -51,7 +53,7 @@ def quantize(
     return model, map_nodes(traced, ready, read_graph(model.graph))
 
 
-def _check(model: onnx.ModelProto, source: Graph, how: Quantize) -> None:
+def _check(source: Graph, how: Quantize) -> None:
     is_half = any(constant.dtype == onnx.TensorProto.FLOAT16 for constant in source.constants.values())
     if is_half or any(node.op in _QUANTIZED for node in source.nodes):
         raise InputError(
@@ -59,8 +61,6 @@ def _check(model: onnx.ModelProto, source: Graph, how: Quantize) -> None:
         )
     if how.type == "dynamic" and not any(node.op in _DYNAMIC for node in source.nodes):
         raise InputError('"dynamic" quantizes matrix products, and it has none. For convolutions, use "int8".')
-    if model.ByteSize() >= MAX_FILE_BYTES:
-        raise InputError("over 2 GB, it is too large to quantize here. Quantize it yourself, and store the result.")
 
 
 def _excluded(patterns: list[str], source: Graph) -> set[str]:
@@ -101,6 +101,7 @@ def _convert(
         half: onnx.ModelProto = convert_float_to_float16(model, keep_io_types=True, node_block_list=exclude)
         _sort(half.graph)
         return half
+    import onnxruntime
     from onnxruntime import quantization as tools
     from onnxruntime.quantization import registry
 
@@ -112,9 +113,17 @@ def _convert(
         tools.quantize_dynamic(before, after, list(_DYNAMIC), nodes_to_exclude=exclude, **shared)
         return onnx.load(after)
 
+    types = ort_values.types_of(unoptimized_session(before).get_inputs())
+    # The calibrator fetches every output, and cannot fetch those of a narrow type.
+    outputs = copy.deepcopy(list(model.graph.output))
+    if hidden := [entry for entry in outputs if type_name(entry.type.tensor_type.elem_type) in narrow.BITS]:
+        for entry in hidden:
+            model.graph.output.remove(entry)
+        onnx.save(model, before)
+
     class Reader(tools.CalibrationDataReader):  # type: ignore[misc]
         def get_next(self) -> Feed | None:
-            return next(feeds, None)
+            return None if (feed := next(feeds, None)) is None else ort_values.as_inputs(onnxruntime, types, feed)
 
     methods = {name.lower(): method for name, method in tools.CalibrationMethod.__members__.items()}
     tools.quantize_static(
@@ -129,7 +138,10 @@ def _convert(
         extra_options={"ActivationSymmetric": symmetric},
         **shared,
     )
-    return _keep_in_float(onnx.load(after), set(exclude))
+    model = onnx.load(after)
+    del model.graph.output[:]
+    model.graph.output.extend(outputs)
+    return _keep_in_float(model, set(exclude))
 
 
 def _keep_in_float(model: onnx.ModelProto, excluded: set[str]) -> onnx.ModelProto:

@@ -1,7 +1,7 @@
 """What a model should compute: its float form, on this machine's CPU, with no optimisation."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,16 @@ from onnx import TensorProto, helper, numpy_helper
 
 from runner.errors import DaisyError
 from runner.models.data.generated import Array
-from runner.models.onnx.graph import RANDOM, Graph, Node
+from runner.models.onnx.graph import Graph, Node
+from runner.models.onnx.inputs import optional_inputs
 from runner.models.onnx.loader import all_graphs, all_tensors
 from runner.models.onnx.rewriting import Names
+from runner.probe import ort_values
 from runner.probe.arrays import as_array
 from runner.results.correctness import ReferenceKind
 
 _INTEGER_OPS = ("QLinear", "QGemm", "QAttention", "DynamicQuantize", "MatMulInteger", "ConvInteger", "MatMulNBits")
-_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+_WIDENED = "daisy-widened.data"
 _LOWEST: dict[int, int] = {TensorProto.UINT8: 0, TensorProto.INT8: -128}
 RELU6 = 6.0
 
@@ -28,8 +30,9 @@ class OnnxReference:
         """`beside` is the folder of the model's external data, if it has any."""
         self._file, self._graph, self._folder = file, graph, beside or file.parent
         self._has_external_data = beside is not None
+        self._not_plain: set[str] = set()
         self._pairs = [node for node in graph.nodes if _only_rounds(node, graph)]
-        self._is_half = any(each.dtype == TensorProto.FLOAT16 for each in graph.constants.values()) and not beside
+        self._is_half = any(each.dtype == TensorProto.FLOAT16 for each in graph.constants.values())
         self.kind: ReferenceKind = "given" if given else "source"
         if any(node.op.startswith(_INTEGER_OPS) for node in graph.nodes):
             self.kind = "integer"
@@ -50,18 +53,22 @@ class OnnxReference:
     def tensors(self, feed: dict[str, Array], names: list[str], instead: dict[str, Array]) -> dict[str, Array]:
         """Compute the named tensors. A node that reads a tensor in `instead` gets that value, not the computed one."""
         model, fresh = self._float_model(), Names({*self._graph.producer, *self._graph.inputs, *self._graph.constants})
+        instead = {name: value for name, value in instead.items() if name not in self._not_plain}
         stand_ins = {name: fresh.fresh(f"{name} as it ran") for name in instead}
         for node in model.graph.node:
             node.input[:] = [stand_ins.get(name, name) for name in node.input]
         known = {entry.name for entry in model.graph.output}
         computed = [name for name in names if name in self._graph.producer]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in computed if name not in known)
-        inputs = [entry.name for entry in model.graph.input if entry.name in self._graph.inputs]
+        optional = optional_inputs(model.graph)
+        own = _by_name(feed, [x.name for x in model.graph.input if x.name in self._graph.inputs], optional)
         for name, value in instead.items():
             kind = helper.np_dtype_to_tensor_dtype(value.dtype)
             model.graph.input.append(helper.make_tensor_value_info(stand_ins[name], kind, value.shape))
-        own = _by_name(feed, inputs)
-        values = _run(self._open(model), own | {stand_ins[name]: value for name, value in instead.items()}, computed)
+        session = self._open(model)
+        types = ort_values.types_of([*session.get_inputs(), *session.get_outputs()])
+        self._not_plain = {name for name, kind in types.items() if not ort_values.is_plain(kind)}
+        values = _run(session, own | {stand_ins[name]: value for name, value in instead.items()}, computed)
         return values | {name: own[name].astype(np.float32) for name in names if name in own}
 
     @functools.cached_property
@@ -77,7 +84,7 @@ class OnnxReference:
         model = onnx.load(self._file, format="protobuf", load_external_data=False)
         _stop_rounding(model.graph, self._pairs, self._graph)
         if self._is_half:
-            _widen(model)
+            _widen(model, self._folder)
         return model
 
 
@@ -96,16 +103,6 @@ def unoptimized_session(file: Path, saving: Path | None = None) -> Any:
         raise DaisyError(f"the runner's ONNX Runtime {onnxruntime.__version__} cannot load it ({reason}).") from None
 
 
-def random_outputs(graph: Graph) -> set[str]:
-    """Return the outputs that depend on a node that draws random numbers."""
-    drawn: set[str] = set()
-    for node in graph.nodes:
-        mode = graph.constants.get(node.inputs[2]) if node.op == "Dropout" and len(node.inputs) > 2 else None
-        if node.op in RANDOM or (mode and mode.values and mode.values[0]) or drawn.intersection(node.inputs):
-            drawn.update(name for each in _with_parents(node) for name in each.outputs if name)
-    return drawn & graph.outputs
-
-
 def range_of(quantizer: Node, graph: Graph) -> tuple[float, float] | None:
     """Return the lowest and highest value that a QuantizeLinear with one scale and 8 bits can hold."""
     scale, zero = (graph.constants.get(name) for name in [*quantizer.inputs, ""][1:3])
@@ -118,14 +115,9 @@ def range_of(quantizer: Node, graph: Graph) -> tuple[float, float] | None:
     return low, low + 255 * scale.values[0]
 
 
-def _with_parents(node: Node | None) -> Iterator[Node]:
-    while node:
-        yield node
-        node = node.parent
-
-
-def _by_name(feed: dict[str, Array], names: list[str]) -> dict[str, Array]:
+def _by_name(feed: dict[str, Array], names: list[str], optional: Container[str]) -> dict[str, Array]:
     """Return the feed under these names. If the reference names its inputs differently, match them by position."""
+    names = [name for name in names if name in feed or name not in optional]
     if set(names) <= set(feed):
         return feed
     if len(names) != len(feed):
@@ -134,16 +126,15 @@ def _by_name(feed: dict[str, Array], names: list[str]) -> dict[str, Array]:
 
 
 def _run(session: Any, feed: dict[str, Array], outputs: list[str]) -> dict[str, Array]:
-    types = {entry.name: _TYPES.get(entry.type) for entry in session.get_inputs() if "optional" not in entry.type}
-    feed = {
-        name: value.astype(object if value.dtype.kind == "U" else types.get(name) or value.dtype, copy=False)
-        for name, value in _by_name(feed, list(types)).items()
-    }
+    import onnxruntime
+
+    inputs = session.get_inputs()
+    feed = _by_name(feed, [x.name for x in inputs], {x.name for x in inputs if x.type.startswith("optional")})
     try:
-        values = session.run(outputs, feed)
+        values = ort_values.outputs(onnxruntime, session, feed, outputs)
     except Exception as error:
         raise DaisyError(f"it failed on the runner's CPU ({str(error)[:300]}).") from None
-    return {name: as_array(value) for name, value in zip(outputs, values, strict=False)}
+    return {name: as_array(value) for name, value in values.items()}
 
 
 def _only_rounds(node: Node, graph: Graph) -> bool:
@@ -172,15 +163,29 @@ def _stop_rounding(proto: onnx.GraphProto, quantizers: list[Node], graph: Graph)
         del proto.value_info[:]
 
 
-def _widen(model: onnx.ModelProto) -> None:
-    for tensor in all_tensors(model):
-        if tensor.data_type == TensorProto.FLOAT16:
-            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
+def _widen(model: onnx.ModelProto, folder: Path) -> None:
+    """Turn fp16 into float32. External data stays external, since the model may be too large for one file."""
+    (folder / _WIDENED).unlink(missing_ok=True)  # An open session may have mapped it.
+    with (folder / _WIDENED).open("wb") as file:
+        for tensor in (tensor for tensor in all_tensors(model) if tensor.data_type == TensorProto.FLOAT16):
+            (stored := TensorProto()).CopyFrom(tensor)
+            values = numpy_helper.to_array(stored, str(folder)).astype(np.float32)
+            if tensor.data_location != TensorProto.EXTERNAL:
+                tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+                continue
+            tensor.data_type = TensorProto.FLOAT
+            tensor.ClearField("external_data")
+            for key, value in (("location", _WIDENED), ("offset", file.tell()), ("length", values.nbytes)):
+                tensor.external_data.add(key=key, value=str(value))
+            values.tofile(file)
     for graph in all_graphs(model.graph):
         del graph.value_info[:]
         for entry in (*graph.input, *graph.output):
-            if entry.type.tensor_type.elem_type == TensorProto.FLOAT16:
-                entry.type.tensor_type.elem_type = TensorProto.FLOAT
+            kind = entry.type
+            while (container := kind.WhichOneof("value")) in ("optional_type", "sequence_type"):
+                kind = getattr(kind, container).elem_type
+            if kind.tensor_type.elem_type == TensorProto.FLOAT16:
+                kind.tensor_type.elem_type = TensorProto.FLOAT
         for attribute in (attribute for node in graph.node for attribute in node.attribute):
             if attribute.name in ("to", "dtype") and attribute.i == TensorProto.FLOAT16:
                 attribute.i = TensorProto.FLOAT

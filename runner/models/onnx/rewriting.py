@@ -10,7 +10,6 @@ from runner.errors import InputError
 from runner.models.onnx.loader import all_graphs, bodies, default_opset
 from runner.results.model import Tensor
 
-MIN_OPSET = 7  # ONNX Runtime has no kernels for older ones.
 PER_CHANNEL_OPSET, MIN_IR_VERSION = 13, 7
 MAX_CALL_DEPTH, MAX_CALLS = 100, 200_000
 _END = "\x1f"  # Marks where our name ends and the suffix that the inliner adds begins.
@@ -78,22 +77,6 @@ def inline_functions(model: onnx.ModelProto) -> list[str]:
     return ["Calls of the model's own functions are shown as the nodes inside them, named CALL/NODE."]
 
 
-def upgrade_opset(model: onnx.ModelProto, shown_as: str) -> list[str]:
-    opset = default_opset(model)
-    if opset is None or opset >= MIN_OPSET:
-        return []
-    try:
-        upgraded = onnx.version_converter.convert_version(model, MIN_OPSET)
-    except Exception as error:
-        raise InputError(
-            f"{shown_as} has opset {opset}, older than ONNX Runtime supports, and could not be upgraded "
-            f"({str(error)[-300:]}). Export it again with opset {MIN_OPSET} or later."
-        ) from None
-    model.CopyFrom(upgraded)
-    name_nodes(model)
-    return [f"Opset {opset} is older than ONNX Runtime supports; a copy upgraded to opset {MIN_OPSET} was measured."]
-
-
 def modernised(model: onnx.ModelProto, *, upgrade: bool) -> onnx.ModelProto:
     """Prepare a model for quantizing: raise its opset, and drop weights from its inputs, or they would stay float."""
     if upgrade and (default_opset(model) or PER_CHANNEL_OPSET) < PER_CHANNEL_OPSET:
@@ -122,7 +105,7 @@ def drop_unused_domains(model: onnx.ModelProto) -> None:
 
 def fix_input_shapes(graph: onnx.GraphProto, inputs: list[Tensor]) -> None:
     shapes = {tensor.name: tensor.shape for tensor in inputs}
-    for entry in (entry for entry in graph.input if entry.name in shapes):
+    for entry in (entry for entry in graph.input if entry.name in shapes and entry.type.HasField("tensor_type")):
         dims = (onnx.TensorShapeProto.Dimension(dim_value=size) for size in shapes[entry.name])
         entry.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=dims))
 

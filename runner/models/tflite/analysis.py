@@ -30,7 +30,7 @@ from runner.models.tflite.work import describe
 from runner.models.work import coverage_notes, digest, is_weight
 from runner.probe.arrays import write_arrays
 from runner.probe.protocol import RefusalError
-from runner.probe.tflite import BUILTIN, LiteRt
+from runner.probe.tflite import BUILTIN, REFERENCE, LiteRt
 from runner.results.model import Layer, Tensor
 
 MAX_CLIPPED = 0.05
@@ -48,7 +48,7 @@ class TfliteAnalysis(BaseAnalysis, TfliteCalls):
             self._resize(given.shapes)
             self._input_spec = InputSpec(with_twins(self._declared(), given.heads), {})
             self._feed, notes = self._timed_feed(given.labelled)
-        write_feed(self._feed, self._place / INPUTS_FILE)
+        write_feed(self._feed, self._input_spec.declared, self._place / INPUTS_FILE)
         (self._place / TFLITE_FILE).write_bytes(flat.content)
         self._shapes = {flat.name(at): flat.typed(at) for at in flat.outputs}
         self._outputs = list(self._shapes)
@@ -65,6 +65,13 @@ class TfliteAnalysis(BaseAnalysis, TfliteCalls):
 
     def take_reference(self, file: str, shown_as: str) -> None:
         self.evaluator.reference = TfliteReference(Flatbuffer(Path(file), shown_as), self._flat)
+
+    def reference_refusal(self) -> str | None:
+        try:
+            LiteRt(self._flat.content, REFERENCE)
+        except RefusalError as error:
+            return str(error)
+        return None
 
     def write_slices(self) -> None:
         flat, arrays, recorded = self._flat, {}, {}

@@ -47,6 +47,9 @@ class Flatbuffer:
             raise InputError(f"{shown_as} {what.replace('ONNX', 'TFLite')}")
         try:
             self._model = flatbuffer_utils.read_model_from_bytearray(bytearray(self.content))
+            for buffer in self._model.buffers:
+                if buffer.data is not None and not len(buffer.data):
+                    buffer.data = None  # Anywhere but in buffer 0, LiteRT would take it for a constant of no bytes.
             self._graph = graph = self._model.subgraphs[0]
             self.tensors: list[Any] = graph.tensors
             self.operators = [self._operator(at, each) for at, each in enumerate(graph.operators or [])]

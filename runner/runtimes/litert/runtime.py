@@ -1,19 +1,30 @@
 """LiteRT in the runner."""
 
+import contextlib
 import posixpath
 
 import msgspec
 
-from runner.errors import InputError, unknown
+from runner.errors import (
+    CancelledError,
+    DaisyError,
+    InputError,
+    TimedOutError,
+    UnreachableError,
+    unknown,
+    without_output,
+)
 from runner.measure.model.scenarios import Phase
 from runner.measure.model.tflite import SlicedRuntime, TfliteModel
+from runner.measure.probe_client import start_probe
 from runner.measure.side import Side
 from runner.models.protocol import Explanation, TfliteCalls
-from runner.probe.tflite import KERNELS, XNNPACK
+from runner.probe.tflite import CANNOT_RUN, KERNELS, XNNPACK
 from runner.results.benchmark import Placement
 from runner.results.model import Layer, forget_missing_feeders
 from runner.runtimes.compilers.compiling import COMPILERS, Compiled
 from runner.runtimes.litert.probe import LiteRtSession
+from runner.runtimes.tflite_micro.probe import MicroSession
 from runner.workflow.spec import BenchmarkSpec
 
 
@@ -38,8 +49,29 @@ class LiteRt(SlicedRuntime[LiteRtSession]):
     def _load(self, session: LiteRtSession, phase: Phase, profile: str | None = None, *, paired: bool = False) -> None:
         if self._compiled:
             session.leave_compiled_parts()
-        super()._load(session, phase, profile, paired=paired)
+        try:
+            super()._load(session, phase, profile, paired=paired)
+        except DaisyError as error:
+            if CANNOT_RUN in str(error) and self.on_cpu and (advice := self._who_can_run_it(phase)):
+                raise type(error)(f"{without_output(str(error))} {advice}") from None
+            raise
         self._delegated = session.delegated()
+
+    def _who_can_run_it(self, phase: Phase) -> str | None:
+        """Say so if the file is for TFLite Micro. Nothing in most files tells, so it is tried there."""
+        if any(layer.op == "ethos-u" for layer in self.model.description.layers):
+            return 'It is compiled for TFLite Micro on an Ethos-U. Give the original file, with "runtime: vela".'
+        side, spec = self._side, self._spec
+        try:
+            with contextlib.closing(start_probe(MicroSession, side, spec, side.environment(spec))) as probe:
+                probe.call.configure(self.model.file, 1, [], {})
+                probe.call.load(phase.inputs, None)
+                probe.call.warm_up(0)
+        except (CancelledError, TimedOutError, UnreachableError):
+            raise
+        except DaisyError:
+            return None
+        return 'Only TFLite Micro can run it: set "runtime: tflite-micro" (or --runtime tflite-micro).'
 
     def _add_own(self, found: Explanation) -> None:
         layers = {layer.id: layer for layer in found.layers}

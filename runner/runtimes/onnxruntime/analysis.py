@@ -36,7 +36,7 @@ class OrtAnalysis(OnnxAnalysis, OrtCalls):
         run, graph = self._first or Pass({}, Graph(), Trace({}, {}, {})), self._measured
         layers = layers_of(run, graph, self._shapes)
         offloaded, notes = placement(layers, graph, run.trace), runtime_notes(layers)
-        explanation = self._explanation(layers, removed_nodes(run))
+        explanation = self._explanation(layers, removed_nodes(run, graph))
         explanation.placement, explanation.notes = offloaded, explanation.notes + notes
         kernels = zip(run.kernels.values(), layers, strict=True)
         self._layer_ids = {_cover_key(kernel.times.op, kernel.nodes): layer.id for kernel, layer in kernels}

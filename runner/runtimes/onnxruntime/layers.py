@@ -1,6 +1,7 @@
 """Turning the kernels of ONNX Runtime's profile into layers, with their time, work, memory and placement."""
 
 import statistics
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -35,8 +36,10 @@ def identify(
     profile: dict[KernelKey, KernelTimes], source: Graph, optimised: Graph, traced: Trace, exact: bool
 ) -> dict[str, TimedKernel]:
     """Return one pass's kernels by layer id. Ids come from the source, so they agree between passes and commits."""
-    kernels = {(k.parent.name if k.parent else "", k.name): k for k in optimised.nodes}
-    nameless = [kernel for kernel in optimised.nodes if not kernel.name and exact]
+    idle = _idle_kernels(profile, optimised)
+    candidates = [kernel for kernel in optimised.nodes if kernel not in idle]
+    kernels = {_key(kernel): kernel for kernel in candidates}
+    nameless = [kernel for kernel in candidates if not kernel.name and exact]
     only_copy = set(ALWAYS_INSERTED) - {kernel.op for kernel, nodes in traced.covers.items() if nodes}
     found: list[tuple[str, TimedKernel]] = []
     for key, times in profile.items():
@@ -58,6 +61,28 @@ def identify(
             found.append((f"{times.op}({tensor})", TimedKernel(name, "inserted", [], times, kernel)))
     names = Names()
     return {names.fresh(wanted): kernel for wanted, kernel in found}
+
+
+def _key(kernel: Node) -> KernelKey:
+    return kernel.parent.name if kernel.parent else "", kernel.name
+
+
+def _idle_kernels(profile: dict[KernelKey, KernelTimes], optimised: Graph) -> set[Node]:
+    """Return the kernels of branches that did not run. Only a name that no other branch has can tell."""
+    uses = Counter(kernel.name for kernel in optimised.nodes)
+    names = {name for _, name in profile}
+    telling = [kernel for kernel in optimised.nodes if kernel.parent and kernel.name and uses[kernel.name] == 1]
+    taken = {(kernel.parent, kernel.body) for kernel in telling if kernel.name in names}
+    return _inside(optimised, {(kernel.parent, kernel.body) for kernel in telling} - taken)
+
+
+def _inside(graph: Graph, bodies: set[tuple[Node | None, int]]) -> set[Node]:
+    """Return the nodes in these bodies, at any depth."""
+    found: set[Node] = set()
+    for node in graph.nodes:
+        if node.parent and (node.parent in found or (node.parent, node.body) in bodies):
+            found.add(node)
+    return found
 
 
 def _take_nameless(nameless: list[Node], op: str) -> Node | None:
@@ -98,10 +123,11 @@ def layers_of(run: Pass, source: Graph, shapes: dict[str, Typed]) -> list[Layer]
     return layers
 
 
-def removed_nodes(run: Pass) -> dict[Node, Removal]:
+def removed_nodes(run: Pass, source: Graph) -> dict[Node, Removal]:
     ran = {node for timed in run.kernels.values() for node in timed.nodes}
     idle = {node for kernel, nodes in run.trace.covers.items() if kernel.parent for node in nodes} - ran
-    return run.trace.removed | dict.fromkeys(idle, "not-taken")
+    untaken = {(node.parent, node.body) for node in idle} - {(node.parent, node.body) for node in ran}
+    return run.trace.removed | dict.fromkeys(idle | _inside(source, untaken) - ran, "not-taken")
 
 
 def _step(kernel: Node, tensors: CallTensors, graph: Graph) -> Step:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ...probe import ort_values
 from ...probe.arrays import read_feeds, write_arrays
 from ...probe.nvml import cuda_device
 from ...probe.protocol import RefusalError
@@ -18,6 +19,7 @@ from .probe_graph import add_outputs, drop_weights
 from .probe_options import CPU, CUDA, TENSORRT, import_runtime, open_session, session_options, with_engine_cache
 
 PEAK_SECONDS = 0.25
+_WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
 _TOO_NEW = {
     "IR version": r"Unsupported model IR version: (\d+), max supported IR version: (\d+)",
     "opset": r"Opset (\d+) is under development.*till opset (\d+)",
@@ -34,8 +36,13 @@ class SavedProfile:
 class OrtSession(Session):
     _gpu: "GpuSession | None" = None
 
-    def warm_up(self, runs: int | None) -> None:
-        super().warm_up(runs)
+    def load(self, inputs: str, profile: str | None) -> dict[str, str]:
+        versions = super().load(inputs, profile)
+        self._inference = ort_values.inference(self._ort, self._engine, self._feed)
+        return versions
+
+    def warm_up(self, runs: int | None, in_step: bool = False) -> None:
+        super().warm_up(runs, in_step)
         if self._gpu:
             self._gpu.warmed_up()
 
@@ -53,18 +60,18 @@ class OrtSession(Session):
         return SavedProfile(self._timed, self._graph if has_graph else None)
 
     def save_graph(self, folder: str) -> None:
-        """Save the graph as it runs, in "whole.onnx", and without its weights, in "light.onnx"."""
+        """Save the graph as it runs for `dump`, and without its weights in the folder's "light.onnx"."""
         os.makedirs(folder)
-        self._start(self._model, optimized_model_filepath=f"{folder}/whole.onnx")
-        drop_weights(shutil.copyfile(f"{folder}/whole.onnx", f"{folder}/light.onnx"))
+        whole = self._saved_graph(folder)
+        self._start(self._model, {_WEIGHTS_FILE: f"{os.path.basename(whole)}.data"}, optimized_model_filepath=whole)
+        drop_weights(shutil.copyfile(whole, f"{folder}/light.onnx"))
 
     def dump(self, folder: str, feeds: str, feed: int, tensors: list[str], more_outputs: list[str]) -> None:
         """Write tensors of the saved graph. Adding outputs to the original model instead could undo a fusion."""
-        add_outputs(f"{folder}/whole.onnx", more_outputs)
+        add_outputs(self._saved_graph(folder), more_outputs)
         unoptimized = self._ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = self._start(f"{folder}/whole.onnx", graph_optimization_level=unoptimized)
-        values = session.run(tensors, read_feeds(feeds)[feed])
-        write_arrays(f"{folder}/tensors.npz", dict(zip(tensors, values, strict=True)))
+        session = self._start(self._saved_graph(folder), graph_optimization_level=unoptimized)
+        write_arrays(f"{folder}/tensors.npz", ort_values.outputs(self._ort, session, read_feeds(feeds)[feed], tensors))
 
     def fastest(self, model: str, threads: int) -> float:
         """Time a model that shows the peak. Return its shortest run, since noise only ever adds time."""
@@ -107,16 +114,22 @@ class OrtSession(Session):
             raise RefusalError(_why_not_loaded(str(error), self._ort.__version__), bad_input=True) from None
 
     def _time(self) -> float:
-        run, feed, clock = self._engine.run, self._feed, time.perf_counter
+        (run, feed), clock = self._inference, time.perf_counter
         started = clock()
         run(None, feed)
         return clock() - started
 
     def _infer(self, feed: dict[str, Any]) -> dict[str, Any]:
-        return dict(zip((each.name for each in self._engine.get_outputs()), self._engine.run(None, feed), strict=True))
+        return ort_values.outputs(self._ort, self._engine, feed)
 
-    def _start(self, model: str, graph_folder: str | None = None, **more: object) -> Any:
-        settings, rest = session_options(self._ort, self._threads, self._options)
+    def _saved_graph(self, folder: str) -> str:
+        """Return where `save_graph` saves. That is beside the model, whose external data the graph may still name."""
+        return f"{self._model}-{os.path.basename(folder)}.onnx"
+
+    def _start(
+        self, model: str, entries: dict[str, str] | None = None, graph_folder: str | None = None, **more: object
+    ) -> Any:
+        settings, rest = session_options(self._ort, self._threads, self._options | (entries or {}))
         for name, value in more.items():
             setattr(settings, name, value)
         if graph_folder:
@@ -128,7 +141,7 @@ class OrtSession(Session):
         profiling = {"enable_profiling": True, "profile_file_prefix": os.path.join(folder, "profile")}
         self._graph: Literal["exact", "cpu-only"] | None = "exact"
         try:
-            return self._start(self._model, folder, **profiling)
+            return self._start(self._model, None, folder, **profiling)
         except Exception as error:
             # A provider that compiles, such as TensorRT, leaves a graph that cannot be saved.
             if "compiled nodes" not in str(error):
@@ -139,7 +152,7 @@ class OrtSession(Session):
             _save_graph(settings, folder)
             open_session(self._ort, self._model, settings, [CPU], {})
             self._graph = "cpu-only"
-        return self._start(self._model, None, **profiling)
+        return self._start(self._model, None, None, **profiling)
 
 
 class GpuSession:
@@ -185,4 +198,4 @@ def _save_graph(settings: Any, folder: str) -> None:
     if not os.path.islink(weights):
         os.symlink(os.devnull, weights)
     settings.optimized_model_filepath = os.path.join(folder, "optimised.onnx")
-    settings.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights.bin")
+    settings.add_session_config_entry(_WEIGHTS_FILE, "weights.bin")

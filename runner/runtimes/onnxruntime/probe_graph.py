@@ -4,9 +4,10 @@ import mmap
 import os
 from collections.abc import Iterator
 
+from ...probe.onnx_wire import SIZED, VARINT, field
+
 LARGE_BYTES = 65_536
 _GRAPH, _INITIALIZER, _OUTPUT, _NAME = 7, 5, 12, 1
-_VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
@@ -22,12 +23,8 @@ def drop_weights(path: str) -> None:
 
 def add_outputs(path: str, names: list[str]) -> None:
     """Add outputs to a saved graph. Protobuf merges consecutive messages, so appending them is enough."""
-
-    def field(number: int, content: bytes) -> bytes:
-        return _varint(number << 3 | _SIZED) + _varint(len(content)) + content
-
     with open(path, "ab") as file:
-        file.write(field(_GRAPH, b"".join(field(_OUTPUT, field(_NAME, name.encode())) for name in names)))
+        file.write(field(_GRAPH, b"".join(field(_OUTPUT, field(_NAME, name)) for name in names)))
 
 
 def _lightened(data: mmap.mmap, at: int, end: int, way: tuple[int, ...]) -> Iterator[bytes]:
@@ -35,14 +32,14 @@ def _lightened(data: mmap.mmap, at: int, end: int, way: tuple[int, ...]) -> Iter
     while at < end:
         start, (tag, at) = at, _read_varint(data, at)
         size = _FIXED_BYTES.get(tag & 7, 0)
-        if tag & 7 in (_VARINT, _SIZED):
+        if tag & 7 in (VARINT, SIZED):
             value, at = _read_varint(data, at)
-            size = value if tag & 7 == _SIZED else 0
+            size = value if tag & 7 == SIZED else 0
         if size <= LARGE_BYTES or (way and tag >> 3 != way[0]):
             yield data[start : at + size]
         elif way:
             inner = b"".join(_lightened(data, at, at + size, way[1:]))
-            yield _varint(tag) + _varint(len(inner)) + inner
+            yield field(tag >> 3, inner)
         at += size
 
 
@@ -53,7 +50,3 @@ def _read_varint(data: mmap.mmap, at: int) -> tuple[int, int]:
         at, shift = at + 1, shift + 7
         if data[at - 1] < 0x80:
             return value, at
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)

@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from ...probe import narrow
 from ...probe.protocol import NotInstalledError, RefusalError
 from ...probe.replies import Sample, require_seconds
 from ...probe.session import Session
@@ -19,6 +20,15 @@ DEFAULTS = {
     "PERFORMANCE_HINT": "LATENCY",
     "ENABLE_HYPER_THREADING": "YES",  # Otherwise it may use fewer threads than it is given.
     "ENABLE_CPU_PINNING": "NO",  # The probe chooses the core.
+}
+_NARROW = {
+    "bf16": "bfloat16",
+    "f8e4m3": "float8e4m3fn",
+    "f8e5m2": "float8e5m2",
+    "f8e8m0": "float8e8m0",
+    "f4e2m1": "float4e2m1",
+    "i4": "int4",
+    "u4": "uint4",
 }
 RESOLVED = 10
 """A kernel's time in one sample is used only if it is this many times the error of the counters' rounding."""
@@ -125,7 +135,15 @@ class OpenVinoSession(Session):
     def _by_position(self, feed: dict[str, Any]) -> dict[int, Any]:
         """An input loses its name if a Dropout reads it."""
         places = {name: at for at, port in enumerate(self._graph.inputs) for name in port.get_names()}
-        return {places.get(name, at): value for at, (name, value) in enumerate(feed.items())}
+        placed = {places.get(name, at): value for at, (name, value) in enumerate(feed.items())}
+        return {at: self._as_input(value, self._graph.inputs[at].get_element_type()) for at, value in placed.items()}
+
+    def _as_input(self, array: Any, kind: Any) -> Any:
+        if (name := _NARROW.get(kind.get_type_name())) is None:
+            return array
+        tensor = self._openvino.Tensor(kind, list(array.shape))
+        tensor.data.reshape(-1).view("u1")[:] = memoryview(narrow.pack(name, array))
+        return tensor
 
     def _time(self) -> float:
         # The first inference of a burst.
@@ -141,7 +159,8 @@ class OpenVinoSession(Session):
             self._compile(feed)
         # A tensor has the names of all the nodes that only pass it on. Its Result is called after the model's output.
         names = (result.get_friendly_name().removesuffix("/sink_port_0") for result in self._graph.get_results())
-        return dict(zip(names, self._engine.infer(self._by_position(feed)).to_tuple(), strict=True))
+        arrays = self._engine.infer(self._by_position(feed)).to_tuple()
+        return dict(zip(names, map(_as_output, arrays, self._engine.output_tensors), strict=True))
 
     def _counters(self, runs: int) -> tuple[int, dict[str, int]]:
         """Return each kernel's total microseconds. OpenVINO tells only their mean so far, rounded down."""
@@ -175,6 +194,12 @@ class OpenVinoSession(Session):
             outputs=list(map(_port, op.outputs())),
             seconds=self._seconds(op.get_friendly_name()),
         )
+
+
+def _as_output(array: Any, tensor: Any) -> Any:
+    """OpenVINO gives the bits of a narrow type as if they were float16 or uint8."""
+    name = _NARROW.get(tensor.element_type.get_type_name())
+    return narrow.unpack(name, array.tobytes(), list(tensor.shape)) if name else array
 
 
 def _told(op: Any, key: str) -> str:

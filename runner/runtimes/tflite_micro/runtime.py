@@ -45,6 +45,11 @@ class TfliteMicro(SlicedRuntime[MicroSession]):
                 layer.unsupported = reasons.get(layer.id)
             found = [f"{x.op} (operator {x.id}: {x.unsupported})" for x in layers if x.unsupported]
             raise (DaisyError(f"TFLite Micro cannot run {listed(found, 3)}.") if found else error) from None
+        if not self._spec.reference and (refusal := self.model.analysis.reference_refusal()):
+            self.has_reference = False
+            self.model.description.notes.append(
+                f'Only TFLite Micro can run it, so its outputs are checked only if you name a "reference". {refusal}'
+            )
 
     def _add_own(self, found: Explanation) -> None:
         if self._arena:
