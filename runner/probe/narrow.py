@@ -50,7 +50,7 @@ def unpack(name: str, content: bytes, shape: list[int]) -> Any:
     import numpy
 
     bits = BITS[name]
-    codes = numpy.frombuffer(content, numpy.uint16 if bits == 16 else numpy.uint8)
+    codes: Any = numpy.frombuffer(content, numpy.uint16 if bits == 16 else numpy.uint8)
     if bits < 8:
         codes = (codes[:, None] >> numpy.arange(0, 8, bits, dtype=numpy.uint8)).ravel() & (2**bits - 1)
     return _values(name)[codes[: int(numpy.prod(shape))]].reshape(shape)

@@ -34,7 +34,7 @@ def generate(entry: Declared, shape: list[int], *, has_cache: bool = False) -> t
 
 def with_keys(values: Array, entry: Declared) -> Array:
     """Return a map's values as (key, value) records, and any other input's as they are."""
-    return np.asarray(np.rec.fromarrays([entry.keys, values], names="key,value")) if entry.keys else values
+    return np.asarray(np.rec.fromarrays([entry.keys, values])) if entry.keys else values
 
 
 def integer_range(entry: Declared) -> tuple[int, int]:
