@@ -13,6 +13,7 @@ from runner import __version__
 from runner.files import copy_file, write_file
 from runner.report import bars, baselines, correctness, downloads, findings, listing, metrics, units, verdicts, wording
 from runner.report.badge import Badge
+from runner.report.graph import GraphView
 from runner.report.history_view import HistoryView
 from runner.report.model_view import ModelView
 from runner.report.side_by_side import side_by_side
@@ -252,6 +253,7 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {"version": __version__, "side_by_side": side_by_side, "verdicts": verdicts}
     environment.globals |= {
         "bars": bars,
+        "GraphView": GraphView,
         "baselines": baselines,
         "findings": findings,
         "metrics": metrics,

@@ -34,6 +34,28 @@ function element(tag, ...children) {
   return made;
 }
 
+// What the details of a layer say, by heading.
+function factsOf(section, layer) {
+  const { layers } = dataOf(section);
+  const links = (others) =>
+    others.length === 0
+      ? ["nothing in the model"]
+      : others.flatMap((other, index) => [index ? ", " : "", Object.assign(element("a", other.title), { href: `#${section.id}-${other.order}` })]);
+  const sources = layer.sources.map(([name, op, attributes]) => element("div", `${name} (${op}) `, element("code", attributes)));
+  const line = document.getElementById(`${section.id}-${layer.order}`).querySelector(".source a")?.cloneNode(true) ?? layer.source;
+  return {
+    ...(layer.module && { Module: [layer.module] }),
+    ...(layer.source && { "Source line": [line] }),
+    "Source nodes": sources.length ? sources : ["none"],
+    Shapes: [`${layer.inputs} → ${layer.outputs}`],
+    Work: [`MACs: ${asAmount(layer.macs)} · other operations: ${asAmount(layer.operations)} · parameters: ${asAmount(layer.parameters)}`],
+    Memory: [`moved: ${asAmount(layer.bytes, "B")} · live activations: ${asAmount(layer.live, "B")}`],
+    "Ran as": [[layer.op, layer.precision, layer.provider, layer.bound && `bound by ${layer.bound}`].filter(Boolean).join(" · ")],
+    "Fed by": links(layer.fedBy.map((order) => layers[order - 1])),
+    Feeds: links(layers.filter((other) => other.fedBy.includes(layer.order))),
+  };
+}
+
 const selectedRow = () => document.querySelector("table.layers tr.chosen");
 
 // The address names the selected layer. The style follows a class, since :target outlives a change of the history.
@@ -46,23 +68,7 @@ function describeSelected() {
   const section = row.closest(".benchmark");
   const { layers } = dataOf(section);
   const layer = layers[row.id.split("-").at(-1) - 1];
-  const links = (others) =>
-    others.length === 0
-      ? ["nothing in the model"]
-      : others.flatMap((other, index) => [index ? ", " : "", Object.assign(element("a", other.title), { href: `#${section.id}-${other.order}` })]);
-  const sources = layer.sources.map(([name, op, attributes]) => element("div", `${name} (${op}) `, element("code", attributes)));
-  const line = row.querySelector(".source a")?.cloneNode(true) ?? layer.source;
-  const facts = {
-    ...(layer.module && { Module: [layer.module] }),
-    ...(layer.source && { "Source line": [line] }),
-    "Source nodes": sources.length ? sources : ["none"],
-    Shapes: [`${layer.inputs} → ${layer.outputs}`],
-    Work: [`MACs: ${asAmount(layer.macs)} · other operations: ${asAmount(layer.operations)} · parameters: ${asAmount(layer.parameters)}`],
-    Memory: [`moved: ${asAmount(layer.bytes, "B")} · live activations: ${asAmount(layer.live, "B")}`],
-    "Ran as": [[layer.op, layer.precision, layer.provider, layer.bound && `bound by ${layer.bound}`].filter(Boolean).join(" · ")],
-    "Fed by": links(layer.fedBy.map((order) => layers[order - 1])),
-    Feeds: links(layers.filter((other) => other.fedBy.includes(layer.order))),
-  };
+  const facts = factsOf(section, layer);
   const list = element("dl", ...Object.entries(facts).flatMap(([name, parts]) => [element("dt", name), element("dd", ...parts)]));
   list.className = "facts";
   const panel = section.querySelector(".selected");
