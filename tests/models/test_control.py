@@ -37,6 +37,24 @@ def test_the_untaken_one_of_two_alike_branches_is_told(kind, flag, ran, idle, tm
     assert not any(idle in layer.id or layer.origin == "untraced" for layer in found.layers)
 
 
+@pytest.mark.parametrize(("flag", "ran", "idle"), [(0, "yes", "no"), (1, "no", "yes")])
+def test_the_condition_tells_where_both_branches_fuse_into_kernels_of_one_name(flag, ran, idle, tmp_path):
+    gelu = "{0}1 = Div(x, root) {0}2 = Erf({0}1) {0}3 = Add({0}2, one) {0}4 = Mul(x, {0}3) {0} = Mul({0}4, half)"
+    proto = graphs.model(
+        f"""g (float[8] x, bool k) => (float[8] y) {{
+            c = Not(k)
+            y = If(c) <then_branch = t () => (float[8] yes) {{ {gelu.format("yes")} }},
+                       else_branch = e () => (float[8] no) {{ {gelu.format("no")} }}>
+        }}""",
+        root=np.float32(2**0.5),
+        one=np.float32(1),
+        half=np.float32(0.5),
+    )
+    found = graphs.explain(proto, tmp_path, **graphs.given(tmp_path, k=flag))
+    assert [node.id.rstrip("1234") for node in found.model.nodes if node.removed == "not-taken"] == [idle] * 5
+    assert found.layers[-1].nodes[-1] == ran
+
+
 @pytest.mark.parametrize(
     ("declared", "condition"),
     [

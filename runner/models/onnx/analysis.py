@@ -1,5 +1,6 @@
 """The ONNX format in the analysis process. Each runtime has a subclass that turns its profile into layers."""
 
+import contextlib
 import math
 import tempfile
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from pathlib import Path
 import msgspec
 import onnx
 
-from runner.errors import InputError, listed
+from runner.errors import DaisyError, InputError, listed
 from runner.models.analysis import BaseAnalysis
 from runner.models.data.arrays import array_names
 from runner.models.data.dataset import InputSpec, write_feed
@@ -48,6 +49,7 @@ from runner.models.protocol import (
     Prepared,
 )
 from runner.models.work import Typed, add_totals, coverage_notes, digest, is_weight
+from runner.probe.arrays import read_arrays
 from runner.results.model import Layer, Model, SourceNode
 from runner.workflow.spec import Quantize
 
@@ -93,7 +95,8 @@ class OnnxAnalysis(BaseAnalysis, OnnxCalls):
         self._model = Model(path=self.shown_as, opset=opset, inputs=tensors, nodes=_source_nodes(source, self._shapes))
         for node in self._model.nodes:
             node.module, node.source, node.content = told[node.id].module, told[node.id].source, told[node.id].content
-        self._reference = OnnxReference(
+        self._conditions: dict[str, bool] = {}
+        self._reference = self._own_reference = OnnxReference(
             place / ONNX_FILE, source, external if self._external_data else None, given=False
         )
         self.evaluator = Evaluator(self._reference, place / CHECKED_FILE, random_outputs(source))
@@ -168,6 +171,15 @@ class OnnxAnalysis(BaseAnalysis, OnnxCalls):
         if self._node_map:
             as_in_source(explanation, self._node_map, self._source, self._model.nodes)
         return explanation
+
+    def _condition(self, name: str) -> bool | None:
+        """Compute the condition of an If for the timed inputs. Return None for one inside a loop or a branch."""
+        if name not in self._conditions and (node := self._source.by_name.get(name)) and node.parent is None:
+            feed, tensor = read_arrays(str(self._place / INPUTS_FILE)), node.inputs[0]
+            with contextlib.suppress(DaisyError, KeyError):
+                values = feed if tensor in feed else self._own_reference.tensors(feed, [tensor], {})
+                self._conditions[name] = bool(values[tensor].all())
+        return self._conditions.get(name)
 
     def _fixed(self, proto: onnx.ModelProto) -> onnx.ModelProto:
         fix_input_shapes(proto.graph, self._model.inputs)

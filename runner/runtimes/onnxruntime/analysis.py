@@ -24,7 +24,7 @@ class OrtAnalysis(OnnxAnalysis, OrtCalls):
         if graph is not None:
             optimised = read_optimised(graph)
             traced = trace(self._measured, optimised)
-        kernels = identify(read_profile(Path(profile), runs), self._measured, optimised, traced, exact)
+        kernels = identify(read_profile(Path(profile), runs), self._measured, optimised, traced, exact, self._condition)
         self._first = self._first or Pass(kernels, optimised, traced)
         for layer_id in kernels.keys() & self._first.kernels.keys():
             kept, new = self._first.kernels[layer_id], kernels[layer_id]

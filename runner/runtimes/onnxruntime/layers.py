@@ -2,6 +2,7 @@
 
 import statistics
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -33,10 +34,18 @@ class TimedKernel:
 
 
 def identify(
-    profile: dict[KernelKey, KernelTimes], source: Graph, optimised: Graph, traced: Trace, exact: bool
+    profile: dict[KernelKey, KernelTimes],
+    source: Graph,
+    optimised: Graph,
+    traced: Trace,
+    exact: bool,
+    condition: Callable[[str], bool | None],
 ) -> dict[str, TimedKernel]:
-    """Return one pass's kernels by layer id. Ids come from the source, so they agree between passes and commits."""
-    idle = _idle_kernels(profile, optimised)
+    """Return one pass's kernels by layer id. Ids come from the source, so they agree between passes and commits.
+
+    `condition` gives the value of an If's condition by the node's name, if that can be found.
+    """
+    idle = _idle_kernels(profile, optimised, condition)
     candidates = [kernel for kernel in optimised.nodes if kernel not in idle]
     kernels = {_key(kernel): kernel for kernel in candidates}
     nameless = [kernel for kernel in candidates if not kernel.name and exact]
@@ -67,13 +76,20 @@ def _key(kernel: Node) -> KernelKey:
     return kernel.parent.name if kernel.parent else "", kernel.name
 
 
-def _idle_kernels(profile: dict[KernelKey, KernelTimes], optimised: Graph) -> set[Node]:
-    """Return the kernels of branches that did not run. Only a name that no other branch has can tell."""
+def _idle_kernels(
+    profile: dict[KernelKey, KernelTimes], optimised: Graph, condition: Callable[[str], bool | None]
+) -> set[Node]:
+    """Return the kernels of branches that did not run. A name that no other branch has tells, or else the condition."""
     uses = Counter(kernel.name for kernel in optimised.nodes)
     names = {name for _, name in profile}
     telling = [kernel for kernel in optimised.nodes if kernel.parent and kernel.name and uses[kernel.name] == 1]
     taken = {(kernel.parent, kernel.body) for kernel in telling if kernel.name in names}
-    return _inside(optimised, {(kernel.parent, kernel.body) for kernel in telling} - taken)
+    idle = {(kernel.parent, kernel.body) for kernel in telling} - taken
+    told = {kernel.parent for kernel in telling}
+    for kernel in optimised.nodes:
+        if kernel.op == "If" and kernel not in told and (value := condition(kernel.name)) is not None:
+            idle.add((kernel, list(kernel.attributes).index("else_branch" if value else "then_branch")))
+    return _inside(optimised, idle)
 
 
 def _inside(graph: Graph, bodies: set[tuple[Node | None, int]]) -> set[Node]:
