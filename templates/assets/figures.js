@@ -173,7 +173,7 @@ const FIGURES = {
     const toLeft = worst.order > layers.length / 2;
     const text = `${wrapped(worst.title, 28)}: ${inWords(figure(worst, 1))}`;
     const place = { x: worst.order, y: Math.max(low, Math.min(high, figure(worst, 1))), ax: toLeft ? -14 : 14, ay: 16 };
-    const label = { ...place, text, xanchor: toLeft ? "right" : "left", arrowcolor: colour("quiet") };
+    const label = { ...place, text, xanchor: toLeft ? "right" : "left", arrowcolor: colour("quiet"), bgcolor: colour("card") };
     const yaxis = axis("SQNR", { ticksuffix: " dB", range: [low - 6, high + 2], fixedrange: true });
     const xaxis = axis("layer, in execution order", { showgrid: false });
     return [[line, dots], { height: 300, xaxis, yaxis, annotations: [label] }];

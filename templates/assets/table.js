@@ -39,7 +39,9 @@ function wordsOfFilter(text) {
 function searchable(row, layer) {
   const cells = [...row.cells].filter((cell) => !cell.classList.contains("n"));
   const remarks = cells.flatMap((cell) => [...cell.querySelectorAll("small")].map((small) => small.textContent));
-  const nodes = layer.sources.flatMap(([name, op]) => [name, op]);
+  // TFLite keeps a fused activation as an option of its operator.
+  const activation = (attributes) => attributes.match(/fused_activation_function = (?!NONE)(\w+)/)?.[1];
+  const nodes = layer.sources.flatMap(([name, op, attributes]) => [name, op, activation(attributes)]);
   const { title, id, source, op, precision, provider, inputs, outputs } = layer;
   const text = [title, id, source, op, precision, provider.replace("ExecutionProvider", ""), inputs, outputs, ...nodes, ...remarks];
   const shapes = `${inputs}, ${outputs}`.split(", ").map((shape) => `x${shape.replaceAll("×", "x")}x`);

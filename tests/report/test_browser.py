@@ -74,6 +74,8 @@ def test_every_view_draws_a_layer_has_a_link_and_variants_stand_side_by_side(dai
         section.get_by_role("button", name=view).click()
         section.locator(f"[data-view={view}] .trace path").first.wait_for(state="attached")
     assert page.locator("svg a").count() == 0
+    page.reload()
+    assert section.get_by_role("button", name="Memory").get_attribute("aria-pressed") == "true"
     assert "of the latency" in section.inner_text()
     for link in section.locator("a[download]").all():
         assert Path(run["report"]).parent.joinpath(link.get_attribute("href")).stat().st_size > 100

@@ -52,6 +52,8 @@ def test_the_history_shows_steps_creep_and_any_layer_and_its_points_are_links(da
     page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
     page.wait_for_url("**/commits/410*.html")
     assert "Creep: 10.5% slower" in page.locator(".answers").inner_text()
+    page.go_back()
+    page.wait_for_function("() => document.querySelector('[data-chart]').data?.[0].y.every((y) => y === 0.001)")
 
 
 def test_every_commit_of_a_long_history_is_on_a_page_that_the_latest_links_to(daisy):

@@ -24,6 +24,7 @@ def report(tmp_path):
         layer("expand3x3", 1e-3),
     )
     result.model.nodes[4].op = "Relu"
+    result.model.nodes[-1].attributes = {"fused_activation_function": "TANH"}
     site = Site(tmp_path)
     site.write_assets()
     return site.write_profile("index", JobResult(partition="p", status="ok", benchmarks=[result]), tmp_path / "no log")
@@ -40,7 +41,7 @@ def test_the_table_filters_keeps_its_state_downloads_and_fits_a_phone(report, pa
     typed = dict.fromkeys(
         ["1x64", "1×64", "1 X 64", "[1, 64]", "(1,64,56,56)", "56*56", "stem", "models/net.py:88"], "1"
     )
-    typed |= {"7x5": "3", "3x3": "4", "stages.2 add": "3", "2x2": "", "relu": "12"}
+    typed |= {"7x5": "3", "3x3": "4", "stages.2 add": "3", "2x2": "", "tanh": "4", "relu": "12"}
     assert {text: search.fill(text) or shown(page) for text in typed} == typed
     assert count.inner_text() == "2 of 4 layers, 70.0% of the time"
 
