@@ -69,7 +69,7 @@ def test_every_view_draws_a_layer_has_a_link_and_variants_stand_side_by_side(dai
     panel = section.locator(".selected")
     assert all(words in panel.inner_text() for words in (HOSTILE, "pads = [1, 1, 1, 1]", "1×3×32×32", "relu (Relu)"))
     panel.get_by_role("link").first.click()
-    panel.get_by_role("link", name=f"/stem/{HOSTILE}").wait_for()
+    panel.get_by_role("link", name=run["jobs"][0]["benchmarks"][0]["layers"][0]["module"]).wait_for()
     for view in ("Hierarchy", "Timeline", "Roofline", "Memory"):
         section.get_by_role("button", name=view).click()
         section.locator(f"[data-view={view}] .trace path").first.wait_for(state="attached")
