@@ -129,10 +129,10 @@ class GraphView:
             holder = _common(around)
             # When a block is removed from a list, the next one takes its name, and is still another block.
             renumbered = any(paths[box] in in_head for box in boxes if len(paths[box]) > len(holder))
-            hosts = {holder} if renumbered else {holder, *around}
+            hosts = {path[:depth] for path in ([holder] if renumbered else around) for depth in range(len(path) + 1)}
             for box in boxes:
                 path = paths[box] or holder
-                shared = max(len(_common([host, path])) for host in hosts)
+                shared = sum(path[: depth + 1] in hosts for depth in range(len(path)))
                 paths[box] = path[:shared] + tuple(part + _OF_BASE for part in path[shared:])
         return paths
 

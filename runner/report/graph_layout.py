@@ -11,7 +11,7 @@ Place = tuple[int, int]
 
 # A folded box as graph.js draws it, in pixels.
 WIDTH, HEIGHT = 224, 50
-# dot's time grows quickly with the number of boxes that edges pass. Beyond this many, the longest edges get no route.
+# dot's time grows quickly with the number of rows that edges pass. Beyond this many, the longest edges get no route.
 MAX_PASSED = 1500
 
 _POINTS_PER_INCH = 72
@@ -32,7 +32,7 @@ def lay_out(count: int, edges: list[Edge]) -> Layout:
     block is laid out once.
     """
     leaving: list[list[int]] = [[] for _ in range(count)]
-    for source, target in _routable(edges):
+    for source, target in _routable(count, edges):
         leaving[source].append(target)
     reach = [0, *itertools.accumulate((max(targets, default=0) for targets in leaving), max)]
     cuts = [box for box in range(count) if reach[box] <= box]
@@ -46,11 +46,18 @@ def lay_out(count: int, edges: list[Edge]) -> Layout:
     return Layout(places, routes)
 
 
-def _routable(edges: list[Edge]) -> list[Edge]:
-    forward = sorted((edge for edge in edges if edge[0] < edge[1]), key=lambda edge: edge[1] - edge[0])
-    cost = len(forward) + MAX_PASSED
-    spans = itertools.accumulate(target - source for source, target in forward)
-    return [edge for edge, total in zip(forward, spans, strict=True) if total <= cost]
+def _routable(count: int, edges: list[Edge]) -> list[Edge]:
+    forward = sorted(edge for edge in edges if edge[0] < edge[1])
+    rows = [0] * count
+    for source, target in forward:
+        rows[target] = max(rows[target], rows[source] + 1)
+    # A box that nothing feeds, such as a weight's conversion, will stand just above its first reader.
+    for source, leaving in itertools.groupby(forward, key=lambda edge: edge[0]):
+        if source and not rows[source]:
+            rows[source] = min(rows[target] for _, target in leaving) - 1
+    passed = sorted((rows[target] - rows[source] - 1, (source, target)) for source, target in forward)
+    totals = itertools.accumulate(crossed for crossed, _ in passed)
+    return [edge for (_, edge), total in zip(passed, totals, strict=True) if total <= MAX_PASSED]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -22,7 +22,8 @@ const timeOf = (box, total) => (box.seconds ? `${asTime(box.seconds)} · ${asSha
 const COLOURINGS = {
   time: {
     key: "A stronger colour and a longer bar mean more time.",
-    of: (box, total) => ({ text: timeOf(box, total), amount: box.seconds, tone: "time" }),
+    // A layer needs the room for its operators.
+    of: (box, total) => ({ text: box.layer && box.seconds ? asTime(box.seconds) : timeOf(box, total), amount: box.seconds, tone: "time" }),
   },
   change: {
     key: "Red with + is slower than the base, and green with − is faster.",

@@ -1,4 +1,5 @@
 import itertools
+import random
 import sys
 
 import pytest
@@ -58,6 +59,12 @@ def test_an_input_of_every_layer_does_not_make_the_layout_quadratic():
     assert 0 < sum(map(len, layout.routes.values())) <= graph_layout.MAX_PASSED + 300
 
 
+def test_many_branches_share_one_row():
+    branches = range(1, 65)
+    layout = lay_out(66, [(0, box) for box in branches] + [(box, 65) for box in branches])
+    assert [row for row, _ in layout.places] == [0, *[1] * 64, 2]
+
+
 def test_layers_fold_by_module_and_an_edge_passes_through_each_border():
     measured = network(("stem", "stem", ""), *residual("body.0", "stem"), *residual("body.1", "body.0.add"))
     blocks = [[name, f"{name}.conv1", f"{name}.conv2", f"{name}.add"] for name in ("body.0", "body.1")]
@@ -102,3 +109,19 @@ def test_a_result_stored_without_the_nodes_changes_still_shows_its_removed_layer
     head.comparison.nodes = None
     assert outline(head) == ["", "a", "-b"]
     assert [change[:2] for change in GraphView(head).page_data()["changes"]] == [[[1], "removed"]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_in_any_graph_each_layer_has_one_box_and_no_two_boxes_overlap(seed):
+    draw = random.Random(seed)
+    modules = [None, None, "a", "a.x", "a.y", "a.y.0", "b/c"]
+    layers = [
+        (f"n{at}", draw.choice(modules), " ".join(f"n{x}" for x in draw.sample(range(at), min(at, draw.randrange(3)))))
+        for at in range(60)
+    ]
+    data = GraphView(network(*layers)).page_data()
+    held = sorted(part for _, parts, _ in data["modules"] for part in parts)
+    assert held == list(range(len(layers) + len(data["modules"]) - 1))
+    for places, _ in data["layouts"]:
+        for (row, x), (other_row, other_x) in itertools.combinations(places, 2):
+            assert row != other_row or abs(x - other_x) >= WIDTH
