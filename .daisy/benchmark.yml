@@ -8,7 +8,7 @@ parameters:
   timeout: 10
 steps:
   build: |
-    python -c "import onnx; from runner.models.architectures import squeezenet; onnx.save(squeezenet(), 'squeezenet.onnx')"
+    python -c "import onnx; from runner.models.onnx.architectures import squeezenet; onnx.save(squeezenet(), 'squeezenet.onnx')"
     python -m compileall -q runner
   run:
     help:

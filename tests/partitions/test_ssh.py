@@ -47,7 +47,7 @@ def test_files_travel_once_and_the_board_needs_nothing_of_ours(daisy, project, s
     [layer] = daisy.job(project, "--data", tmp_path / "data", "--ref", "HEAD")["benchmarks"][0]["layers"]
     assert (layer["macs"], layer["parameters"]) == (1_000_000, 1_000_000)
     assert first > 8_000_000
-    assert cable.carried - first < 1_000_000
+    assert cable.carried - first < 2_000_000  # Each large file has 4 MB. The probe and a profile take about 1 MB.
     assert not sshd.jobs()
 
 
