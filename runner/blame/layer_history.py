@@ -15,7 +15,7 @@ from runner.results.titles import distinct_titles
 def follow_layers(points: Sequence[Point], load: Callable[[Point], Benchmark | None]) -> list[Point]:
     """Return the points with each layer under the title that it had last.
 
-    `load` gives a point's result. It is called only for the newest point, and where the model's graph changed.
+    `load` gives a point's result. It is called only where the model's graph changed, or is not known.
     """
     followed: list[Point] = []
     names: dict[str, str] = {}
@@ -29,14 +29,16 @@ def follow_layers(points: Sequence[Point], load: Callable[[Point], Benchmark | N
         return name
 
     for point in reversed(points):
-        if point.layers and (newer is None or point.graph != graph) and (found := load(point)):
+        is_known = bool(graph) and point.graph == graph
+        if point.layers and not is_known and (found := load(point)):
             heirs = _heirs(found, newer) if newer else {}
             titles = distinct_titles(found.layers)
             names = {x.id: names.get(heirs.get(x.id, "")) or fresh(x, titles[x.id]) for x in found.layers}
-            newer, graph = found, point.graph
+            newer, graph, is_known = found, point.graph, True
         times: dict[str, float] = {}
         for name, seconds in point.layers.items():
-            times[names.get(name, name)] = times.get(names.get(name, name), 0) + seconds
+            title = names.get(name, name) if is_known else name
+            times[title] = times.get(title, 0) + seconds
         followed.append(replace(point, layers=times))
     return followed[::-1]
 

@@ -28,13 +28,21 @@ def blame(base: Benchmark, head: Benchmark, verdict: Verdict) -> tuple[list[Laye
     if not (base.model and head.model):
         return [], None
     matches = match_nodes(base.model.nodes, head.model.nodes)
-    return _changed_layers(base, head, verdict, matches), node_changes(base.model.nodes, head.model.nodes, matches)
-
-
-def _changed_layers(base: Benchmark, head: Benchmark, verdict: Verdict, matches: Matches) -> list[LayerChange]:
-    if not (base.model and head.model and base.layers and head.layers):
-        return []
     nodes = {node.id: node for node in base.model.nodes}, {node.id: node for node in head.model.nodes}
+    for layer in (layer for layer in head.layers if not layer.module and layer.main_node in matches):
+        theirs, ours = nodes[0][matches[layer.main_node or ""]], nodes[1][layer.main_node or ""]
+        if theirs.op != ours.op:  # A quantizer drops the metadata of the nodes that it replaces.
+            layer.module = theirs.module
+    return _changed_layers(base, head, verdict, matches, nodes), node_changes(
+        base.model.nodes, head.model.nodes, matches
+    )
+
+
+def _changed_layers(
+    base: Benchmark, head: Benchmark, verdict: Verdict, matches: Matches, nodes: tuple[_Nodes, _Nodes]
+) -> list[LayerChange]:
+    if not (base.layers and head.layers):
+        return []
     min_change = MIN_SHARE_OF_MODEL * min(sum(layer.time for layer in each.layers) for each in (base, head))
     direction = {"slower": 1, "faster": -1}.get(verdict, 0)
     listed: list[LayerChange] = []

@@ -19,6 +19,8 @@ Matches = dict[str, str]
 """The id of the base's node, by the id of the head's."""
 Key = Callable[[SourceNode], Hashable]
 
+_INDEX = re.compile(r"\.\d+(?=\.|$)|_\d+(?=/|$)")
+"""The number in PyTorch's blocks.1 or Keras's conv2d_3."""
 _KINDS = {
     "matmul": r"(Fused|QLinear|DynamicQuantize)?MatMul\w*|(Fused|Q)?Gemm|FULLY_CONNECTED|BATCH_MATMUL",
     "conv": r"(Fused|QLinear)?Conv(Integer)?|(DEPTHWISE_)?CONV_[23]D",
@@ -27,15 +29,41 @@ _KINDS = {
 
 
 def match_nodes(base: list[SourceNode], head: list[SourceNode]) -> Matches:
-    """Modules and names are used only if they fit no worse than structure alone, since an export may renumber both."""
+    """Numbered modules and names count only if they fit no worse than structure alone: an export may renumber both."""
+    if [*map(_identity, base)] == [*map(_identity, head)]:
+        return {node.id: node.id for node in head}
     base, head = _in_canonical_order(base), _in_canonical_order(head)
     sure = _by_key(base, head, lambda node: node.content, {})
+    sure = _by_key(base, head, lambda node: node.module and _INDEX.sub("", node.module), sure)
     by_name = functools.partial(_by_key, base, head, lambda node: node.id)
-    by_module = _by_key(base, head, lambda node: node.module, sure)
+    by_module = _by_key(base, _with_bases_numbers(base, head, sure), lambda node: node.module, sure)
     starts = [by_name(by_module), by_module, by_name(sure), sure]
     distinct = (start for at, start in enumerate(starts) if start not in starts[:at])
     candidates = (_align(base, head, _with_neighbours(base, head, start)) for start in distinct)
     return max(candidates, key=lambda matches: _fit(matches, base, head))
+
+
+def blocks_of(module: str | None) -> list[str]:
+    """Return the numbered modules that it lies in, the outermost first: layer3.1 for layer3.1.conv1."""
+    return [module[: found.end()] for found in _INDEX.finditer(module)] if module else []
+
+
+def _identity(node: SourceNode) -> object:
+    return node.id, node.op, node.module, node.fed_by, node.weights
+
+
+def _with_bases_numbers(base: list[SourceNode], head: list[SourceNode], sure: Matches) -> list[SourceNode]:
+    """Give each block of head the number that its `sure` nodes had in base. One whose number was taken gets none."""
+    modules, was = {node.id: node.module for node in base}, dict[str, str]()
+    for node in (node for node in head if node.id in sure):
+        was.update(zip(blocks_of(node.module), blocks_of(modules[sure[node.id]]), strict=False))
+    taken = set(was.values())
+
+    def renumbered(module: str) -> str | None:
+        block = next((block for block in reversed(blocks_of(module)) if block in was or block in taken), "")
+        return was[block] + module[len(block) :] if block in was else None if block else module
+
+    return [replace(node, module=node.module and renumbered(node.module)) for node in head]
 
 
 @functools.cache
@@ -66,7 +94,7 @@ def _with_neighbours(base: list[SourceNode], head: list[SourceNode], known: Matc
                 [x for x in theirs[matches[name]] if x.id not in taken],
                 [x for x in ours[name] if x.id not in matches],
             )
-            found = _by_key(*free, lambda node: not node.content and _signature(node), {})
+            found = _by_key(*free, lambda node: not node.content and _signature(node), {}) if all(free) else {}
             matches |= found
             taken.update(found.values())
             pending += found
@@ -110,22 +138,29 @@ def _in_canonical_order(nodes: list[SourceNode]) -> list[SourceNode]:
 
 def _align(base: list[SourceNode], head: list[SourceNode], known: Matches) -> Matches:
     """Extend `known` by edit distance: first equal nodes, then nodes with the same operator in the gaps."""
-    matches, taken = dict(known), set(known.values())
+    matches, taken = dict(known), {name: name for name in known.values()}
     keys = _numbered(
         [(node.id,) if node.id in taken else _signature(node) for node in base],
         [(known[node.id],) if node.id in known else _signature(node) for node in head],
     )
     gap = (0, 0)
     for block in Levenshtein.editops(*keys).as_matching_blocks():  # The last is an empty one at the end.
-        theirs = [node for node in base[gap[0] : block.a] if node.id not in taken]
-        ours = [node for node in head[gap[1] : block.b] if node.id not in known]
-        for inner in Indel.editops(
-            *_numbered([kind_of(n.op) for n in theirs], [kind_of(n.op) for n in ours])
-        ).as_matching_blocks():
-            matches |= {ours[inner.b + step].id: theirs[inner.a + step].id for step in range(inner.size)}
+        theirs, ours = _unmatched(base[gap[0] : block.a], taken), _unmatched(head[gap[1] : block.b], known)
+        for inner in Indel.editops(*_numbered(*([key for _, key in x] for x in (theirs, ours)))).as_matching_blocks():
+            matches |= {ours[inner.b + step][0]: theirs[inner.a + step][0] for step in range(inner.size)}
         matches |= {head[block.b + step].id: base[block.a + step].id for step in range(block.size)}
         gap = (block.a + block.size, block.b + block.size)
     return matches
+
+
+def _unmatched(nodes: list[SourceNode], names: Matches) -> list[tuple[str, Hashable]]:
+    """Return each unmatched node's id, with its kind and the matched node before it, which no match may cross."""
+    found: list[tuple[str, Hashable]] = []
+    before = None
+    for node in nodes:
+        before = names.get(node.id, before)
+        found += [] if node.id in names else [(node.id, (kind_of(node.op), before))]
+    return found
 
 
 def _numbered(first: Sequence[Hashable], second: Sequence[Hashable]) -> tuple[list[int], list[int]]:

@@ -102,10 +102,10 @@ class Forge(abc.ABC):
         return "/".join(split_remote(url)[1].split("/")[-2:])
 
     @classmethod
-    def web_url_of(cls, repository: Repository) -> str:
+    def web_url_of(cls, repository: Repository) -> str | None:
         api = repository.api_url or ""
-        root = api.removesuffix(cls.api_path) if api.endswith(cls.api_path) else cls.public_origin
-        return f"{root}/{repository.project}"
+        root = api.removesuffix(cls.api_path) if api.endswith(cls.api_path) else split_remote(repository.url)[0]
+        return root and f"{root}/{repository.project}"
 
     @classmethod
     def web_url_in_ci(cls, env: Mapping[str, str]) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from runner.blame.matching import blocks_of
 from runner.report import correctness, gates, metrics, units
 from runner.results.benchmark import Benchmark
 from runner.results.comparison import Change, Comparison, Creep, Difference, LayerChange, MetricChange
@@ -81,7 +82,8 @@ def _explanation(benchmark: Benchmark, comparison: Comparison, quote: Callable[[
     title, first = next((title, change) for title, change in benchmark.titled_changes if change.blamed)
     fed = [change for change in blamed if change.follows == first.id]
     share = sum(change.delta_seconds for change in (first, *fed)) / whole
-    name = _LAYER[first.change].format(quote(title) + (f" ({quote(str(first.source))})" if first.source else ""))
+    where = quote(title) + (f" ({quote(str(first.source))})" if first.source else "")
+    name = _LAYER[first.change].format(where)
     if fed:
         name += f", with the {'layer' if len(fed) == 1 else units.count(len(fed), 'layer')} after it,"
     others = len(blamed) - len(fed) - 1
@@ -89,6 +91,10 @@ def _explanation(benchmark: Benchmark, comparison: Comparison, quote: Callable[[
     min_change = min(abs(end - 1) for end in comparison.interval or (0,)) * (comparison.base_seconds or 0)
     if share >= EXPLAINS_IT or (not others and share >= 0.5 and share * abs(whole) >= EXPLAINS_IT * min_change):
         return f"{name} explains it"
+    for block in reversed(blocks_of(first.module) if first.change in ("added", "removed") else []):
+        parts = (x for x in blamed if x.change == first.change and block in blocks_of(x.module))
+        if sum(part.delta_seconds for part in parts) / whole >= EXPLAINS_IT:
+            return f"the layers {first.change} in {quote(block)} explain it, most of all {where}"
     more = f", and {units.count(others, 'other layer')} changed too" if others else ""
     return f"{name} explains {max(share, 0.01):.0%} of it{more}"
 

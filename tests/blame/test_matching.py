@@ -8,10 +8,12 @@ from onnx import helper
 
 from runner.blame.layer_history import follow_layers
 from runner.blame.layers import blame
+from runner.blame.matching import match_nodes
 from runner.models.protocol import GivenInputs
 from runner.report.side_by_side import side_by_side
 from runner.results.benchmark import Benchmark, Latency
 from runner.results.history import Point, graph_of
+from runner.results.model import SourceNode
 from runner.results.run import JobResult
 from tests.support import graphs, needs
 
@@ -42,6 +44,27 @@ def test_a_layer_among_its_twins_is_told_apart(timed, seed, named):
         ("base:relu_1", ["base:node_Conv_104"]),
     ]
     assert back.removed_edges == [("base:relu_1", "node_Conv_102")]
+
+
+def chain(*modules, seed):
+    """Retrained convolutions. A capital letter has a larger kernel."""
+    return [
+        SourceNode(
+            id=f"n{at}",
+            op="Conv",
+            module=name.lower(),
+            fed_by=[f"n{at - 1}"] * (at > 0),
+            weights=[[8, 8, 5, 5] if name.isupper() else [8, 8, 3, 3]],
+            content=f"{seed}{name}",
+        )
+        for at, name in enumerate(modules)
+    ]
+
+
+@pytest.mark.parametrize(("base", "head"), [("abc", "axBc"), ("abc", "acX"), ("abcd", "acde")])
+def test_a_module_without_a_number_is_binding(base, head):
+    matches = match_nodes(chain(*base, seed=0), chain(*head, seed=1))
+    assert matches == {f"n{at}": f"n{base.index(x)}" for at, x in enumerate(head.lower()) if x in base}
 
 
 def test_a_product_with_packed_weights_is_the_same_layer(timed):
@@ -100,3 +123,7 @@ def test_a_history_follows_a_layer_through_a_new_export(timed):
         {"node_Conv_100": 20, "node_Conv_102": 21, "node_Conv_104": 22},
     ]
     assert loaded == [2, 1]
+    unknown = follow_layers([replace(point, graph="") for point in points], lambda point: results[point.depth])
+    assert [point.layers for point in unknown] == [point.layers for point in followed]
+    lost = follow_layers(points, lambda point: results[point.depth] if point.depth == 2 else None)
+    assert lost[0].layers == points[0].layers

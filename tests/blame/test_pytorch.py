@@ -30,13 +30,16 @@ def test_the_right_module_and_line_come_first(exports, timed, daisy):
             ("removed", "faster", "removed"),
             ("widened", "slower", "reshaped"),
         ):
-            changes, nodes = blame(base, timed(exports / f"{model}-{change}.onnx"), verdict)
+            changes, nodes = blame(base, head := timed(exports / f"{model}-{change}.onnx"), verdict)
             first, (parent, _, member) = changes[0], changes[0].module.rpartition(".")
             assert (parent, first.change, first.blamed) == (block, kind, True), (model, change)
             assert change != "widened" or member == widened
             assert first.source.file == SOURCE
             assert f"self.{member}(" in lines[first.source.line - 1]
             assert all(each.module.startswith(block) for each in changes if each.blamed and each.module)
+            modules = {node.id: node.module for node in (*head.model.nodes, *nodes.removed)}
+            touched = {modules[name] for name in (*nodes.added, *(node.id for node in nodes.removed))}
+            assert all(module.startswith(block) for module in filter(None, touched)), (model, change, touched)
             assert (bool(nodes.added), bool(nodes.removed)) == (kind == "added", kind == "removed")
 
     sides = (exports / f"transformer-{name}.onnx" for name in ("base", "widened"))

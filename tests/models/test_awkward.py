@@ -133,3 +133,27 @@ def test_a_convolutions_padding_is_not_counted_after_an_operator_that_hides_shap
     )
     [conv] = [x for x in graphs.explain(graphs.model(text, w=(10, 3, 1, 1), b=(10,)), tmp_path).layers if x.macs]
     assert (conv.macs, conv.operations) == (30 * 32 * 32, 2 * 10 * 32 * 32)
+
+
+@pytest.mark.parametrize(
+    ("text", "slope"),
+    [
+        ("g (float[1,5,4] x) => (float[1,5,4] y) { y = PRelu(x, p) }", (4,)),
+        ("g (float[1,12] x) => (float[1,3,2,2] y) { s = Shape(w)\n r = Reshape(x, s)\n y = PRelu(r, p) }", (3, 1, 1)),
+    ],
+)
+def test_an_old_prelu_whose_slopes_already_broadcast_is_left_alone(tmp_path, text, slope):
+    model = graphs.model(text, opset=6, ir=4, w=(1, 3, 2, 2), p=slope)
+    assert "PRelu" in [layer.op for layer in graphs.explain(model, tmp_path).layers]
+
+
+def test_a_branch_that_follows_from_a_length_needs_no_inputs_and_a_flag_called_mask_does(tmp_path):
+    branches = (
+        "then_branch = t () => (float[2,4] p) { p = Relu(x) }, else_branch = e () => (float[2,4] q) { q = Neg(x) }"
+    )
+    by_length = f"s = SplitToSequence(x)\n n = SequenceLength(s)\n c = Equal(n, two)\n y = If<{branches}>(c)"
+    model = graphs.model(f"g (float[2,4] x) => (float[2,4] y) {{ {by_length} }}", two=np.array(2))
+    assert "Relu" in [layer.op for layer in graphs.explain(model, tmp_path).layers]
+    model = graphs.model(f"g (float[2,4] x, bool[1,1] use_mask) => (float[2,4] y) {{ y = If<{branches}>(use_mask) }}")
+    with pytest.raises(InputError, match='"use_mask" pick the branch'):
+        graphs.prepare(model, tmp_path)

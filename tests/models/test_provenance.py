@@ -33,6 +33,8 @@ def node_of(folder, scopes="", classes="", trace="", weight="w", name="node_Conv
         ({"scopes": "['', 'a.bn', 'norm']", "classes": "['M', 'BatchNorm2d', 'op']", "weight": "a.c.weight"}, "a.c"),
         ({"scopes": "['', 'head', 'conv2d']", "classes": "['M', 'Conv2d', 'op']", "weight": "tied.weight"}, "head"),
         ({"scopes": "['', 'conv2d']"}, None),
+        ({"scopes": "{[1]: 2}"}, None),
+        ({"scopes": "['', 'two\\nlines', 'conv2d']"}, "two lines"),
         ({"scopes": "__import__('os')", "weight": "stem.weight_quantized"}, "stem"),
         ({"name": "/layer2/layer2.0/conv1/Conv", "weight": "onnx::Conv_7"}, "layer2.0.conv1"),
         ({}, None),
@@ -62,6 +64,7 @@ def test_the_source_is_the_users_innermost_frame_and_relative_only_inside_the_re
     assert node_of(tmp_path, "['', 'bn', 'op']", trace=trace, weight="conv.weight").source.line == 2
     assert str(node_of(tmp_path, trace=TIMM + TORCH).source) == "models/resnet.py:7"
     assert node_of(tmp_path, trace=TORCH).source is None
+    assert not node_of(tmp_path, trace=OWN.format(70)).source.is_in_repository  # A namesake has no such line.
 
 
 @pytest.mark.parametrize(
@@ -78,6 +81,11 @@ def test_each_forge_has_its_address_for_files(url, forge, expected):
     assert files_url(locate(Repository(name="p", url=url), forge), {}) == expected
 
 
+def test_a_forge_whose_api_is_elsewhere_is_not_taken_for_the_public_one():
+    repository = Repository(name="p", url="https://acme.example/o/n.git", api_url="https://api.acme.example")
+    assert files_url(locate(repository, "github"), {}) == "https://acme.example/o/n/blob"
+
+
 def test_a_ci_job_tells_the_address():
     env = {"GITLAB_CI": "true", "CI_PROJECT_URL": "https://gitlab.com/a/b"}
     assert files_url(None, env) == "https://gitlab.com/a/b/-/blob"
@@ -91,6 +99,7 @@ def test_a_comment_names_the_module_and_links_each_line_at_its_own_commit():
         return LayerChange(id="n", nodes=["n"], op="Conv", change=kind, delta_seconds=seconds, **sides, **named)
 
     found = records.benchmark(records.layer("n", 1))
+    found.layers[0].module = "layer3.1.conv1"
     found.comparison = Comparison(verdict="slower", ratio=1.5, interval=(1.4, 1.6), threshold=0.02, base_seconds=2)
     found.comparison.layers = [change("added", 1, "models/a (1).py"), change("removed", -0.01, "old.py")]
     run = RunInfo(id=1, event=Event(kind="push", repository="p", commit=Commit(sha="h")), workflow="w", created=0)
@@ -100,5 +109,9 @@ def test_a_comment_names_the_module_and_links_each_line_at_its_own_commit():
     comment = markdown.comment([job], None)
     assert "(<https://f/blob/h/models/a%20%281%29.py#L88>)" in comment
     assert "(<https://f/blob/b/old.py#L88>)" in comment
+    found.comparison.layers = [change("added", 0.5, "a.py")] * 2
+    assert "the layers added in layer3.1 explain it, most of all layer3.1.conv1 (a.py:88)" in wording.headline(
+        found, "p"
+    )
     run.event.uncommitted = 1.0
     assert "https://f" not in markdown.comment([job], None)

@@ -23,7 +23,7 @@ def generate(entry: Declared, shape: list[int], *, has_cache: bool = False) -> t
     name, node = entry.name.lower(), entry.uses.branches
     if entry.dtype == "bool" and _USE_CACHE.search(name):  # A merged decoder's branch follows from its cache.
         return np.full(shape, has_cache), f'The input "{entry.name}" was set to {str(has_cache).lower()}.'
-    is_mask = "mask" in name and len(shape) > 1
+    is_mask = "mask" in name and len(shape) > 1 and (math.prod(shape) > 1 or "att" in name)
     if node and not is_mask and 0 < math.prod(shape) <= _FEW_VALUES:
         raise _not_guessed(entry, f"pick the branch of {node}")
     values, note = _values(entry, shape)

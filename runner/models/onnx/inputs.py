@@ -37,7 +37,7 @@ _STEERING = {
 }
 _BRANCHING = {"If": (0,), "Loop": (1,)}
 _SIZED_BY_VALUES = {"NonZero": (0,), "Unique": (0,), "Compress": (1,), "NonMaxSuppression": (0, 1)}
-_IGNORE_VALUES = ("Shape", "Size", "OptionalHasElement", "RandomNormalLike", "RandomUniformLike")
+_IGNORE_VALUES = ("Shape", "Size", "SequenceLength", "OptionalHasElement", "RandomNormalLike", "RandomUniformLike")
 
 
 def optional_inputs(proto: onnx.GraphProto) -> list[str]:

@@ -43,19 +43,22 @@ def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
     model.opset_import.remove(next(entry for entry in model.opset_import if entry.domain == _SET_ASIDE))
     for node in (node for node in _nodes(model) if node.domain == _SET_ASIDE):
         node.domain = ""
-    ranks = _ranks(model) if axes else {}
+    shapes = _shapes(model) if axes else {}
     for graph in list(all_graphs(model.graph)):
         for at, node in reversed(list(enumerate(graph.node))):
-            if node.output and node.output[0] in axes and (added := _aligned(node, axes[node.output[0]], ranks)):
+            if node.output and node.output[0] in axes and (added := _aligned(node, axes[node.output[0]], shapes)):
                 graph.node.insert(at, added)
     return model
 
 
-def _aligned(node: onnx.NodeProto, axis: int, ranks: dict[str, int]) -> onnx.NodeProto | None:
+def _aligned(node: onnx.NodeProto, axis: int, shapes: dict[str, list[int]]) -> onnx.NodeProto | None:
     """Return the Unsqueeze that makes a node's second input start at `axis` of its first, if it needs one."""
-    first, second = (ranks.get(name) for name in node.input)
-    if first is None or second is None:
+    data, other = (shapes.get(name) for name in node.input)
+    if node.op_type == "PRelu" and not (data and other and data[1:2] in ([0], other[:1])):
+        return None  # Its slopes are not one for each channel, or the model has given them their axes itself.
+    if data is None or other is None:
         raise ValueError(f'the ranks of the inputs of node "{node.name}" are not known')
+    first, second = len(data), len(other)
     missing = first - (axis + first if axis < 0 else axis) - second
     if missing <= 0 or not second:
         return None
@@ -65,21 +68,21 @@ def _aligned(node: onnx.NodeProto, axis: int, ranks: dict[str, int]) -> onnx.Nod
     return added
 
 
-def _ranks(model: onnx.ModelProto) -> dict[str, int]:
-    """Infer each tensor's rank. A node that broadcasts in the old way keeps the shape of its first input."""
+def _shapes(model: onnx.ModelProto) -> dict[str, list[int]]:
+    """Infer each tensor's shape, with 0 for a free size. A node that broadcasts keeps its first input's shape."""
     (copy := onnx.ModelProto()).CopyFrom(model)
     for node in (node for node in _nodes(copy) if node.op_type in _BROADCASTING):
         compares = node.op_type in ("Equal", "Greater", "Less")
         node.op_type = "Cast" if compares else "Identity"
         node.attribute.extend([onnx.helper.make_attribute("to", onnx.TensorProto.BOOL)] if compares else [])
         del node.input[1:]
-    ranks = {}
+    shapes = {}
     for graph in all_graphs(onnx.shape_inference.infer_shapes(copy).graph):
         for entry in (*graph.input, *graph.value_info, *graph.output):
             if entry.type.tensor_type.HasField("shape"):
-                ranks[entry.name] = len(entry.type.tensor_type.shape.dim)
-        ranks |= {tensor.name: len(tensor.dims) for tensor in graph.initializer}
-    return ranks
+                shapes[entry.name] = [dim.dim_value for dim in entry.type.tensor_type.shape.dim]
+        shapes |= {tensor.name: list(tensor.dims) for tensor in graph.initializer}
+    return shapes
 
 
 def _nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:

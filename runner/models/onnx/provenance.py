@@ -10,6 +10,7 @@ from pathlib import Path
 
 import onnx
 
+from runner.errors import one_line
 from runner.models.module_names import module_in_path
 from runner.models.onnx.graph import Graph, Node
 from runner.models.onnx.loader import all_graphs
@@ -46,7 +47,7 @@ def provenance(proto: onnx.GraphProto, graph: Graph, external: Path) -> dict[str
         # Only the node that uses a weight has its content, and not those that dequantize or transpose it.
         has_content = largest is not None and not graph.static.issuperset(node.outputs)
         found[node.name] = Provenance(
-            _module(node, told, weights),
+            one_line(_module(node, told, weights) or "", 200) or None,
             _source(told.get("stack_trace", "")),
             _content(stored[largest], external) if largest and has_content else None,
         )
@@ -80,7 +81,7 @@ def _module(node: Node, told: dict[str, str], weights: list[str]) -> str | None:
 
 
 def _names(text: str) -> list[str]:
-    with contextlib.suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+    with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         names = ast.literal_eval(text[:10_000])
         if isinstance(names, list) and all(isinstance(name, str) for name in names):
             return names
@@ -89,7 +90,7 @@ def _names(text: str) -> list[str]:
 
 def _source(trace: str) -> SourceLine | None:
     """Return the innermost frame in the user's code or, if the whole model is a library's, in that library."""
-    frames = [SourceLine(file.replace("\\", "/"), int(line)) for file, line in _FRAME.findall(trace)]
+    frames = [SourceLine(one_line(file.replace("\\", "/"), 500), int(line)) for file, line in _FRAME.findall(trace)]
     own = [frame for frame in frames if not _INSTALLED.search(frame.file)]
     return next(reversed(own or [frame for frame in frames if not _FRAMEWORK.search(frame.file)]), None)
 
