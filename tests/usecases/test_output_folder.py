@@ -104,7 +104,8 @@ def test_a_report_leaves_nothing_of_the_last_one_but_a_model_that_it_measured(da
     assert (model.exists(), "result-1.csv" in own_files()) == (True, True)
 
     # As version 0.1.0 left it.
-    (out / MARK).unlink()
+    for newer in (out / MARK, *out.glob("*.json.js")):
+        newer.unlink()
     page = re.sub("daisy-runner [^<]*</footer>", "daisy-runner 0.1.0</footer>", (out / "index.html").read_text())
     times = (out / "index.html").stat()
     (out / "index.html").write_text(page)
@@ -115,7 +116,7 @@ def test_a_report_leaves_nothing_of_the_last_one_but_a_model_that_it_measured(da
 
     quick = ("--threshold", "300%", "--budget", 0.01, *brief)
     daisy("compare", "--command", "true", "true", *quick)
-    assert set(own_files()) - {"result.txt"} == {MARK, "index.html", "result.json"}
+    assert set(own_files()) - {"result.txt"} == {MARK, "index.html", "result.json", "result.json.js"}
     assert (out / "assets/logo.svg").read_text() == "mine"
 
     edit = f"echo mine > {out}/index.html"

@@ -65,7 +65,8 @@ def test_the_tutorials_workflow_runs_for_a_push_and_a_pull_request(daisy, projec
         assert job["data"][0]["sha256"] == hashlib.sha256(model.read_bytes()).hexdigest()
         page, layers = Path(run["report"]).read_text(), job["benchmarks"][0]["layers"]
         assert len(layers) >= 4
-        assert all(f"<b>{layer['id']}</b>" in page.replace("<wbr>", "") for layer in layers)
+        page = page.replace("<wbr>", "")
+        assert all(f"<b>{layer['module'] or layer['id']}" in page and layer["id"] in page for layer in layers)
     assert daisy.watch() == []
 
 
