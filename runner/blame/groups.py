@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from runner.blame.matching import Matches
 from runner.results.model import Layer
 
 BASE, HEAD = 0, 1
 _Key = tuple[int, str]
+T = TypeVar("T")
 
 
 @dataclass
@@ -19,7 +21,7 @@ class Group:
 
 def group_layers(base: list[Layer], head: list[Layer], matches: Matches) -> list[Group]:
     """Group layers by source node, in the head's order and then the removed. A kernel's name may be reused."""
-    sides, sets = (base, head), _Sets()
+    sides, sets = (base, head), DisjointSets[_Key]()
     counterparts = ({theirs: ours for ours, theirs in matches.items()}, matches)
     for side, layers in enumerate(sides):
         covering = {node: layer.id for layer in sides[1 - side] for node in layer.nodes}
@@ -43,23 +45,27 @@ def group_layers(base: list[Layer], head: list[Layer], matches: Matches) -> list
     return list(groups.values())
 
 
-class _Sets:
-    def __init__(self) -> None:
-        self.above: dict[_Key, _Key] = {}
+class DisjointSets(Generic[T]):
+    """Keys that are joined into sets. `find` returns the same key for all of a set."""
 
-    def find(self, key: _Key) -> _Key:
+    def __init__(self) -> None:
+        self.above: dict[T, T] = {}
+
+    def find(self, key: T) -> T:
         while (above := self.above.get(key, key)) != key:
             self.above[key] = self.above[above]
             key = self.above[key]
         return key
 
-    def join(self, first: _Key, second: _Key) -> None:
+    def join(self, first: T, second: T) -> None:
         root = self.find(second)
         self.above[self.find(first)] = root
         self.above[root] = root  # So `above` holds all that have a partner.
 
 
-def _join_alike(sides: tuple[list[Layer], list[Layer]], sets: _Sets, like: Callable[[int, Layer], Hashable]) -> None:
+def _join_alike(
+    sides: tuple[list[Layer], list[Layer]], sets: DisjointSets[_Key], like: Callable[[int, Layer], Hashable]
+) -> None:
     """Pair the layers that have no source node and no partner yet, in execution order."""
     base, head = ([x for x in sides[side] if not x.nodes and (side, x.id) not in sets.above] for side in (BASE, HEAD))
     waiting = defaultdict(list)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from runner.blame.groups import DisjointSets
 from runner.blame.matching import match_nodes
 from runner.report import families, metrics, units, wording
 from runner.results.benchmark import Benchmark
@@ -151,23 +152,16 @@ def _with_common_nodes(columns: list[Benchmark]) -> list[list[Layer]]:
 
 def _alignment(sides: list[list[Layer]]) -> list[list[str]]:
     """Return a key for each layer. Layers get the same key if a source node joins them in any column."""
-    leader: dict[str, str] = {}
-
-    def find(node: str) -> str:
-        while (above := leader.setdefault(node, node)) != node:
-            leader[node] = leader[above]
-            node = leader[node]
-        return node
-
+    sets = DisjointSets[str]()
     # A node that feeds several fused kernels would join them all into one row.
     shared = {n for layers in sides for n, uses in Counter(n for x in layers for n in x.nodes).items() if uses > 1}
     own = [[[n for n in layer.nodes if n not in shared] or layer.nodes for layer in layers] for layers in sides]
     for nodes in (nodes for side in own for nodes in side):
         for node in nodes[1:]:
-            leader[find(node)] = find(nodes[0])
+            sets.join(node, nodes[0])
 
     def key(layer: Layer, nodes: list[str]) -> str:
-        return f"+{find(nodes[0])}" if nodes else f"-{INSERTED if layer.origin == 'inserted' else layer.id}"
+        return f"+{sets.find(nodes[0])}" if nodes else f"-{INSERTED if layer.origin == 'inserted' else layer.id}"
 
     return [list(map(key, layers, nodes)) for layers, nodes in zip(sides, own, strict=True)]
 
